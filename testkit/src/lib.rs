@@ -1,1 +1,5 @@
 //! ottla-testkit
+
+mod error;
+
+pub use error::Error;
