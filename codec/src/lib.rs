@@ -1,1 +1,37 @@
-//! ottla-codec
+//! Kafka's wire formats for [Ottla](https://docs.rs/ottla).
+//!
+//! **This crate is internal and makes no API promise**: any release may change anything in it.
+//! Depend on `ottla` instead.
+//!
+//! It turns values into bytes and back, and does no I/O:
+//!
+//! | Job | Start at |
+//! |---|---|
+//! | Frame requests, decode responses, choose versions | [`Request`], [`ApiVersions`] |
+//! | Write record batches | [`BatchBuilder`], [`SealedBatch`], [`ProduceRequest`] |
+//! | Read record batches | [`RawBatch`], [`CheckedRecords`] |
+//! | gzip, snappy, lz4 and zstd | [`Compressor`], [`Decompressor`] |
+//! | What group members tell each other | [`Subscription`], [`Assignment`] |
+//!
+//! No decoder trusts its input: bad bytes give an [`Error`], and a count or a length is weighed
+//! against the bytes at hand or the caller's limit before memory is reserved for it.
+
+pub mod api;
+mod compression;
+mod error;
+mod frame;
+mod guard;
+pub mod member;
+mod produce;
+pub mod record;
+mod varint;
+
+pub use api::{Api, ApiVersions, Request};
+pub use compression::{Compression, Compressor, Decompressor};
+pub use error::{Error, ErrorKind};
+pub use frame::Frame;
+pub use guard::decode_guarded;
+pub use kafka_protocol::{ResponseError, messages, protocol, protocol::StrBytes};
+pub use member::{Assignment, Subscription};
+pub use produce::{ProducePartition, ProduceRequest, ProduceTopic};
+pub use record::*;

@@ -1,0 +1,206 @@
+//! The requests that Ottla sends, and the versions of each that it speaks.
+
+use bytes::Bytes;
+use kafka_protocol::messages::{self, ApiVersionsResponse, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
+
+use crate::frame::FrameWriter;
+use crate::{Error, Frame, ResponseError, decode_guarded};
+
+/// One kind of request, with the range of versions that Ottla speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Api {
+    /// The API key.
+    pub key: i16,
+    /// Kafka's name for it.
+    pub name: &'static str,
+    /// The lowest version.
+    pub min: i16,
+    /// The highest version.
+    pub max: i16,
+}
+
+impl Api {
+    pub(crate) fn check_version(self, version: i16) -> Result<(), Error> {
+        let Self { name, min, max, .. } = self;
+        if (min..=max).contains(&version) {
+            return Ok(());
+        }
+        Err(Error::unsupported(format_args!("{name} v{version} is outside v{min} to v{max}")))
+    }
+}
+
+/// A request that can be framed, and whose response can be read.
+///
+/// The methods are not generic, so `kafka-protocol`'s codecs are compiled once, in this crate.
+pub trait Request: Send + Sync + 'static {
+    /// The key and the versions.
+    const API: Api;
+
+    /// What the broker answers.
+    type Response: Send + 'static;
+
+    /// Encodes the size prefix, the header and the body.
+    ///
+    /// A field that `version` lacks is left out if it holds its default or if Kafka's schema marks
+    /// it ignorable (leader epochs, `rack_id`, `reason`, Fetch's session fields, topic ids and
+    /// names). Otherwise the call fails as [`Unsupported`](crate::ErrorKind::Unsupported), so the
+    /// caller has to know the version before it sets these:
+    ///
+    /// | Request | Field | Versions |
+    /// |---|---|---|
+    /// | Fetch | `forgotten_topics_data` | 7+ |
+    /// | Fetch | `last_fetched_epoch` | 12+ |
+    /// | ListOffsets | `isolation_level` | 2+ |
+    /// | OffsetFetch | `group_id`, `topics` | up to 7 |
+    /// | OffsetFetch | `groups` | 8+ |
+    /// | OffsetFetch | `require_stable` | 7+ |
+    /// | LeaveGroup | `member_id` | up to 2 |
+    /// | LeaveGroup | `members` | 3+ |
+    /// | JoinGroup | `group_instance_id` | 5+ |
+    /// | SyncGroup, Heartbeat | `group_instance_id` | 3+ |
+    /// | OffsetCommit | `group_instance_id` | 7+ |
+    /// | InitProducerId | `producer_id`, `producer_epoch` | 3+ |
+    /// | TxnOffsetCommit | `generation_id`, `member_id`, `group_instance_id` | 3+ |
+    fn encode_frame(&self, version: i16, client_id: &str) -> Result<Frame, Error>;
+
+    /// Decodes what follows the 4-byte size: the response header, then the body.
+    ///
+    /// Strings and records are slices of `frame`. The correlation id is the caller's to check.
+    fn decode_response(frame: Bytes, version: i16) -> Result<Self::Response, Error>;
+
+    /// How long the broker asks the client to hold back; 0 in versions without the field.
+    fn throttle_time_ms(response: &Self::Response) -> i32;
+}
+
+macro_rules! requests {
+    ($($key:literal $name:literal $min:literal..=$max:literal
+        $request:ident -> $response:ident $(by $decode:ident)?;)*) => {$(
+        impl Request for messages::$request {
+            const API: Api = Api { key: $key, name: $name, min: $min, max: $max };
+            type Response = messages::$response;
+
+            fn encode_frame(&self, version: i16, client_id: &str) -> Result<Frame, Error> {
+                encode(self, version, client_id)
+            }
+
+            fn decode_response(frame: Bytes, version: i16) -> Result<Self::Response, Error> {
+                requests!(@decoder $($decode)?)(Self::API, frame, version, flexible::<Self>(version))
+            }
+
+            fn throttle_time_ms(response: &Self::Response) -> i32 {
+                response.throttle_time_ms
+            }
+        }
+    )*};
+    (@decoder) => { decode };
+    (@decoder $decode:ident) => { $decode };
+}
+
+// Produce has an encoder of its own.
+requests! {
+    1 "Fetch" 4..=17 FetchRequest -> FetchResponse;
+    2 "ListOffsets" 1..=9 ListOffsetsRequest -> ListOffsetsResponse;
+    3 "Metadata" 4..=13 MetadataRequest -> MetadataResponse;
+    8 "OffsetCommit" 2..=9 OffsetCommitRequest -> OffsetCommitResponse;
+    9 "OffsetFetch" 1..=9 OffsetFetchRequest -> OffsetFetchResponse;
+    10 "FindCoordinator" 1..=3 FindCoordinatorRequest -> FindCoordinatorResponse;
+    11 "JoinGroup" 2..=9 JoinGroupRequest -> JoinGroupResponse;
+    12 "Heartbeat" 1..=4 HeartbeatRequest -> HeartbeatResponse;
+    13 "LeaveGroup" 1..=5 LeaveGroupRequest -> LeaveGroupResponse;
+    14 "SyncGroup" 1..=5 SyncGroupRequest -> SyncGroupResponse;
+    18 "ApiVersions" 0..=4 ApiVersionsRequest -> ApiVersionsResponse by decode_api_versions;
+    19 "CreateTopics" 2..=7 CreateTopicsRequest -> CreateTopicsResponse;
+    20 "DeleteTopics" 1..=5 DeleteTopicsRequest -> DeleteTopicsResponse;
+    22 "InitProducerId" 0..=5 InitProducerIdRequest -> InitProducerIdResponse;
+    23 "OffsetForLeaderEpoch" 2..=4 OffsetForLeaderEpochRequest -> OffsetForLeaderEpochResponse;
+    24 "AddPartitionsToTxn" 0..=3 AddPartitionsToTxnRequest -> AddPartitionsToTxnResponse;
+    25 "AddOffsetsToTxn" 0..=4 AddOffsetsToTxnRequest -> AddOffsetsToTxnResponse;
+    26 "EndTxn" 0..=5 EndTxnRequest -> EndTxnResponse;
+    28 "TxnOffsetCommit" 0..=5 TxnOffsetCommitRequest -> TxnOffsetCommitResponse;
+    37 "CreatePartitions" 0..=3 CreatePartitionsRequest -> CreatePartitionsResponse;
+    68 "ConsumerGroupHeartbeat" 0..=1 ConsumerGroupHeartbeatRequest -> ConsumerGroupHeartbeatResponse;
+}
+
+/// What one broker speaks, from its ApiVersions response.
+#[derive(Clone, Debug)]
+pub struct ApiVersions {
+    ranges: Vec<(i16, (i16, i16))>,
+    features: Vec<(String, i16)>,
+}
+
+impl ApiVersions {
+    /// Keeps the version ranges and the finalized features.
+    pub fn from_response(response: &ApiVersionsResponse) -> Self {
+        let ranges = response.api_keys.iter();
+        let features = response.finalized_features.iter();
+        Self {
+            ranges: ranges.map(|api| (api.api_key, (api.min_version, api.max_version))).collect(),
+            features: features.map(|it| (it.name.to_string(), it.max_version_level)).collect(),
+        }
+    }
+
+    /// The highest version that both sides speak.
+    pub fn pick(&self, api: Api) -> Option<i16> {
+        let (min, max) = self.range(api.key)?;
+        let version = max.min(api.max);
+        (version >= min.max(api.min)).then_some(version)
+    }
+
+    /// The broker's lowest and highest version of an API.
+    pub fn range(&self, key: i16) -> Option<(i16, i16)> {
+        self.ranges.iter().find(|entry| entry.0 == key).map(|entry| entry.1)
+    }
+
+    /// The cluster's level of a feature such as `transaction.version`.
+    pub fn finalized_feature(&self, name: &str) -> Option<i16> {
+        self.features.iter().find(|entry| entry.0 == name).map(|entry| entry.1)
+    }
+}
+
+pub(crate) fn flexible<R: HeaderVersion>(version: i16) -> bool {
+    R::header_version(version) >= 2
+}
+
+fn encode<R>(request: &R, version: i16, client_id: &str) -> Result<Frame, Error>
+where
+    R: Request + Encodable + HeaderVersion,
+{
+    R::API.check_version(version)?;
+    let name = R::API.name;
+    let refused =
+        |cause| Error::unsupported(cause).context(format_args!("cannot encode {name} v{version}"));
+    let size = request.compute_size(version).map_err(refused)?;
+    let mut writer = FrameWriter::new(R::API, version, flexible::<R>(version), client_id, size)?;
+    request.encode(&mut writer.out, version).map_err(refused)?;
+    writer.finish()
+}
+
+pub(crate) fn decode<M: Decodable + HeaderVersion>(
+    api: Api,
+    mut frame: Bytes,
+    version: i16,
+    flexible: bool,
+) -> Result<M, Error> {
+    api.check_version(version)?;
+    // No header holds a fixed-width count, so checking varints is enough for both versions.
+    decode_guarded::<ResponseHeader>(&mut frame, M::header_version(version), true)
+        .and_then(|_| decode_guarded(&mut frame, version, flexible))
+        .map_err(|error| error.context(format_args!("bad {} v{version} response", api.name)))
+}
+
+/// A broker that does not know the version asked for says so in version 0.
+fn decode_api_versions(
+    api: Api,
+    frame: Bytes,
+    version: i16,
+    flexible: bool,
+) -> Result<ApiVersionsResponse, Error> {
+    let unsupported = ResponseError::UnsupportedVersion.code();
+    if frame.get(4..6) != Some(&unsupported.to_be_bytes()) {
+        return decode(api, frame, version, flexible);
+    }
+    // The list is only a hint, and the code is worth having without it.
+    Ok(decode(api, frame, 0, false)
+        .unwrap_or_else(|_| ApiVersionsResponse::default().with_error_code(unsupported)))
+}
