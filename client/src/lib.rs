@@ -1,1 +1,26 @@
-//! ottla
+//! An async Apache Kafka client in pure Rust.
+//!
+//! Start with [`Client`].
+
+pub mod admin;
+
+mod backoff;
+mod buffers;
+mod client;
+mod cluster;
+mod config;
+mod context;
+mod error;
+mod ids;
+mod net;
+mod offsets;
+mod record;
+mod runtime;
+
+pub use client::Client;
+pub use config::ClientBuilder;
+pub use error::{Error, ErrorKind, Result};
+pub use ids::TopicPartition;
+pub use net::{Connector, Socket};
+pub use offsets::{GroupMetadata, OffsetAndMetadata};
+pub use record::{Header, Record};

@@ -1,0 +1,136 @@
+//! Reuse of large buffers.
+//!
+//! An allocator hands large blocks back to the kernel, and faulting them in again costs more than
+//! the protocol does.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+/// Keeps idle buffers, up to a number of bytes. Clones share them.
+#[derive(Clone)]
+pub(crate) struct BufferPool(Arc<Mutex<Idle>>);
+
+struct Idle {
+    by_capacity: BTreeMap<usize, Vec<Vec<u8>>>,
+    bytes: usize,
+    limit: usize,
+}
+
+impl BufferPool {
+    pub(crate) fn new(idle_limit: usize) -> Self {
+        let idle = Idle { by_capacity: BTreeMap::new(), bytes: 0, limit: idle_limit };
+        Self(Arc::new(Mutex::new(idle)))
+    }
+
+    /// An empty buffer with a capacity from `least` to `most`. A new one gets `most`.
+    pub(crate) fn take(&self, least: usize, most: usize) -> Vec<u8> {
+        let mut idle = self.0.lock();
+        let fit = idle.by_capacity.range(least..=most).next().map(|(&capacity, _)| capacity);
+        let reused = fit.and_then(|capacity| idle.pop(capacity));
+        drop(idle);
+        reused.unwrap_or_else(|| Vec::with_capacity(most))
+    }
+
+    pub(crate) fn give_back(&self, mut buffer: Vec<u8>) {
+        let capacity = buffer.capacity();
+        let mut idle = self.0.lock();
+        if capacity == 0 || capacity > idle.limit {
+            return;
+        }
+        // The size just used is the likeliest to be wanted next, so other sizes make room for it.
+        while idle.bytes + capacity > idle.limit {
+            let Some(&other) = idle.by_capacity.keys().find(|&&other| other != capacity) else {
+                return;
+            };
+            idle.pop(other);
+        }
+        buffer.clear();
+        idle.bytes += capacity;
+        idle.by_capacity.entry(capacity).or_default().push(buffer);
+    }
+
+    /// Freezes `buffer`. It comes back to the pool only when its last slice is dropped, so it is
+    /// never reused while a socket or the application still reads it.
+    pub(crate) fn share(&self, buffer: Vec<u8>) -> Bytes {
+        Bytes::from_owner(Lent { buffer, home: Arc::downgrade(&self.0) })
+    }
+
+    pub(crate) fn idle_bytes(&self) -> usize {
+        self.0.lock().bytes
+    }
+
+    /// Frees idle buffers until at most `bytes` are kept.
+    pub(crate) fn trim_to(&self, bytes: usize) {
+        let mut idle = self.0.lock();
+        while idle.bytes > bytes {
+            let Some(&capacity) = idle.by_capacity.keys().next() else { return };
+            idle.pop(capacity);
+        }
+    }
+}
+
+impl Idle {
+    fn pop(&mut self, capacity: usize) -> Option<Vec<u8>> {
+        let buffers = self.by_capacity.get_mut(&capacity)?;
+        let buffer = buffers.pop()?;
+        if buffers.is_empty() {
+            self.by_capacity.remove(&capacity);
+        }
+        self.bytes -= capacity;
+        Some(buffer)
+    }
+}
+
+struct Lent {
+    buffer: Vec<u8>,
+    home: Weak<Mutex<Idle>>,
+}
+
+impl AsRef<[u8]> for Lent {
+    fn as_ref(&self) -> &[u8] {
+        &self.buffer
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        if let Some(home) = self.home.upgrade() {
+            BufferPool(home).give_back(std::mem::take(&mut self.buffer));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_buffer_is_not_reused_while_a_slice_of_it_lives() {
+        let pool = BufferPool::new(1000);
+        let mut buffer = pool.take(100, 100);
+        buffer.extend_from_slice(b"first");
+        let address = buffer.as_ptr();
+        let slice = pool.share(buffer).slice(1..);
+        assert_ne!(pool.take(100, 100).as_ptr(), address);
+        assert_eq!(slice, "irst");
+        drop(slice);
+        let again = pool.take(50, 100);
+        assert_eq!((again.as_ptr(), again.len()), (address, 0));
+    }
+
+    #[test]
+    fn idle_bytes_stay_under_the_limit() {
+        let pool = BufferPool::new(250);
+        for capacity in [100, 100, 100, 300] {
+            pool.give_back(Vec::with_capacity(capacity));
+        }
+        assert_eq!(pool.idle_bytes(), 200);
+        pool.give_back(Vec::with_capacity(150));
+        assert_eq!(pool.idle_bytes(), 250);
+        pool.trim_to(0);
+        assert_eq!(pool.idle_bytes(), 0);
+    }
+}

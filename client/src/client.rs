@@ -1,0 +1,62 @@
+//! The entry point.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::admin::Admin;
+use crate::cluster::Cluster;
+use crate::config::ClientBuilder;
+use crate::error::Result;
+
+/// A handle to one Kafka cluster, from which producers, consumers and admin calls are made.
+///
+/// Clones share the cluster's metadata and one background thread. That thread ends when the last
+/// clone, and everything that was made from it, is gone.
+///
+/// ```no_run
+/// # async fn run() -> ottla::Result<()> {
+/// let client = ottla::Client::connect("localhost:9092").await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Client {
+    cluster: Cluster,
+}
+
+impl Client {
+    /// Connects with default settings. See [`ClientBuilder::build`].
+    pub async fn connect(bootstrap_servers: impl Into<String>) -> Result<Self> {
+        Self::builder().bootstrap_servers(bootstrap_servers).build().await
+    }
+
+    /// Starts from the default settings.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+
+    /// A handle for managing the cluster. It opens connections as it needs them.
+    pub fn admin(&self) -> Admin {
+        Admin::new(self.cluster.clone())
+    }
+}
+
+impl ClientBuilder {
+    /// Checks the settings, and waits until a bootstrap server has described the cluster.
+    ///
+    /// It fails at once if no server speaks Kafka's protocol, and after the
+    /// [bootstrap timeout](Self::bootstrap_timeout) if none can be reached. Dropping the future
+    /// abandons the attempt.
+    pub async fn build(self) -> Result<Client> {
+        Ok(Client { cluster: Cluster::connect(Arc::new(self.into_context()?)).await? })
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let settings = &self.cluster.context().settings;
+        f.debug_struct("Client")
+            .field("client_id", &settings.client_id)
+            .field("bootstrap_servers", &settings.bootstrap_servers)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,235 @@
+//! Folding what brokers say into the snapshot. Brokers lag, so newer knowledge is kept.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ottla_codec::ResponseError;
+use ottla_codec::messages::MetadataResponse;
+use ottla_codec::messages::metadata_response::MetadataResponseTopic;
+use tracing::{debug, warn};
+
+use super::snapshot::{Partition, Snapshot, Topic};
+use crate::error::{Error, ErrorKind, Result, check_code};
+use crate::ids::TopicPartition;
+use crate::net::Broker;
+
+/// After this many stale replies in a row, each from the next broker, it is we who are wrong: the
+/// topic was made anew on a cluster without topic ids.
+const MAX_STALE_REPLIES: u32 = 6;
+/// Before version 9 (Kafka 2.4), brokers could report old epochs during a reassignment.
+const FIRST_VERSION_WITH_SOUND_EPOCHS: i16 = 9;
+
+pub(crate) struct LeaderHint {
+    pub(crate) partition: TopicPartition,
+    pub(crate) leader: i32,
+    pub(crate) leader_epoch: i32,
+}
+
+/// The snapshot that follows `old`. It holds the topics in `named`, and with `all` every topic in
+/// the reply too.
+pub(super) fn merge(
+    old: &Snapshot,
+    reply: &MetadataResponse,
+    version: i16,
+    named: &[Arc<str>],
+    all: bool,
+) -> Result<Snapshot> {
+    check_code(reply.error_code, None)?;
+    let brokers: BTreeMap<_, _> = (reply.brokers.iter())
+        .filter_map(|b| Broker::from_wire(*b.node_id, &b.host, b.port, b.rack.as_deref()))
+        .map(|broker| (broker.id, broker))
+        .collect();
+    if brokers.is_empty() {
+        return Err(Error::new(ErrorKind::Connection, "the broker knows of no live broker yet"));
+    }
+    let cluster_id = reply.cluster_id.as_deref().map(Arc::from);
+    let replaced = old.cluster_id.is_some() && cluster_id.is_some() && old.cluster_id != cluster_id;
+    if replaced {
+        warn!(old = ?old.cluster_id, new = ?cluster_id, "the cluster's id has changed");
+    }
+
+    let mut answers: BTreeMap<&str, _> = named.iter().map(|name| (&**name, None)).collect();
+    for topic in &reply.topics {
+        if let Some(name) = topic.name.as_ref().filter(|n| all || answers.contains_key(n.as_str()))
+        {
+            answers.insert(name.as_str(), Some(topic));
+        }
+    }
+    let topics = answers.into_iter().map(|(name, answer)| {
+        let known = old.topics.get(name).filter(|_| !replaced);
+        let merged = merge_topic(name, known.map(|known| &**known), answer, version);
+        let topic = known.filter(|known| ***known == merged).cloned();
+        (merged.name.clone(), topic.unwrap_or_else(|| Arc::new(merged)))
+    });
+    let mut new = Snapshot {
+        topics: topics.collect(),
+        controller: Some(*reply.controller_id).filter(|id| brokers.contains_key(id)),
+        brokers,
+        cluster_id,
+        has_all_topics: all,
+        last_failure: None,
+        fatal: None,
+    };
+    // A lagging broker may not list the newer leader that we keep.
+    for partition in new.topics.values().flat_map(|topic| &topic.partitions) {
+        if let Some(broker) = partition.leader.and_then(|id| old.brokers.get(&id)) {
+            new.brokers.entry(broker.id).or_insert_with(|| broker.clone());
+        }
+    }
+    Ok(new)
+}
+
+fn merge_topic(
+    name: &str,
+    known: Option<&Topic>,
+    answer: Option<&MetadataResponseTopic>,
+    version: i16,
+) -> Topic {
+    let mut topic = known.cloned().unwrap_or_else(|| Topic {
+        name: name.into(),
+        id: uuid::Uuid::nil(),
+        internal: false,
+        error_code: 0,
+        partitions: Vec::new(),
+        stale_replies: 0,
+    });
+    topic.error_code = match answer {
+        None => ResponseError::UnknownTopicOrPartition.code(),
+        Some(a) if a.error_code == 0 && a.partitions.is_empty() => {
+            ResponseError::LeaderNotAvailable.code()
+        }
+        Some(answer) => answer.error_code,
+    };
+    let Some(answer) = answer.filter(|_| topic.error_code == 0) else { return topic };
+
+    let recreated = !topic.id.is_nil() && !answer.topic_id.is_nil() && topic.id != answer.topic_id;
+    if recreated || topic.stale_replies >= MAX_STALE_REPLIES {
+        debug!(topic = name, "the topic was made anew");
+        topic.partitions.clear();
+    }
+    topic.id = answer.topic_id;
+    topic.internal = answer.is_internal;
+    let count = answer.partitions.len();
+    let mut stale = count < topic.partitions.len();
+    if count > topic.partitions.len() {
+        topic.partitions.resize(count, Partition { leader: None, leader_epoch: -1 });
+    }
+    for entry in &answer.partitions {
+        let index = usize::try_from(entry.partition_index).ok();
+        let Some(partition) = index.and_then(|i| topic.partitions.get_mut(i)) else { continue };
+        let sound = version >= FIRST_VERSION_WITH_SOUND_EPOCHS;
+        let leader_epoch = if sound { entry.leader_epoch.max(-1) } else { -1 };
+        if (0..partition.leader_epoch).contains(&leader_epoch) {
+            stale = true;
+        } else {
+            *partition =
+                Partition { leader: Some(*entry.leader_id).filter(|&id| id >= 0), leader_epoch };
+        }
+    }
+    topic.stale_replies = if stale { topic.stale_replies + 1 } else { 0 };
+    topic
+}
+
+/// Whether anything changed.
+pub(super) fn apply_hints(
+    snapshot: &mut Snapshot,
+    hints: &[LeaderHint],
+    brokers: Vec<Broker>,
+) -> bool {
+    let mut changed = false;
+    for hint in hints {
+        let Some(topic) = snapshot.topics.get_mut(&hint.partition.topic) else { continue };
+        let index = hint.partition.partition;
+        let newer = topic.partition(index).is_some_and(|p| p.leader_epoch < hint.leader_epoch);
+        let described = brokers.iter().find(|broker| broker.id == hint.leader);
+        if !newer || (described.is_none() && !snapshot.brokers.contains_key(&hint.leader)) {
+            continue;
+        }
+        snapshot.brokers.extend(described.map(|broker| (broker.id, broker.clone())));
+        Arc::make_mut(topic).partitions[index as usize] =
+            Partition { leader: Some(hint.leader), leader_epoch: hint.leader_epoch };
+        changed = true;
+    }
+    changed
+}
+
+#[cfg(test)]
+mod tests {
+    use ottla_codec::messages::metadata_response::*;
+
+    use super::*;
+    use crate::net::wire_string;
+
+    fn reply(id: u128, error_code: i16, leaders: &[(i32, i32)]) -> MetadataResponse {
+        let partitions = (0..).zip(leaders).map(|(index, &(leader, epoch))| {
+            MetadataResponsePartition::default()
+                .with_partition_index(index)
+                .with_leader_id(leader.into())
+                .with_leader_epoch(epoch)
+        });
+        let topic = MetadataResponseTopic::default()
+            .with_name(Some(wire_string("t").into()))
+            .with_topic_id(uuid::Uuid::from_u128(id))
+            .with_error_code(error_code)
+            .with_partitions(partitions.collect());
+        let broker = MetadataResponseBroker::default().with_node_id(1.into()).with_port(1);
+        MetadataResponse::default()
+            .with_brokers(vec![broker.with_host(wire_string("h"))])
+            .with_topics(vec![topic])
+    }
+
+    fn after(replies: impl IntoIterator<Item = MetadataResponse>) -> Snapshot {
+        let fold = |old, reply| merge(&old, &reply, 12, &["t".into()], false).unwrap();
+        replies.into_iter().fold(Snapshot::default(), fold)
+    }
+
+    fn leaders(snapshot: &Snapshot) -> Vec<Option<i32>> {
+        snapshot.topics["t"].partitions.iter().map(|partition| partition.leader).collect()
+    }
+
+    #[test]
+    fn an_older_epoch_is_ignored_and_an_equal_or_absent_one_is_taken() {
+        let new = after([reply(1, 0, &[(1, 5); 3]), reply(1, 0, &[(2, 4), (2, 5), (2, -1)])]);
+        assert_eq!(leaders(&new), [Some(1), Some(2), Some(2)]);
+    }
+
+    #[test]
+    fn one_omission_drops_nothing() {
+        let known = || reply(1, 0, &[(1, 0), (1, 0)]);
+        assert_eq!(leaders(&after([known(), reply(1, 0, &[(1, 0)])])).len(), 2);
+        let unknown = after([known(), reply(0, 3, &[])]);
+        assert_eq!(leaders(&unknown).len(), 2);
+        assert_eq!(unknown.topics["t"].error().unwrap().kind(), ErrorKind::UnknownTopic);
+    }
+
+    #[test]
+    fn a_topic_made_anew_starts_over_with_or_without_ids() {
+        assert_eq!(leaders(&after([reply(1, 0, &[(1, 9); 2]), reply(2, 0, &[(2, 0)])])), [Some(2)]);
+        let replies = std::iter::repeat_n(reply(0, 0, &[(2, 0)]), MAX_STALE_REPLIES as usize + 1);
+        assert_eq!(
+            leaders(&after([reply(0, 0, &[(1, 9); 2])].into_iter().chain(replies))),
+            [Some(2)]
+        );
+    }
+
+    #[test]
+    fn an_unchanged_topic_keeps_its_pointer() {
+        let old = after([reply(1, 0, &[(1, 0)])]);
+        let new = merge(&old, &reply(1, 0, &[(1, 0)]), 12, &["t".into()], false).unwrap();
+        assert!(Arc::ptr_eq(&old.topics["t"], &new.topics["t"]));
+    }
+
+    #[test]
+    fn a_hint_needs_a_newer_epoch_and_an_address() {
+        let mut snapshot = after([reply(1, 0, &[(1, 5)])]);
+        let hint =
+            |leader_epoch| [LeaderHint { partition: ("t", 0).into(), leader: 2, leader_epoch }];
+        let two = || Vec::from_iter(Broker::from_wire(2, "h", 2, None));
+        assert!(!apply_hints(&mut snapshot, &hint(5), two()));
+        assert!(!apply_hints(&mut snapshot, &hint(6), Vec::new()));
+        assert!(apply_hints(&mut snapshot, &hint(6), two()));
+        let lagging = merge(&snapshot, &reply(1, 0, &[(1, 5)]), 12, &["t".into()], false).unwrap();
+        assert_eq!(leaders(&lagging), [Some(2)]);
+        assert!(lagging.brokers.contains_key(&2));
+    }
+}

@@ -1,0 +1,109 @@
+//! What the client knows of the cluster, and how it finds out more.
+//!
+//! One task (`refresh`) keeps a [`Snapshot`] of the topics that someone watches. Short requests
+//! that any broker can answer go through `any_broker`.
+
+mod any_broker;
+mod bootstrap;
+mod coordinator;
+mod merge;
+mod recovery;
+mod refresh;
+mod snapshot;
+mod watch;
+
+use std::sync::Arc;
+
+use ottla_codec::Request;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use self::any_broker::AnyBroker;
+pub(crate) use self::coordinator::CoordinatorKind;
+pub(crate) use self::merge::LeaderHint;
+pub(crate) use self::recovery::Recovery;
+use self::refresh::Wanted;
+pub(crate) use self::snapshot::{Snapshot, Topic};
+pub(crate) use self::watch::TopicWatch;
+use crate::context::Context;
+use crate::error::Result;
+use crate::net::{Broker, Connection};
+
+/// A handle to the metadata task, which ends when the last clone is dropped.
+#[derive(Clone)]
+pub(crate) struct Cluster {
+    shared: Arc<Shared>,
+    _stop: Arc<tokio::sync::oneshot::Sender<()>>,
+}
+
+struct Shared {
+    context: Arc<Context>,
+    any_broker: AnyBroker,
+    snapshot: tokio::sync::watch::Sender<Arc<Snapshot>>,
+    wanted: Mutex<Wanted>,
+    wake: Notify,
+}
+
+impl Cluster {
+    pub(crate) async fn connect(context: Arc<Context>) -> Result<Self> {
+        let snapshot = bootstrap::first_snapshot(&context).await?;
+        let shared = Arc::new(Shared {
+            any_broker: AnyBroker::new(context.clone(), &snapshot),
+            snapshot: tokio::sync::watch::Sender::new(Arc::new(snapshot)),
+            wanted: Mutex::default(),
+            wake: Notify::new(),
+            context: context.clone(),
+        });
+        let (stop, stopped) = tokio::sync::oneshot::channel();
+        let survivor = shared.clone();
+        context.runtime.supervise(
+            "metadata task",
+            refresh::run(shared.clone(), stopped),
+            move |e| {
+                survivor.snapshot.send_modify(|snapshot| Arc::make_mut(snapshot).fatal = Some(e));
+            },
+        );
+        Ok(Self { shared, _stop: Arc::new(stop) })
+    }
+
+    pub(crate) fn context(&self) -> &Arc<Context> {
+        &self.shared.context
+    }
+
+    pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
+        self.shared.snapshot.borrow().clone()
+    }
+
+    /// Signals after every refresh, whether or not it worked or changed anything, and after every
+    /// leader hint that did. It never closes while this handle lives.
+    pub(crate) fn snapshots(&self) -> tokio::sync::watch::Receiver<Arc<Snapshot>> {
+        self.shared.snapshot.subscribe()
+    }
+
+    /// Asks for fresh metadata. Requests merge, and are spaced by the retry backoff.
+    pub(crate) fn refresh(&self) {
+        self.shared.wanted.lock().refresh = true;
+        self.shared.wake.notify_one();
+    }
+
+    /// Applies the leaders that a Produce or Fetch reply named (KIP-951), where they are newer.
+    pub(crate) fn hint_leaders(&self, hints: &[LeaderHint], brokers: Vec<Broker>) {
+        self.shared.snapshot.send_if_modified(|snapshot| {
+            merge::apply_hints(Arc::make_mut(snapshot), hints, brokers)
+        });
+    }
+
+    /// One attempt at a short request that any broker can answer. After a failure, the next
+    /// attempt goes to another broker.
+    pub(crate) async fn call_any<R: Request>(
+        &self,
+        build: impl FnOnce(i16) -> R,
+    ) -> Result<R::Response> {
+        self.shared.any_broker.call(build).await.map(|(_, response)| response)
+    }
+
+    /// The connection that [`call_any`](Self::call_any) would use, to see what the cluster offers.
+    pub(crate) async fn any_connection(&self) -> Result<Connection> {
+        self.shared.any_broker.attempt(|open, _| async { Ok(open) }).await.map(|(_, open)| open)
+    }
+}

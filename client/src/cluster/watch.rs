@@ -1,0 +1,120 @@
+//! Keeping topics in the snapshot, and waiting for them.
+
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::Cluster;
+use super::recovery::Recovery;
+use super::snapshot::Topic;
+use crate::error::{Error, ErrorKind, Result};
+
+/// While it lives, refreshes cover its topic, and repeat by themselves for as long as that topic
+/// is missing or has a partition without a leader.
+pub(crate) struct TopicWatch {
+    cluster: Cluster,
+    /// `None` watches all topics.
+    name: Option<Arc<str>>,
+}
+
+impl Cluster {
+    pub(crate) fn watch_topic(&self, name: Arc<str>) -> TopicWatch {
+        let mut wanted = self.shared.wanted.lock();
+        let watchers = wanted.topics.entry(name.clone()).or_default();
+        *watchers += 1;
+        if *watchers == 1 {
+            drop(wanted);
+            // What an earlier watcher left behind has not been kept fresh.
+            self.shared.snapshot.send_if_modified(|snapshot| {
+                if !snapshot.has_all_topics && snapshot.topics.contains_key(&name) {
+                    Arc::make_mut(snapshot).topics.remove(&name);
+                }
+                false
+            });
+            self.shared.wanted.lock().new_topic = true;
+            self.shared.wake.notify_one();
+        }
+        TopicWatch { cluster: self.clone(), name: Some(name) }
+    }
+
+    pub(crate) fn watch_all_topics(&self) -> TopicWatch {
+        let mut wanted = self.shared.wanted.lock();
+        wanted.all += 1;
+        wanted.new_topic = true;
+        self.shared.wake.notify_one();
+        TopicWatch { cluster: self.clone(), name: None }
+    }
+
+    /// Waits until a topic that the caller watches exists, and has `partition` if one is given.
+    /// A topic or partition that stays unknown is an error after the unknown-topic timeout.
+    pub(crate) async fn wait_for_topic(
+        &self,
+        name: &str,
+        partition: Option<i32>,
+        deadline: Instant,
+    ) -> Result<Arc<Topic>> {
+        let (runtime, settings) = (&self.context().runtime, &self.context().settings);
+        let mut snapshots = self.snapshots();
+        // What the brokers last said is missing, and when we stop hoping that it will appear.
+        let mut missing: Option<(Error, Instant)> = None;
+        let mut is_fresh = false;
+        loop {
+            let snapshot = snapshots.borrow_and_update().clone();
+            if let Some(fatal) = &snapshot.fatal {
+                return Err(fatal.clone());
+            }
+            let mut cause = snapshot.last_failure.clone();
+            if let Some(topic) = snapshot.topics.get(name) {
+                let fault = match lacks(topic, partition) {
+                    None => return Ok(topic.clone()),
+                    Some(fault) => fault,
+                };
+                self.refresh();
+                match fault.kind() {
+                    _ if cause.is_some() => missing = None,
+                    ErrorKind::UnknownTopic | ErrorKind::UnknownPartition if is_fresh => {
+                        let since = missing.map(|(_, limit)| limit);
+                        let limit = since.unwrap_or(runtime.now() + settings.unknown_topic_timeout);
+                        missing = Some((fault, limit));
+                    }
+                    ErrorKind::UnknownTopic | ErrorKind::UnknownPartition => cause = Some(fault),
+                    _ if is_fresh && Recovery::of(&fault) == Recovery::Fail => return Err(fault),
+                    _ => (cause, missing) = (Some(fault), None),
+                }
+            }
+            let limit = missing.as_ref().map_or(deadline, |(_, limit)| deadline.min(*limit));
+            if runtime.until(limit, snapshots.changed()).await.is_none() {
+                let timeout = || Error::timeout("no metadata in time", cause).with_topic(name);
+                return Err(missing.map_or_else(timeout, |(fault, _)| fault));
+            }
+            is_fresh = true;
+        }
+    }
+}
+
+fn lacks(topic: &Topic, partition: Option<i32>) -> Option<Error> {
+    if let Some(error) = topic.error() {
+        return Some(match error.kind() {
+            ErrorKind::UnknownTopic => {
+                error.context("the topic does not exist").with_topic(topic.name.clone())
+            }
+            _ => error,
+        });
+    }
+    let index = partition.filter(|&index| topic.partition(index).is_none())?;
+    let message = format!("the topic has only partitions 0 to {}", topic.partitions.len() - 1);
+    let error = Error::new(ErrorKind::UnknownPartition, message);
+    Some(error.with_partition(&(topic.name.clone(), index).into()))
+}
+
+impl Drop for TopicWatch {
+    fn drop(&mut self) {
+        let mut wanted = self.cluster.shared.wanted.lock();
+        match self.name.take().map(|name| wanted.topics.entry(name)) {
+            Some(Entry::Occupied(watchers)) if *watchers.get() == 1 => drop(watchers.remove()),
+            Some(watchers) => drop(watchers.and_modify(|count| *count -= 1)),
+            None => wanted.all -= 1,
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Parsing of `bootstrap.servers`.
+
+use std::net::Ipv6Addr;
+
+use crate::error::{Error, Result};
+use crate::net::Address;
+
+const DEFAULT_PORT: u16 = 9092;
+
+pub(super) fn parse(list: &str) -> Result<Vec<Address>> {
+    let mut addresses = Vec::new();
+    for entry in list.split(|c: char| c == ',' || c.is_whitespace()).filter(|e| !e.is_empty()) {
+        let address = parse_one(entry).map_err(|fault| {
+            // What comes before an '@' may be a password.
+            let shown = entry.rsplit('@').next().unwrap_or_default();
+            Error::config(format!("bootstrap.servers: {shown:?} {fault}"))
+        })?;
+        if !addresses.contains(&address) {
+            addresses.push(address);
+        }
+    }
+    if addresses.is_empty() {
+        return Err(Error::config("bootstrap.servers is empty: give at least one host:port"));
+    }
+    Ok(addresses)
+}
+
+fn parse_one(entry: &str) -> Result<Address, &'static str> {
+    if entry.contains('@') {
+        return Err("cannot carry a user name or password");
+    }
+    let entry = match entry.split_once("://") {
+        None => entry,
+        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("plaintext") => rest,
+        // Dropping `SSL://` in silence would send in the clear what was meant to be encrypted.
+        Some(_) => return Err("has a prefix other than PLAINTEXT://; write host:port"),
+    };
+    let (host, port) = match entry.strip_prefix('[') {
+        Some(bracketed) => {
+            let (host, rest) = bracketed.split_once(']').ok_or("lacks its closing ']'")?;
+            let without_zone = host.split('%').next().unwrap_or_default();
+            without_zone.parse::<Ipv6Addr>().map_err(|_| "has no IPv6 address in its brackets")?;
+            (host, (!rest.is_empty()).then(|| rest.strip_prefix(':').unwrap_or("")))
+        }
+        None if entry.matches(':').count() > 1 => {
+            return Err("has several colons; an IPv6 address goes in brackets, as in [::1]:9092");
+        }
+        None => {
+            let (host, port) = entry.split_once(':').map_or((entry, None), |(h, p)| (h, Some(p)));
+            let legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_');
+            if host.is_empty() || !host.chars().all(legal) {
+                return Err("does not start with a host name or an IP address");
+            }
+            (host, port)
+        }
+    };
+    let port = match port {
+        None => DEFAULT_PORT,
+        Some(text) => {
+            text.parse().ok().filter(|&p| p != 0).ok_or("needs a port from 1 to 65535")?
+        }
+    };
+    Ok(Address { host: host.into(), port })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_lists_as_people_write_them() {
+        let parsed = parse(" a:1, PLAINTEXT://b.example:2,,[::1]:3 c [::2] a:1\n").unwrap();
+        let shown: Vec<_> = parsed.iter().map(Address::to_string).collect();
+        assert_eq!(shown, ["a:1", "b.example:2", "[::1]:3", "c:9092", "[::2]:9092"]);
+    }
+
+    #[test]
+    fn names_the_fault_in_a_bad_entry() {
+        for (entry, fault) in [
+            (" , ", "is empty"),
+            ("a:0", "needs a port"),
+            ("a:", "needs a port"),
+            ("a:65536", "needs a port"),
+            ("[::1]9092", "needs a port"),
+            (":9092", "host name"),
+            ("::1:9092", "brackets"),
+            ("[::1:9092", "closing"),
+            ("SSL://a:1", "prefix"),
+        ] {
+            let text = parse(entry).unwrap_err().to_string();
+            assert!(text.contains(fault), "{entry}: {text}");
+        }
+    }
+
+    #[test]
+    fn a_password_in_an_entry_is_not_repeated() {
+        assert!(!parse("app:hunter2@a:1").unwrap_err().to_string().contains("hunter2"));
+    }
+}

@@ -1,0 +1,216 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+use super::{ClientSettings, bootstrap, capped, require, require_positive, require_short};
+use crate::context::{Context, WallClock};
+use crate::error::Result;
+use crate::net::{Connector, TcpConnector};
+use crate::runtime::Runtime;
+
+/// The settings of a [`Client`](crate::Client), which all its producers and consumers share.
+///
+/// Each setter's doc alias is its Kafka name. Values are checked by [`build`](Self::build).
+#[derive(Clone, Default)]
+#[must_use]
+pub struct ClientBuilder {
+    settings: ClientSettings,
+    bootstrap_servers: String,
+    connector: Option<Arc<dyn Connector>>,
+    runtime: Option<Handle>,
+    max_cpu_jobs: Option<usize>,
+    seed: Option<u64>,
+    wall_clock: Option<WallClock>,
+}
+
+impl ClientBuilder {
+    /// The brokers to ask for the rest of the cluster, as `host:port` separated by commas. They are
+    /// asked again whenever no known broker answers. A missing port is 9092.
+    #[doc(alias = "bootstrap.servers")]
+    pub fn bootstrap_servers(mut self, servers: impl Into<String>) -> Self {
+        self.bootstrap_servers = servers.into();
+        self
+    }
+
+    /// The name that brokers use for this client in logs, metrics and quotas. Default: `ottla`.
+    #[doc(alias = "client.id")]
+    pub fn client_id(mut self, id: impl Into<String>) -> Self {
+        self.settings.client_id = id.into();
+        self
+    }
+
+    /// How long [`build`](Self::build) keeps trying to reach the cluster. Default: 10 s.
+    pub fn bootstrap_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.bootstrap_timeout = capped(timeout);
+        self
+    }
+
+    /// How long one connection may take, from the DNS lookup to the end of the handshake.
+    /// Default: 10 s.
+    #[doc(alias = "socket.connection.setup.timeout.ms")]
+    pub fn connection_setup_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.connection_setup_timeout = capped(timeout);
+        self
+    }
+
+    /// How long one request may take before its connection is closed and it is tried again.
+    /// Default: 30 s.
+    #[doc(alias = "request.timeout.ms")]
+    pub fn request_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.request_timeout = capped(timeout);
+        self
+    }
+
+    /// How long a call with no deadline of its own, such as an admin call or a commit, may take
+    /// with all its retries. Default: 60 s.
+    #[doc(alias = "default.api.timeout.ms")]
+    pub fn api_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.api_timeout = capped(timeout);
+        self
+    }
+
+    /// How long brokers may call a topic unknown before that is an error. A new topic takes a
+    /// moment to reach every broker. Default: 5 s.
+    #[doc(alias = "topic.metadata.propagation.max.ms")]
+    pub fn unknown_topic_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.unknown_topic_timeout = capped(timeout);
+        self
+    }
+
+    /// Whether using an unknown topic asks the broker to create it. Default: false.
+    #[doc(alias = "allow.auto.create.topics")]
+    pub fn allow_auto_create_topics(mut self, allow: bool) -> Self {
+        self.settings.allow_auto_create_topics = allow;
+        self
+    }
+
+    /// How long an unused connection stays open. Default: 9 minutes.
+    #[doc(alias = "connections.max.idle.ms")]
+    pub fn connections_max_idle(mut self, idle: Duration) -> Self {
+        self.settings.connections_max_idle = capped(idle);
+        self
+    }
+
+    /// How often metadata is refreshed when no error calls for it, which is how added partitions
+    /// are found. Default: 5 minutes.
+    #[doc(alias = "metadata.max.age.ms")]
+    pub fn metadata_max_age(mut self, age: Duration) -> Self {
+        self.settings.metadata_max_age = capped(age);
+        self
+    }
+
+    /// The wait before dialling a broker again, which doubles from `initial` up to `max`, with
+    /// jitter. Default: 50 ms to 1 s.
+    #[doc(alias = "reconnect.backoff.ms", alias = "reconnect.backoff.max.ms")]
+    pub fn reconnect_backoff(mut self, initial: Duration, max: Duration) -> Self {
+        self.settings.reconnect_backoff.initial = capped(initial);
+        self.settings.reconnect_backoff.max = capped(max);
+        self
+    }
+
+    /// The wait before a failed request is tried again, which doubles from `initial` up to `max`,
+    /// with jitter. Default: 100 ms to 1 s.
+    #[doc(alias = "retry.backoff.ms", alias = "retry.backoff.max.ms")]
+    pub fn retry_backoff(mut self, initial: Duration, max: Duration) -> Self {
+        self.settings.retry_backoff.initial = capped(initial);
+        self.settings.retry_backoff.max = capped(max);
+        self
+    }
+
+    /// The largest reply that is read. A larger one closes its connection. Default: 128 MiB.
+    #[doc(alias = "receive.message.max.bytes")]
+    pub fn max_response_bytes(mut self, bytes: usize) -> Self {
+        self.settings.max_response_bytes = bytes;
+        self
+    }
+
+    /// Opens connections in place of DNS and TCP: through a tunnel, say, or in memory.
+    pub fn connector(mut self, connector: impl Connector) -> Self {
+        self.connector = Some(Arc::new(connector));
+        self
+    }
+
+    /// Runs every task and timer of the client on this runtime, which needs its I/O and time
+    /// drivers on.
+    ///
+    /// By default the client has one thread of its own, so a handler that blocks its thread cannot
+    /// stop heartbeats. On a runtime that you share with it, one can.
+    pub fn runtime(mut self, handle: Handle) -> Self {
+        self.runtime = Some(handle);
+        self
+    }
+
+    /// How many threads may compress and decompress at once. With 0 that work runs inline, on the
+    /// thread that speaks to the brokers. Default: the number of cores, up to 4.
+    pub fn max_cpu_jobs(mut self, jobs: usize) -> Self {
+        self.max_cpu_jobs = Some(jobs);
+        self
+    }
+
+    /// Seeds the client's random choices, for a test that must repeat. Two clients of one cluster
+    /// need different seeds. Default: a random one.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// The source of record timestamps, for a test in simulated time. Default: the system's clock.
+    pub fn wall_clock(mut self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
+        self.wall_clock = Some(Arc::new(clock));
+        self
+    }
+
+    pub(crate) fn into_context(self) -> Result<Context> {
+        let mut settings = self.settings;
+        settings.bootstrap_servers = bootstrap::parse(&self.bootstrap_servers)?;
+        check(&settings)?;
+        let cores = || std::thread::available_parallelism().map_or(1, |n| n.get().min(4));
+        Ok(Context {
+            settings,
+            runtime: Runtime::new(self.runtime, self.max_cpu_jobs.unwrap_or_else(cores))?,
+            connector: self.connector.unwrap_or_else(|| Arc::new(TcpConnector)),
+            wall_clock: self.wall_clock,
+            rng: Mutex::new(fastrand::Rng::with_seed(self.seed.unwrap_or_else(random_seed))),
+        })
+    }
+}
+
+/// `fastrand` seeds itself from the time and the thread, which replicas of a service may share.
+fn random_seed() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0)
+}
+
+fn check(settings: &ClientSettings) -> Result<()> {
+    require_short("client.id", &settings.client_id)?;
+    require_positive("the bootstrap timeout", settings.bootstrap_timeout)?;
+    require_positive("socket.connection.setup.timeout.ms", settings.connection_setup_timeout)?;
+    require_positive("request.timeout.ms", settings.request_timeout)?;
+    require_positive("default.api.timeout.ms", settings.api_timeout)?;
+    require_positive("connections.max.idle.ms", settings.connections_max_idle)?;
+    require_positive("metadata.max.age.ms", settings.metadata_max_age)?;
+    let backoffs = [("reconnect", settings.reconnect_backoff), ("retry", settings.retry_backoff)];
+    for (name, backoff) in backoffs {
+        require_positive(&format!("{name}.backoff.ms"), backoff.initial)?;
+        require(backoff.initial <= backoff.max, || {
+            format!(
+                "{name}.backoff.ms ({:?}) is above {name}.backoff.max.ms ({:?})",
+                backoff.initial, backoff.max
+            )
+        })?;
+    }
+    require(settings.max_response_bytes >= 4096, || {
+        "receive.message.max.bytes must be at least 4096".to_owned()
+    })
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The list is shown only once it parses, since a mistaken entry may hold a password.
+        let bootstrap_servers = bootstrap::parse(&self.bootstrap_servers).unwrap_or_default();
+        let settings = ClientSettings { bootstrap_servers, ..self.settings.clone() };
+        f.debug_struct("ClientBuilder").field("settings", &settings).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,41 @@
+//! What every task of one client shares.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+
+use crate::config::ClientSettings;
+use crate::net::Connector;
+use crate::runtime::Runtime;
+
+pub(crate) type WallClock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
+
+/// The settings, and the client's only ways to the network, time and chance.
+pub(crate) struct Context {
+    pub(crate) settings: ClientSettings,
+    pub(crate) runtime: Runtime,
+    pub(crate) connector: Arc<dyn Connector>,
+    pub(crate) wall_clock: Option<WallClock>,
+    pub(crate) rng: Mutex<fastrand::Rng>,
+}
+
+impl Context {
+    /// A generator for one task or state machine.
+    pub(crate) fn fork_rng(&self) -> fastrand::Rng {
+        self.rng.lock().fork()
+    }
+
+    /// The wait before a request is tried again, after `failures` failures in a row.
+    pub(crate) fn retry_delay(&self, failures: u32) -> Duration {
+        self.settings.retry_backoff.delay(failures, &mut self.rng.lock())
+    }
+
+    /// Milliseconds since the Unix epoch.
+    #[inline]
+    pub(crate) fn wall_millis(&self) -> i64 {
+        let now = self.wall_clock.as_ref().map_or_else(SystemTime::now, |clock| clock());
+        let since = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        (since.as_secs() as i64).saturating_mul(1000).saturating_add(since.subsec_millis().into())
+    }
+}

@@ -1,0 +1,362 @@
+//! The library's one error type.
+
+use std::fmt::{self, Write as _};
+use std::sync::Arc;
+
+use ottla_codec::ResponseError;
+
+use crate::ids::TopicPartition;
+
+/// A result whose error is Ottla's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why something failed. It is cheap to clone, and its text names the whole chain of causes.
+///
+/// Faults that a retry can cure are retried inside the library, so an error means that a deadline
+/// has passed or that retrying cannot help.
+#[derive(Clone)]
+pub struct Error(Arc<Inner>);
+
+/// What kind of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A setting or an argument is out of range, or two of them conflict.
+    Config,
+    /// The call does not fit the present state of its producer or consumer.
+    InvalidState,
+    /// A broker could not be reached, or the connection broke.
+    Connection,
+    /// The peer is not a Kafka broker, or sent something that no broker should.
+    Protocol,
+    /// The broker lacks a feature that the call needs.
+    Unsupported,
+    /// A deadline passed. The error's source is the last fault that was retried, if any.
+    Timeout,
+    /// The topic does not exist.
+    UnknownTopic,
+    /// The topic has no partition with that index.
+    UnknownPartition,
+    /// The topic's name is illegal.
+    InvalidTopic,
+    /// The topic exists already.
+    TopicExists,
+    /// A record is over a limit of the producer, the consumer or the broker.
+    RecordTooLarge,
+    /// The record could not be accepted without waiting.
+    WouldBlock,
+    /// A record batch failed its checksum or could not be decoded.
+    Corrupt,
+    /// The broker did not accept our credentials.
+    Authentication,
+    /// The broker's ACLs do not allow the operation.
+    Authorization,
+    /// A newer instance with the same identity has taken over.
+    Fenced,
+    /// The broker refused for another reason. See [`Error::broker_code`].
+    Broker,
+    /// The producer or consumer was closed, or its runtime shut down.
+    Closed,
+    /// A task of the library panicked.
+    Internal,
+}
+
+#[derive(Clone)]
+struct Inner {
+    kind: ErrorKind,
+    message: String,
+    code: Option<i16>,
+    topic: Option<Arc<str>>,
+    partition: Option<i32>,
+    offset: Option<i64>,
+    source: Option<Source>,
+    may_be_written: bool,
+    requires_abort: bool,
+    fatal: bool,
+}
+
+#[derive(Clone)]
+enum Source {
+    Ours(Error),
+    Foreign(Arc<dyn std::error::Error + Send + Sync>),
+}
+
+impl Error {
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The broker's [error code](https://kafka.apache.org/protocol#protocol_error_codes) behind
+    /// this error. For a timeout, it is that of the last cause.
+    pub fn broker_code(&self) -> Option<i16> {
+        self.0.code.or_else(|| self.cause()?.broker_code())
+    }
+
+    /// The topic concerned.
+    pub fn topic(&self) -> Option<&str> {
+        self.0.topic.as_deref().or_else(|| self.cause()?.topic())
+    }
+
+    /// The partition concerned.
+    pub fn partition(&self) -> Option<i32> {
+        self.0.partition.or_else(|| self.cause()?.partition())
+    }
+
+    /// The offset concerned.
+    pub fn offset(&self) -> Option<i64> {
+        self.0.offset.or_else(|| self.cause()?.offset())
+    }
+
+    /// Whether the record may be in the log although its delivery failed.
+    ///
+    /// If this is false, the record is certainly not there, and sending it again cannot make a
+    /// duplicate.
+    pub fn may_be_written(&self) -> bool {
+        self.0.may_be_written
+    }
+
+    /// Whether the open transaction can no longer commit, and must be aborted.
+    pub fn requires_abort(&self) -> bool {
+        self.0.requires_abort && !self.0.fatal
+    }
+
+    /// Whether the producer or consumer is finished. Its later calls all fail.
+    pub fn is_fatal(&self) -> bool {
+        self.0.fatal
+    }
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Inner {
+            kind,
+            message: message.into(),
+            code: None,
+            topic: None,
+            partition: None,
+            offset: None,
+            source: None,
+            may_be_written: false,
+            requires_abort: false,
+            fatal: false,
+        }))
+    }
+
+    pub(crate) fn config(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Config, message)
+    }
+
+    /// `what` is "the producer" or the like.
+    pub(crate) fn closed(what: &str) -> Self {
+        Self::new(ErrorKind::Closed, format!("{what} is closed")).fatal()
+    }
+
+    pub(crate) fn timeout(message: impl Into<String>, last_cause: Option<Error>) -> Self {
+        Self::new(ErrorKind::Timeout, message).edit(|e| e.source = last_cause.map(Source::Ours))
+    }
+
+    /// A broker's error code, with the broker's own explanation if it gave one.
+    pub(crate) fn from_code(code: i16, explanation: Option<&str>) -> Self {
+        let mut message = format!("the broker answered {}", code_name(code));
+        if let Some(text) = explanation.filter(|text| !text.is_empty()) {
+            message.push_str(": ");
+            message.extend(text.chars().take(1024));
+        }
+        Self::new(kind_of(code), message).edit(|e| e.code = Some(code))
+    }
+
+    /// A new error of the same kind and consequences, which says what was being done.
+    pub(crate) fn context(self, message: impl Into<String>) -> Self {
+        Self::new(self.kind(), message).edit(|e| {
+            e.may_be_written = self.0.may_be_written;
+            e.requires_abort = self.0.requires_abort;
+            e.fatal = self.0.fatal;
+            e.source = Some(Source::Ours(self));
+        })
+    }
+
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
+        self.edit(|e| e.kind = kind)
+    }
+
+    pub(crate) fn with_source(
+        self,
+        source: impl std::error::Error + Send + Sync + 'static,
+    ) -> Self {
+        self.edit(|e| e.source = Some(Source::Foreign(Arc::new(source))))
+    }
+
+    pub(crate) fn with_topic(self, topic: impl Into<Arc<str>>) -> Self {
+        self.edit(|e| e.topic = Some(topic.into()))
+    }
+
+    pub(crate) fn with_partition(self, partition: &TopicPartition) -> Self {
+        self.with_topic(partition.topic.clone()).edit(|e| e.partition = Some(partition.partition))
+    }
+
+    pub(crate) fn with_offset(self, offset: i64) -> Self {
+        self.edit(|e| e.offset = Some(offset))
+    }
+
+    pub(crate) fn with_doubt(self, may_be_written: bool) -> Self {
+        self.edit(|e| e.may_be_written = may_be_written)
+    }
+
+    pub(crate) fn abortable(self) -> Self {
+        self.edit(|e| e.requires_abort = true)
+    }
+
+    pub(crate) fn fatal(self) -> Self {
+        self.edit(|e| e.fatal = true)
+    }
+
+    /// The broker's code on this very error, not on one of its causes.
+    pub(crate) fn code(&self) -> Option<ResponseError> {
+        ResponseError::try_from_code(self.0.code?)
+    }
+
+    fn edit(mut self, change: impl FnOnce(&mut Inner)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+
+    fn cause(&self) -> Option<&Error> {
+        match &self.0.source {
+            Some(Source::Ours(cause)) => Some(cause),
+            _ => None,
+        }
+    }
+
+    fn describe(&self, out: &mut String, topic_shown: Option<&str>) -> fmt::Result {
+        let inner = &*self.0;
+        if let Some(topic) = inner.topic.as_deref().filter(|&topic| Some(topic) != topic_shown) {
+            write!(out, "topic {topic:?}")?;
+            if let Some(partition) = inner.partition {
+                write!(out, ", partition {partition}")?;
+            }
+            if let Some(offset) = inner.offset {
+                write!(out, ", offset {offset}")?;
+            }
+            out.push_str(": ");
+        }
+        out.push_str(&inner.message);
+        match &inner.source {
+            Some(Source::Ours(cause)) => {
+                out.push_str(if inner.kind == ErrorKind::Timeout {
+                    "; last cause: "
+                } else {
+                    ": "
+                });
+                cause.describe(out, inner.topic.as_deref().or(topic_shown))
+            }
+            Some(Source::Foreign(cause)) => write!(out, ": {cause}"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = String::new();
+        self.describe(&mut text, None)?;
+        // Names and explanations come from users and brokers, and must not steer a terminal.
+        text.chars().try_for_each(|c| match c.is_control() {
+            true => write!(f, "{}", c.escape_debug()),
+            false => f.write_char(c),
+        })
+    }
+}
+
+// `main` and `unwrap` print this form, so it is for people too.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.0.kind)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(match self.0.source.as_ref()? {
+            Source::Ours(cause) => cause,
+            Source::Foreign(cause) => &**cause,
+        })
+    }
+}
+
+/// `Ok` for a broker's error code 0.
+pub(crate) fn check_code(code: i16, explanation: Option<&str>) -> Result<()> {
+    if code == 0 { Ok(()) } else { Err(Error::from_code(code, explanation)) }
+}
+
+/// The name that Kafka's own docs and logs use, such as `NOT_LEADER_OR_FOLLOWER`.
+fn code_name(code: i16) -> String {
+    let known = match ResponseError::try_from_code(code) {
+        None | Some(ResponseError::Unknown(_)) => return format!("error code {code}"),
+        Some(known) => format!("{known:?}"),
+    };
+    let mut name = String::new();
+    for c in known.chars() {
+        if c.is_ascii_uppercase() && !name.is_empty() {
+            name.push('_');
+        }
+        name.push(c.to_ascii_uppercase());
+    }
+    name
+}
+
+fn kind_of(code: i16) -> ErrorKind {
+    use ResponseError as E;
+    match ResponseError::try_from_code(code) {
+        Some(E::UnknownTopicOrPartition | E::UnknownTopicId) => ErrorKind::UnknownTopic,
+        Some(E::InvalidTopicException) => ErrorKind::InvalidTopic,
+        Some(E::TopicAlreadyExists) => ErrorKind::TopicExists,
+        Some(E::MessageTooLarge | E::RecordListTooLarge) => ErrorKind::RecordTooLarge,
+        Some(E::CorruptMessage) => ErrorKind::Corrupt,
+        Some(
+            E::UnsupportedVersion | E::UnsupportedForMessageFormat | E::UnsupportedCompressionType,
+        ) => ErrorKind::Unsupported,
+        Some(E::SaslAuthenticationFailed | E::UnsupportedSaslMechanism | E::IllegalSaslState) => {
+            ErrorKind::Authentication
+        }
+        Some(
+            E::TopicAuthorizationFailed
+            | E::GroupAuthorizationFailed
+            | E::ClusterAuthorizationFailed
+            | E::TransactionalIdAuthorizationFailed,
+        ) => ErrorKind::Authorization,
+        Some(E::ProducerFenced | E::FencedInstanceId) => ErrorKind::Fenced,
+        _ => ErrorKind::Broker,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timeout_names_its_last_cause_and_the_partition_once() {
+        let partition = TopicPartition::new("orders", 3);
+        let cause = Error::from_code(6, Some("moved\n")).with_partition(&partition);
+        let error = Error::timeout("too slow", Some(cause)).with_partition(&partition);
+        assert_eq!(
+            error.to_string(),
+            "topic \"orders\", partition 3: too slow; last cause: \
+             the broker answered NOT_LEADER_OR_FOLLOWER: moved\\n"
+        );
+        assert_eq!((error.broker_code(), error.partition()), (Some(6), Some(3)));
+        assert_eq!(error.code(), None);
+    }
+
+    #[test]
+    fn context_keeps_the_kind_and_the_consequences() {
+        let error = Error::from_code(29, None).with_doubt(true).fatal().context("sending");
+        assert_eq!(error.kind(), ErrorKind::Authorization);
+        assert!(error.may_be_written() && error.is_fatal());
+    }
+
+    #[test]
+    fn an_unknown_code_shows_as_a_number() {
+        assert_eq!(Error::from_code(9999, None).to_string(), "the broker answered error code 9999");
+    }
+}

@@ -1,0 +1,132 @@
+//! One connection a broker, dialled when it is needed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tracing::debug;
+
+use super::address::{Address, Broker};
+use super::connection::Connection;
+use super::handshake;
+use crate::buffers::BufferPool;
+use crate::context::Context;
+use crate::error::Result;
+use crate::runtime::shut_down;
+
+/// The connections for one kind of traffic. A broker answers each connection in order, so traffic
+/// that may wait long gets a pool of its own. Clones share the connections.
+#[derive(Clone)]
+pub(crate) struct Pool {
+    context: Arc<Context>,
+    buffers: BufferPool,
+    slots: Arc<Mutex<BTreeMap<i32, Slot>>>,
+}
+
+struct Slot {
+    address: Address,
+    /// `None` while the dial is under way.
+    dial: watch::Receiver<Option<Dialled>>,
+}
+
+struct Dialled {
+    result: Result<Connection>,
+    at: Instant,
+    /// Failed dials in a row before this one.
+    earlier_failures: u32,
+}
+
+impl Pool {
+    pub(crate) fn new(context: Arc<Context>) -> Self {
+        Self::with_buffers(context, BufferPool::new(0))
+    }
+
+    /// Large replies are read into buffers from `buffers`.
+    pub(crate) fn with_buffers(context: Arc<Context>, buffers: BufferPool) -> Self {
+        Self { context, buffers, slots: Arc::default() }
+    }
+
+    /// The connection to `broker`, if one is open now.
+    pub(crate) fn ready(&self, broker: &Broker) -> Option<Connection> {
+        let slots = self.slots.lock();
+        let slot = slots.get(&broker.id).filter(|slot| slot.address == broker.address)?;
+        let dialled = slot.dial.borrow();
+        dialled.as_ref()?.result.as_ref().ok().filter(|open| open.is_open()).cloned()
+    }
+
+    /// The open connection, or the result of one dial, which first waits out the reconnect backoff.
+    /// Callers share that dial, and dropping the future does not cancel it.
+    pub(crate) fn connect(
+        &self,
+        broker: &Broker,
+    ) -> impl Future<Output = Result<Connection>> + use<> {
+        let mut dial = self.current_dial(broker);
+        async move {
+            match dial.wait_for(Option::is_some).await.as_deref() {
+                Ok(Some(dialled)) => dialled.result.clone(),
+                _ => Err(shut_down("connection task")),
+            }
+        }
+    }
+
+    /// Lets go of a connection. It closes once no reply on it is awaited.
+    pub(crate) fn forget(&self, broker_id: i32) {
+        self.slots.lock().remove(&broker_id);
+    }
+
+    fn current_dial(&self, broker: &Broker) -> watch::Receiver<Option<Dialled>> {
+        let mut slots = self.slots.lock();
+        let mut last_dial = None;
+        if let Some(slot) = slots.get(&broker.id).filter(|slot| slot.address == broker.address) {
+            // Read before the value: a dial task that ends well has stored its result by then.
+            let dial_task_lives = slot.dial.has_changed().is_ok();
+            match &*slot.dial.borrow() {
+                None if dial_task_lives => return slot.dial.clone(),
+                None => {}
+                Some(Dialled { result: Ok(open), .. }) if open.is_open() => {
+                    return slot.dial.clone();
+                }
+                Some(Dialled { result: Ok(_), at, .. }) => last_dial = Some((*at, 0)),
+                Some(failed) => {
+                    last_dial = Some((failed.at, failed.earlier_failures.saturating_add(1)));
+                }
+            }
+        }
+        let dial = self.start_dial(broker.clone(), last_dial);
+        slots.insert(broker.id, Slot { address: broker.address.clone(), dial: dial.clone() });
+        dial
+    }
+
+    fn start_dial(
+        &self,
+        broker: Broker,
+        last_dial: Option<(Instant, u32)>,
+    ) -> watch::Receiver<Option<Dialled>> {
+        let (sender, receiver) = watch::channel(None);
+        let (context, buffers) = (self.context.clone(), self.buffers.clone());
+        let dial = async move {
+            if let Some((at, failures)) = last_dial {
+                // Even a dial that worked counts, or a broker that drops us at once is hammered.
+                let backoff = context.settings.reconnect_backoff;
+                let delay = backoff.delay(failures.max(1), &mut context.fork_rng());
+                tokio::time::sleep_until(at + delay).await;
+            }
+            let result = handshake::open(&context, &broker, buffers).await;
+            if let Err(error) = &result {
+                debug!(%error, "dial failed");
+            }
+            let earlier_failures = last_dial.map_or(0, |(_, failures)| failures);
+            Dialled { result, at: Instant::now(), earlier_failures }
+        };
+        self.context.runtime.spawn(async move {
+            tokio::select! {
+                biased;
+                () = sender.closed() => {}
+                dialled = dial => drop(sender.send(Some(dialled))),
+            }
+        });
+        receiver
+    }
+}

@@ -1,0 +1,206 @@
+//! Where a client's tasks, timers and CPU jobs run.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::{Instant, Sleep};
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// A runtime that the caller gave us, or a thread of our own that lives as long as any clone of
+/// this value or any task spawned through it.
+#[derive(Clone)]
+pub(crate) struct Runtime(Arc<Inner>);
+
+struct Inner {
+    handle: Handle,
+    /// `None` runs jobs inline.
+    job_slots: Option<Arc<Semaphore>>,
+    /// Dropping this ends our own thread.
+    _stop: Option<oneshot::Sender<()>>,
+}
+
+impl Runtime {
+    pub(crate) fn new(given: Option<Handle>, max_cpu_jobs: usize) -> Result<Self> {
+        let slots = max_cpu_jobs.min(Semaphore::MAX_PERMITS);
+        let job_slots = (slots > 0).then(|| Arc::new(Semaphore::new(slots)));
+        let (handle, _stop) = match given {
+            Some(handle) => (handle, None),
+            None => start_thread().map(|(handle, stop)| (handle, Some(stop))).map_err(|e| {
+                Error::new(ErrorKind::Internal, "could not start the client's thread")
+                    .with_source(e)
+            })?,
+        };
+        Ok(Self(Arc::new(Inner { handle, job_slots, _stop })))
+    }
+
+    /// The time on this runtime's clock, whichever thread asks. Either clock may be paused.
+    pub(crate) fn now(&self) -> Instant {
+        let _entered = self.0.handle.enter();
+        Instant::now()
+    }
+
+    /// A timer on this runtime, which any executor can await.
+    pub(crate) fn sleep_until(&self, deadline: Instant) -> Sleep {
+        let _entered = self.0.handle.enter();
+        tokio::time::sleep_until(deadline)
+    }
+
+    /// `None` if the deadline comes first. Any executor can await this.
+    pub(crate) async fn until<F: Future>(&self, deadline: Instant, future: F) -> Option<F::Output> {
+        tokio::select! {
+            biased;
+            output = future => Some(output),
+            () = self.sleep_until(deadline) => None,
+        }
+    }
+
+    /// For a task whose waiters learn of its end when their channel closes.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let keep_alive = self.clone();
+        self.0.handle.spawn(async move {
+            task.await;
+            drop(keep_alive);
+        });
+    }
+
+    /// Calls `on_death` with a fatal error if the task panics or its runtime drops it.
+    pub(crate) fn supervise(
+        &self,
+        name: &'static str,
+        task: impl Future<Output = ()> + Send + 'static,
+        on_death: impl FnOnce(Error) + Send + 'static,
+    ) {
+        let mut watch = DeathWatch { name, on_death: Some(on_death) };
+        self.spawn(async move {
+            let ended = AssertUnwindSafe(task).catch_unwind().await;
+            if let (Some(on_death), Err(panic)) = (watch.on_death.take(), ended) {
+                on_death(panicked(watch.name, &*panic).fatal());
+            }
+            drop(watch);
+        });
+    }
+
+    /// Runs `task` to its end on this runtime, even if the returned future is dropped.
+    pub(crate) fn detach<T, F>(
+        &self,
+        name: &'static str,
+        task: F,
+    ) -> impl Future<Output = Result<T>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let (sender, receiver) = oneshot::channel();
+        self.spawn(async move {
+            let ended = AssertUnwindSafe(task).catch_unwind().await;
+            let _ = sender.send(ended.unwrap_or_else(|panic| Err(panicked(name, &*panic))));
+        });
+        receiver.map(move |received| received.unwrap_or_else(|_| Err(shut_down(name))))
+    }
+
+    /// Runs CPU work off the protocol's thread, so that it delays no heartbeat.
+    pub(crate) async fn run_job<T: Send + 'static>(
+        &self,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        const NAME: &str = "CPU job";
+        let run = || catch_unwind(AssertUnwindSafe(job)).map_err(|panic| panicked(NAME, &*panic));
+        let Some(slots) = &self.0.job_slots else { return run() };
+        let slot = slots.clone().acquire_owned().await;
+        let running = self.0.handle.spawn_blocking(move || {
+            let _slot = slot;
+            run()
+        });
+        running.await.unwrap_or_else(|_| Err(shut_down(NAME)))
+    }
+}
+
+fn start_thread() -> std::io::Result<(Handle, oneshot::Sender<()>)> {
+    // The runtime is built on its thread: dropping one inside the caller's async code would panic.
+    let (started, start) = std::sync::mpsc::sync_channel(1);
+    let (stop, stopped) = oneshot::channel();
+    std::thread::Builder::new().name("ottla".to_owned()).spawn(move || {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        match builder.enable_io().enable_time().thread_name("ottla-job").build() {
+            Ok(runtime) => {
+                let _ = started.send(Ok(runtime.handle().clone()));
+                let _ = runtime.block_on(stopped);
+                runtime.shutdown_background();
+            }
+            Err(error) => drop(started.send(Err(error))),
+        }
+    })?;
+    Ok((start.recv().map_err(std::io::Error::other)??, stop))
+}
+
+struct DeathWatch<F: FnOnce(Error)> {
+    name: &'static str,
+    on_death: Option<F>,
+}
+
+impl<F: FnOnce(Error)> Drop for DeathWatch<F> {
+    fn drop(&mut self) {
+        if let Some(on_death) = self.on_death.take() {
+            on_death(shut_down(self.name));
+        }
+    }
+}
+
+pub(crate) fn shut_down(name: &str) -> Error {
+    Error::new(ErrorKind::Closed, format!("the {name} ended, because its runtime shut down"))
+        .fatal()
+}
+
+pub(crate) fn panicked(name: &str, panic: &(dyn Any + Send)) -> Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+    Error::new(ErrorKind::Internal, format!("the {name} panicked: {text}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_in_a_task_reaches_its_supervisor() {
+        let runtime = Runtime::new(None, 1).unwrap();
+        let (died, death) = oneshot::channel();
+        runtime.supervise("sender task", async { panic!("boom") }, |e| drop(died.send(e)));
+        let error = death.await.unwrap();
+        assert_eq!(error.to_string(), "the sender task panicked: boom");
+        assert!(error.is_fatal());
+    }
+
+    #[test]
+    fn a_runtime_that_shuts_down_reaches_the_supervisor() {
+        let given = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let runtime = Runtime::new(Some(given.handle().clone()), 0).unwrap();
+        let (died, mut death) = oneshot::channel();
+        runtime.supervise("task", std::future::pending(), |e| drop(died.send(e)));
+        drop(given);
+        assert_eq!(death.try_recv().unwrap().kind(), ErrorKind::Closed);
+    }
+
+    #[tokio::test]
+    async fn our_thread_outlives_its_handles_while_a_task_runs() {
+        let runtime = Runtime::new(None, 1).unwrap();
+        let (go, wait) = oneshot::channel();
+        let result = runtime.detach("task", async { Ok(wait.await.unwrap()) });
+        drop(runtime);
+        go.send(7).unwrap();
+        assert_eq!(result.await.unwrap(), 7);
+    }
+
+    #[tokio::test]
+    async fn a_panic_in_a_job_is_an_error() {
+        for jobs in [0, 1] {
+            let result = Runtime::new(None, jobs).unwrap().run_job(|| -> u8 { panic!("x") }).await;
+            assert_eq!(result.unwrap_err().kind(), ErrorKind::Internal);
+        }
+    }
+}
