@@ -114,7 +114,8 @@ mod tests {
         buffer.extend_from_slice(b"first");
         let address = buffer.as_ptr();
         let slice = pool.share(buffer).slice(1..);
-        assert_ne!(pool.take(100, 100).as_ptr(), address);
+        let other = pool.take(100, 100);
+        assert_ne!(other.as_ptr(), address);
         assert_eq!(slice, "irst");
         drop(slice);
         let again = pool.take(50, 100);
