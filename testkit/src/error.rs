@@ -11,10 +11,16 @@ pub struct Error {
 
 impl Error {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self {
-            message: message.into(),
-            unavailable: false,
-        }
+        Self { message: message.into(), unavailable: false }
+    }
+
+    pub(crate) fn unavailable(message: impl Into<String>) -> Self {
+        Self { unavailable: true, ..Self::new(message) }
+    }
+
+    /// Says what was being done, ahead of the cause.
+    pub(crate) fn context(self, context: impl fmt::Display) -> Self {
+        Self { message: format!("{context}: {}", self.message), ..self }
     }
 
     /// Whether this machine lacks a program that the call needs, such as Java or a container

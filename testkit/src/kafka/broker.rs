@@ -1,0 +1,139 @@
+//! One broker's process, through stops and restarts.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use super::KafkaBuilder;
+use super::host::Host;
+use super::process::{CHORE_TIMEOUT, Process, Program};
+use super::properties::{self, Node};
+use crate::Error;
+
+const FORMAT_TIMEOUT: Duration = Duration::from_secs(180);
+
+pub(super) struct Broker {
+    pub(super) node: Node,
+    host: Arc<Host>,
+    java: Vec<String>,
+    state: Mutex<State>,
+    /// Held through each change of state, so that they happen one after another.
+    changing: tokio::sync::Mutex<()>,
+}
+
+#[derive(Clone)]
+enum State {
+    Down,
+    Running(Arc<Process>),
+    Paused(Arc<Process>),
+}
+
+impl Broker {
+    /// Writes the broker's properties and formats its storage.
+    pub(super) async fn format(
+        node: Node,
+        all: &[Node],
+        cluster_id: &str,
+        host: &Arc<Host>,
+        builder: &KafkaBuilder,
+    ) -> Result<Self, Error> {
+        let file = properties_file(&node);
+        let properties = properties::render(&node, all, host, builder);
+        Program::write_file(&file, properties.into()).output(host, CHORE_TIMEOUT).await?;
+
+        let mut argv = host.java(false);
+        let format = ["kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", &file];
+        argv.extend(format.map(String::from));
+        argv.extend(builder.features.iter().map(|(name, n)| format!("--feature={name}={n}")));
+        let name = format!("formatting the storage of broker {}", node.id);
+        Program::new(name, argv).output(host, FORMAT_TIMEOUT).await?;
+
+        Ok(Self {
+            node,
+            host: host.clone(),
+            java: host.java(builder.for_benchmarks),
+            state: Mutex::new(State::Down),
+            changing: tokio::sync::Mutex::new(()),
+        })
+    }
+
+    /// The process, unless the broker was stopped, killed or paused. It may have crashed.
+    pub(super) fn running(&self) -> Option<Arc<Process>> {
+        match &*self.state() {
+            State::Running(process) => Some(process.clone()),
+            State::Down | State::Paused(_) => None,
+        }
+    }
+
+    pub(super) async fn launch(&self) -> Result<(), Error> {
+        let _changing = self.changing.lock().await;
+        if matches!(*self.state(), State::Down) {
+            let mut argv = self.java.clone();
+            argv.extend(["kafka.Kafka".into(), properties_file(&self.node)]);
+            let program = Program::new(format!("broker {}", self.node.id), argv);
+            let (process, _stdout) = program.spawn(&self.host).await?;
+            *self.state() = State::Running(Arc::new(process));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn stop(&self) -> Result<(), Error> {
+        self.end(&["TERM", "CONT"]).await
+    }
+
+    pub(super) async fn kill(&self) -> Result<(), Error> {
+        self.end(&["KILL"]).await
+    }
+
+    pub(super) async fn pause(&self) -> Result<(), Error> {
+        self.switch("STOP", State::Paused).await
+    }
+
+    pub(super) async fn resume(&self) -> Result<(), Error> {
+        self.switch("CONT", State::Running).await
+    }
+
+    /// Waits for the end of a process that its host has killed, which frees its ports.
+    pub(super) async fn ended(&self) {
+        let state = self.state().clone();
+        if let State::Running(process) | State::Paused(process) = state {
+            let _ = process.wait(CHORE_TIMEOUT).await;
+        }
+    }
+
+    async fn end(&self, signals: &[&str]) -> Result<(), Error> {
+        let _changing = self.changing.lock().await;
+        let state = std::mem::replace(&mut *self.state(), State::Down);
+        let (State::Running(process) | State::Paused(process)) = state else { return Ok(()) };
+        for signal in signals {
+            process.signal(signal).await?;
+        }
+        let ended = process.wait(CHORE_TIMEOUT).await;
+        if ended.is_err() {
+            process.signal("KILL").await?;
+            process.wait(CHORE_TIMEOUT).await?;
+        }
+        ended
+    }
+
+    async fn switch(&self, signal: &str, next: fn(Arc<Process>) -> State) -> Result<(), Error> {
+        let _changing = self.changing.lock().await;
+        let state = self.state().clone();
+        let (State::Running(process) | State::Paused(process)) = state else {
+            return Err(Error::new(format!("broker {} is down: restart it", self.node.id)));
+        };
+        if process.has_ended() {
+            return Err(process.error("has crashed"));
+        }
+        process.signal(signal).await?;
+        *self.state() = next(process);
+        Ok(())
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(|poison| poison.into_inner())
+    }
+}
+
+fn properties_file(node: &Node) -> String {
+    format!("broker-{}.properties", node.id)
+}

@@ -1,0 +1,123 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::cluster::Cluster;
+use super::settings::{Backend, Version};
+use super::{Kafka, background, jars};
+use crate::Error;
+
+/// Describes a cluster of real brokers. [`Kafka::builder`] makes one.
+#[derive(Clone)]
+#[must_use]
+pub struct KafkaBuilder {
+    pub(super) brokers: usize,
+    pub(super) version: Option<String>,
+    pub(super) backend: Option<Backend>,
+    pub(super) config: BTreeMap<String, String>,
+    pub(super) features: BTreeMap<String, i16>,
+    pub(super) advertised: BTreeMap<i32, SocketAddr>,
+    pub(super) for_benchmarks: bool,
+}
+
+impl Default for KafkaBuilder {
+    fn default() -> Self {
+        Self {
+            brokers: 1,
+            version: None,
+            backend: None,
+            config: BTreeMap::new(),
+            features: BTreeMap::new(),
+            advertised: BTreeMap::new(),
+            for_benchmarks: false,
+        }
+    }
+}
+
+impl KafkaBuilder {
+    /// The number of brokers: 1, the default, or 3.
+    pub fn brokers(mut self, count: usize) -> Self {
+        self.brokers = count;
+        self
+    }
+
+    /// The release of Kafka, from 3.3.1 on. The default is `OTTLA_KAFKA_VERSION`, or else 4.4.0.
+    pub fn version(mut self, version: impl Into<String>) -> Self {
+        self.version = Some(version.into());
+        self
+    }
+
+    /// What runs the brokers. The default is `OTTLA_KAFKA_BACKEND`, or else containers when an
+    /// engine answers and the JVM when none does.
+    pub fn backend(mut self, backend: Backend) -> Self {
+        self.backend = Some(backend);
+        self
+    }
+
+    /// Sets a property on every broker, over testkit's own defaults.
+    pub fn config(mut self, key: impl Into<String>, value: impl ToString) -> Self {
+        self.config.insert(key.into(), value.to_string());
+        self
+    }
+
+    /// Formats the storage with a feature at this level, such as `transaction.version` at 1.
+    pub fn feature(mut self, name: impl Into<String>, level: i16) -> Self {
+        self.features.insert(name.into(), level);
+        self
+    }
+
+    /// Tells clients to reach a broker at this address, where a proxy listens.
+    ///
+    /// The proxy's target is [`Kafka::address`]. Brokers reach each other on another listener, so
+    /// the proxy sees clients alone and need not be running during the start.
+    pub fn advertise(mut self, broker_id: i32, address: SocketAddr) -> Self {
+        self.advertised.insert(broker_id, address);
+        self
+    }
+
+    /// Trades a quick start for fast brokers: the full JIT, a larger heap, logs in `/dev/shm` where
+    /// there is one, and no network relay.
+    pub fn for_benchmarks(mut self) -> Self {
+        self.for_benchmarks = true;
+        self
+    }
+
+    /// Starts the cluster and waits until every broker lists all of them.
+    ///
+    /// The first use of a version downloads it. Dropping the future ends what it has started.
+    pub async fn start(self) -> Result<Kafka, Error> {
+        if !matches!(self.brokers, 1 | 3) {
+            return Err(Error::new(format!("a cluster has 1 or 3 brokers, not {}", self.brokers)));
+        }
+        if let Some(id) = self.advertised.keys().find(|id| !self.broker_ids().contains(id)) {
+            let last = self.brokers;
+            return Err(Error::new(format!("cannot advertise broker {id}: ids are 1 to {last}")));
+        }
+        let cluster = background::run(Cluster::start(self)).await?;
+        Ok(Kafka { cluster: Arc::new(cluster) })
+    }
+
+    /// The jars of the chosen version on this machine, downloaded with Maven if need be.
+    pub async fn jars(self) -> Result<Vec<PathBuf>, Error> {
+        let version = Version::choose(self.version.as_deref())?;
+        background::run(async move { jars::list(&jars::fetch(version).await?) }).await
+    }
+
+    pub(super) fn broker_ids(&self) -> std::ops::RangeInclusive<i32> {
+        1..=self.brokers as i32
+    }
+}
+
+// The values of properties may be passwords.
+impl fmt::Debug for KafkaBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KafkaBuilder")
+            .field("brokers", &self.brokers)
+            .field("version", &self.version)
+            .field("backend", &self.backend)
+            .field("config", &self.config.keys())
+            .finish_non_exhaustive()
+    }
+}

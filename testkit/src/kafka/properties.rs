@@ -1,0 +1,92 @@
+//! A broker's `server.properties`.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use super::KafkaBuilder;
+use super::host::Host;
+
+/// A broker's id and listeners.
+#[derive(Clone, Copy)]
+pub(super) struct Node {
+    pub(super) id: i32,
+    pub(super) client: SocketAddr,
+    pub(super) advertised: SocketAddr,
+    pub(super) internal: SocketAddr,
+    pub(super) controller: SocketAddr,
+}
+
+const DEFAULTS: &[(&str, &str)] = &[
+    ("process.roles", "broker,controller"),
+    ("controller.listener.names", "CONTROLLER"),
+    ("inter.broker.listener.name", "INTERNAL"),
+    ("listener.security.protocol.map", "CLIENT:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT"),
+    ("auto.create.topics.enable", "false"),
+    ("offsets.topic.num.partitions", "3"),
+    ("transaction.state.log.num.partitions", "3"),
+    ("group.initial.rebalance.delay.ms", "0"),
+    ("group.min.session.timeout.ms", "1000"),
+    ("group.consumer.min.heartbeat.interval.ms", "100"),
+    ("group.consumer.heartbeat.interval.ms", "500"),
+    ("group.consumer.min.session.timeout.ms", "1000"),
+    ("group.consumer.session.timeout.ms", "6000"),
+    // Eight heartbeats to a session, so that a busy machine fences no healthy broker.
+    ("broker.heartbeat.interval.ms", "500"),
+    ("broker.session.timeout.ms", "4000"),
+    ("transaction.abort.timed.out.transaction.cleanup.interval.ms", "1000"),
+    // The default would take a third of the heap.
+    ("log.cleaner.dedupe.buffer.size", "2097152"),
+];
+
+pub(super) fn render(node: &Node, all: &[Node], host: &Host, builder: &KafkaBuilder) -> String {
+    let Node { id, client, advertised, internal, controller } = node;
+    let voters: Vec<_> =
+        all.iter().map(|node| format!("{}@{}", node.id, node.controller)).collect();
+    let (bind, replicas) = (host.bind_address(), all.len());
+    let in_sync = replicas.min(2);
+    let listeners = format!(
+        "CLIENT://{bind}:{},INTERNAL://{bind}:{},CONTROLLER://{controller}",
+        client.port(),
+        internal.port()
+    );
+    let derived = [
+        ("node.id", id.to_string()),
+        ("controller.quorum.voters", voters.join(",")),
+        ("listeners", listeners),
+        ("advertised.listeners", format!("CLIENT://{advertised},INTERNAL://{internal}")),
+        ("log.dirs", format!("{}/broker-{id}", host.data_dir())),
+        ("default.replication.factor", replicas.to_string()),
+        ("offsets.topic.replication.factor", replicas.to_string()),
+        ("transaction.state.log.replication.factor", replicas.to_string()),
+        ("share.coordinator.state.topic.replication.factor", replicas.to_string()),
+        ("min.insync.replicas", in_sync.to_string()),
+        ("transaction.state.log.min.isr", in_sync.to_string()),
+        ("share.coordinator.state.topic.min.isr", in_sync.to_string()),
+    ];
+
+    let mut properties: BTreeMap<&str, &str> = DEFAULTS.iter().copied().collect();
+    properties.extend(derived.iter().map(|(key, value)| (*key, value.as_str())));
+    properties.extend(builder.config.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+    properties.iter().map(|(key, value)| format!("{}={}\n", escape(key), escape(value))).collect()
+}
+
+/// Java reads these files as Latin-1 and gives several ASCII characters a meaning.
+fn escape(text: &str) -> String {
+    let mut escaped = String::new();
+    for unit in text.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte) if b"\\=:#! ".contains(&byte) => escaped.extend(['\\', byte.into()]),
+            Ok(byte) if byte.is_ascii_graphic() => escaped.push(byte.into()),
+            _ => escaped.push_str(&format!("\\u{unit:04x}")),
+        }
+    }
+    escaped
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_value_cannot_break_out_of_its_line() {
+        assert_eq!(super::escape("a=b\nc\\ é🦀"), r"a\=b\u000ac\\\ \u00e9\ud83e\udd80");
+    }
+}
