@@ -1,0 +1,3 @@
+//! What Ottla's benchmarks share.
+
+pub mod payload;

@@ -1,0 +1,8 @@
+//! Tests of the codec through its public API, in one binary so that they link once.
+
+mod compression;
+mod member;
+mod produce;
+mod records;
+mod responses;
+mod support;
