@@ -19,11 +19,11 @@ fn refuses(address: SocketAddr) -> bool {
     TcpStream::connect(address).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
 }
 
-fn eventually(what: &str, condition: impl Fn() -> bool) {
+async fn eventually(what: &str, condition: impl AsyncFn() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(60);
-    while !condition() {
+    while !condition().await {
         assert!(Instant::now() < deadline, "never happened: {what}");
-        std::thread::sleep(Duration::from_millis(100));
+        tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }
 
@@ -155,7 +155,7 @@ async fn a_killed_test_process_leaves_nothing_behind() {
     if std::env::var_os("OTTLA_TEST_VICTIM").is_some() {
         let kafka = Kafka::builder().start().await.unwrap();
         kafka.pause(1).await.unwrap();
-        println!("\npaused {}", kafka.address(1));
+        println!("\npaused {} {:?}", kafka.address(1), kafka.backend());
         std::io::stdin().read_to_end(&mut Vec::new()).unwrap();
         return;
     }
@@ -170,13 +170,35 @@ async fn a_killed_test_process_leaves_nothing_behind() {
         .spawn()
         .unwrap();
     let mut lines = BufReader::new(victim.stdout.take().unwrap()).lines().map(Result::unwrap);
-    let address = lines.find_map(|line| line.strip_prefix("paused ")?.parse().ok()).unwrap();
-    let leftovers = || temp.path().read_dir().unwrap().count();
+    let report = lines.find_map(|line| Some(line.strip_prefix("paused ")?.to_owned())).unwrap();
+    let (address, backend) = report.split_once(' ').unwrap();
+    let (address, pid) = (address.parse().unwrap(), victim.id());
+    let leftovers = async || match backend {
+        "Jvm" => temp.path().read_dir().unwrap().count(),
+        #[cfg(feature = "containers")]
+        "Containers" => containers_of(pid).await,
+        other => panic!("process {pid} runs on the unknown back end {other}"),
+    };
     assert!(!refuses(address));
-    assert!(leftovers() > 0);
+    assert!(leftovers().await > 0);
 
     victim.kill().unwrap();
     victim.wait().unwrap();
-    eventually("the broker ends", || refuses(address));
-    eventually("its data goes", || leftovers() == 0);
+    eventually("the broker ends", async || refuses(address)).await;
+    eventually("its data goes", async || leftovers().await == 0).await;
+}
+
+/// Counts the containers that a process has made, running or not.
+#[cfg(feature = "containers")]
+async fn containers_of(pid: u32) -> usize {
+    use testcontainers::bollard::query_parameters::ListContainersOptions;
+
+    let filters = Some([("label".to_owned(), vec![format!("ottla-testkit.pid={pid}")])].into());
+    let options = ListContainersOptions { all: true, filters, ..Default::default() };
+    let docker = testcontainers::core::client::docker_client_instance().await.unwrap();
+    match docker.list_containers(Some(options)).await {
+        // Podman has a state between running and removed that the Docker client has no name for.
+        Err(error) if error.to_string().contains("unknown variant `stopped`") => 1,
+        listed => listed.unwrap().len(),
+    }
 }

@@ -64,5 +64,6 @@ fn a_bare_machine_is_told_what_to_install() {
         ("OTTLA_KAFKA_BACKEND", ""),
     ];
     let error = user.run(&["up"], &env).unwrap_err();
+    assert!(error.contains("either a container engine or Java"), "{error}");
     assert!(error.contains("or later and Maven"), "{error}");
 }

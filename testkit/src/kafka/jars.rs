@@ -102,6 +102,6 @@ fn cache_dir() -> Result<PathBuf, Error> {
     fs::create_dir_all(&dir).and_then(|()| dir.canonicalize()).map_err(at(&dir))
 }
 
-fn at(path: &Path) -> impl Fn(io::Error) -> Error {
+pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| Error::new(format!("cannot use {path:?}: {error}"))
 }

@@ -3,6 +3,12 @@
 //! Each kind of host has a watchdog that reads a pipe from this process. However this process
 //! ends, the kernel closes the pipe, and the watchdog kills the programs and deletes their files.
 
+#[cfg(feature = "containers")]
+mod container;
+#[cfg(feature = "containers")]
+mod engine;
+#[cfg(feature = "containers")]
+mod image;
 mod local;
 
 use std::net::Ipv4Addr;
@@ -54,15 +60,49 @@ impl Host {
     pub(super) async fn choose(
         builder: &KafkaBuilder,
         version: Version,
-        _nodes: &[Node],
+        nodes: &[Node],
     ) -> Result<Arc<Self>, Error> {
-        let _image = Image::from_env()?;
-        match builder.backend.or(Backend::from_env()?) {
-            Some(Backend::Containers) => Err(Error::unavailable(
-                "containers need the cargo feature `containers` of ottla-testkit",
-            )),
-            _ => Self::jvm(version, builder.for_benchmarks).await,
+        let image = Image::from_env()?;
+        let backend = builder.backend.or(Backend::from_env()?);
+        if backend == Some(Backend::Jvm) {
+            return Self::jvm(version, builder.for_benchmarks).await;
         }
+        match Self::container(image, version, nodes, builder.for_benchmarks).await {
+            Err(no_engine) if no_engine.is_unavailable() && backend.is_none() => {
+                Self::jvm(version, builder.for_benchmarks).await.map_err(|no_jvm| {
+                    match no_jvm.is_unavailable() {
+                        true => Error::unavailable(format!(
+                            "Kafka needs either a container engine or Java.\n\
+                             Containers: {no_engine}\nJVM: {no_jvm}"
+                        )),
+                        false => no_jvm,
+                    }
+                })
+            }
+            outcome => outcome,
+        }
+    }
+
+    #[cfg(feature = "containers")]
+    async fn container(
+        image: Image,
+        version: Version,
+        nodes: &[Node],
+        for_benchmarks: bool,
+    ) -> Result<Arc<Self>, Error> {
+        let engine = engine::Engine::connect().await?;
+        if for_benchmarks && engine.relays() {
+            return Err(Error::unavailable(
+                "this engine's ports go through a relay, which would distort a benchmark: \
+                 use the JVM back end, or an engine with host networking",
+            ));
+        }
+        container::start(engine, image, version, nodes, for_benchmarks).await.map(Arc::new)
+    }
+
+    #[cfg(not(feature = "containers"))]
+    async fn container(_: Image, _: Version, _: &[Node], _: bool) -> Result<Arc<Self>, Error> {
+        Err(Error::unavailable("the cargo feature `containers` of ottla-testkit is off"))
     }
 
     /// This machine, with its own Java and the jars from Maven Central.
