@@ -15,8 +15,16 @@ async fn text(command: JavaCommand) -> String {
     String::from_utf8(command.output().await.unwrap()).unwrap().trim_end().to_owned()
 }
 
-fn refuses(address: SocketAddr) -> bool {
-    TcpStream::connect(address).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+/// A paused broker is not gone: it takes the connection and says nothing.
+fn is_gone(address: SocketAddr) -> bool {
+    // A container engine's relay takes the connection too, and then hangs up.
+    let heard = TcpStream::connect(address).and_then(|mut socket| {
+        socket.set_read_timeout(Some(Duration::from_secs(2)))?;
+        socket.read_exact(&mut [0])
+    });
+    let kind = heard.expect_err("a broker never speaks first").kind();
+    [ErrorKind::ConnectionRefused, ErrorKind::ConnectionReset, ErrorKind::UnexpectedEof]
+        .contains(&kind)
 }
 
 async fn eventually(what: &str, condition: impl AsyncFn() -> bool) {
@@ -40,7 +48,8 @@ async fn brokers_stop_die_freeze_and_come_back_with_their_records() {
     let kafka = Kafka::builder().brokers(3).start().await.unwrap();
     let servers = kafka.bootstrap_servers();
     assert_eq!(kafka.broker_ids(), [1, 2, 3]);
-    assert_eq!(text(judge(&kafka, "write").args([&servers, "one", "two"])).await, "replicas 3");
+    let codecs = ["gzip", "snappy", "lz4", "zstd"];
+    assert_eq!(text(judge(&kafka, "write").arg(&servers).args(codecs)).await, "replicas 3");
 
     // Broker 3 alone stays up while the others take turns.
     let mut watcher =
@@ -51,7 +60,7 @@ async fn brokers_stop_die_freeze_and_come_back_with_their_records() {
     sees("[1, 2, 3]").await;
 
     kafka.stop(1).await.unwrap();
-    assert!(refuses(kafka.address(1)));
+    assert!(is_gone(kafka.address(1)));
     sees("[2, 3]").await;
     assert_eq!(kafka.pause(1).await.unwrap_err().to_string(), "broker 1 is down: restart it");
     kafka.restart(1).await.unwrap();
@@ -68,7 +77,7 @@ async fn brokers_stop_die_freeze_and_come_back_with_their_records() {
     sees("[1, 2, 3]").await;
 
     kafka.kill(1).await.unwrap();
-    assert!(refuses(kafka.address(1)));
+    assert!(is_gone(kafka.address(1)));
     sees("[2, 3]").await;
     assert_eq!(watcher.stop().await.unwrap().last().unwrap(), "shutdown hook");
 
@@ -80,8 +89,8 @@ async fn brokers_stop_die_freeze_and_come_back_with_their_records() {
     }
     let consumer = kafka.java("org.apache.kafka.tools.consumer.ConsoleConsumer");
     let consumer = consumer.args(["--bootstrap-server", &servers, "--topic", "judged"]);
-    let records = text(consumer.args(["--from-beginning", "--max-messages", "2"])).await;
-    assert!(records.ends_with("one\ntwo"), "{records}");
+    let records = text(consumer.args(["--from-beginning", "--max-messages", "4"])).await;
+    assert!(records.ends_with(&codecs.join("\n")), "{records}");
 
     assert_eq!(
         kafka.kill(4).await.unwrap_err().to_string(),
@@ -90,7 +99,7 @@ async fn brokers_stop_die_freeze_and_come_back_with_their_records() {
     kafka.pause(1).await.unwrap();
     let addresses = [1, 2, 3].map(|id| kafka.address(id));
     drop(kafka);
-    assert!(addresses.into_iter().all(refuses));
+    assert!(addresses.into_iter().all(is_gone));
 }
 
 /// The cluster outlives the runtime that started it.
@@ -179,12 +188,12 @@ async fn a_killed_test_process_leaves_nothing_behind() {
         "Containers" => containers_of(pid).await,
         other => panic!("process {pid} runs on the unknown back end {other}"),
     };
-    assert!(!refuses(address));
+    assert!(!is_gone(address));
     assert!(leftovers().await > 0);
 
     victim.kill().unwrap();
     victim.wait().unwrap();
-    eventually("the broker ends", async || refuses(address)).await;
+    eventually("the broker ends", async || is_gone(address)).await;
     eventually("its data goes", async || leftovers().await == 0).await;
 }
 

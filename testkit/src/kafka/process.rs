@@ -151,7 +151,8 @@ impl Process {
     /// An error about this program, with the end of its standard error.
     pub(super) fn error(&self, what: &str) -> Error {
         let mut tail = self.tail.lock().unwrap_or_else(|poison| poison.into_inner());
-        let mut tail = String::from_utf8_lossy(tail.make_contiguous()).into_owned();
+        // Maven resets the terminal's colours even in batch mode.
+        let mut tail = String::from_utf8_lossy(tail.make_contiguous()).replace("\x1b[0m", "");
         tail.retain(|c| !c.is_control() || c == '\n' || c == '\t');
         Error::new(format!("{} {what}\n{tail}", self.name).trim_end())
     }

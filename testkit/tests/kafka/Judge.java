@@ -45,17 +45,18 @@ public final class Judge {
         }
     }
 
-    private static void write(String servers, List<String> values) throws Exception {
-        Map<String, Object> config = Map.of("bootstrap.servers", servers);
-        try (Admin admin = Admin.create(config);
-             KafkaProducer<String, String> producer =
-                 new KafkaProducer<>(config, new StringSerializer(), new StringSerializer())) {
+    /** Writes each codec's name in that codec. Three of them load native code. */
+    private static void write(String servers, List<String> codecs) throws Exception {
+        try (Admin admin = Admin.create(Map.of("bootstrap.servers", servers))) {
             NewTopic topic = new NewTopic(TOPIC, 1, (short) 3);
-            int replicas = admin.createTopics(List.of(topic)).replicationFactor(TOPIC).get();
-            for (String value : values) {
-                producer.send(new ProducerRecord<>(TOPIC, value)).get();
+            System.out.println("replicas " + admin.createTopics(List.of(topic)).replicationFactor(TOPIC).get());
+        }
+        for (String codec : codecs) {
+            Map<String, Object> config = Map.of("bootstrap.servers", servers, "compression.type", codec);
+            try (KafkaProducer<String, String> producer =
+                     new KafkaProducer<>(config, new StringSerializer(), new StringSerializer())) {
+                producer.send(new ProducerRecord<>(TOPIC, codec)).get();
             }
-            System.out.println("replicas " + replicas);
         }
     }
 
