@@ -1,7 +1,20 @@
-//! Kafka clusters for tests. [`Kafka`] runs real brokers on this machine.
+//! Kafka clusters for tests.
+//!
+//! | Type | Job |
+//! |---|---|
+//! | [`MockCluster`] | A cluster inside the test's process, which needs only Rust |
+//! | [`Kafka`] | Real brokers on this machine |
+//! | [`Proxy`] | Stands in front of real brokers to inject faults |
+//! | [`Fault`] | What goes wrong, for both the proxy and the in-process cluster |
 
+mod cluster;
 mod error;
+mod fault;
 mod kafka;
+mod proxy;
 
+pub use cluster::{GroupMember, MockCluster, MockClusterBuilder, StoredRecord};
 pub use error::Error;
+pub use fault::{Api, Fault, InjectedFault, LoggedRequest};
 pub use kafka::{Backend, JavaCommand, JavaProcess, Kafka, KafkaBuilder};
+pub use proxy::Proxy;

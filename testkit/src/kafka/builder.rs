@@ -13,7 +13,7 @@ use crate::Error;
 #[derive(Clone)]
 #[must_use]
 pub struct KafkaBuilder {
-    pub(super) brokers: usize,
+    pub(crate) brokers: usize,
     pub(super) version: Option<String>,
     pub(super) backend: Option<Backend>,
     pub(super) config: BTreeMap<String, String>,

@@ -1,0 +1,154 @@
+//! Decodes a request, hands it to its handler and encodes the reply.
+
+mod call;
+mod commits;
+mod decorate;
+mod fetch;
+mod fetch_session;
+mod groups;
+mod list_offsets;
+mod metadata;
+mod produce;
+mod topics;
+mod transactions;
+
+use std::{collections::BTreeMap, io, ops::RangeInclusive};
+
+use bytes::{BufMut, Bytes, BytesMut};
+pub(super) use call::Call;
+use decorate::Decorate;
+pub(super) use fetch_session::FetchSessions;
+use ottla_codec::{
+    ResponseError,
+    messages::ResponseHeader,
+    protocol::{Encodable, HeaderVersion},
+};
+
+use super::{Outcome, network::Shared};
+use crate::{
+    Api,
+    fault::{Arrival, frame, link::Reply},
+};
+
+/// The versions that the cluster can speak.
+pub(super) fn versions() -> BTreeMap<Api, RangeInclusive<i16>> {
+    BTreeMap::from([
+        (Api::Produce, 3..=12),
+        (Api::Fetch, 4..=17),
+        (Api::ListOffsets, 1..=9),
+        (Api::Metadata, 0..=13),
+        (Api::OffsetCommit, 2..=9),
+        (Api::OffsetFetch, 1..=9),
+        (Api::FindCoordinator, 0..=6),
+        (Api::JoinGroup, 0..=9),
+        (Api::Heartbeat, 0..=4),
+        (Api::LeaveGroup, 0..=5),
+        (Api::SyncGroup, 0..=5),
+        (Api::ApiVersions, 0..=4),
+        (Api::CreateTopics, 2..=7),
+        (Api::DeleteTopics, 1..=5),
+        (Api::InitProducerId, 0..=5),
+        (Api::OffsetForLeaderEpoch, 2..=4),
+        (Api::AddPartitionsToTxn, 0..=3),
+        (Api::AddOffsetsToTxn, 0..=4),
+        (Api::EndTxn, 0..=5),
+        (Api::TxnOffsetCommit, 0..=5),
+        (Api::CreatePartitions, 0..=3),
+        (Api::ConsumerGroupHeartbeat, 0..=1),
+    ])
+}
+
+/// Answers one request. Like a broker, it closes the connection on one that it cannot read.
+pub(super) async fn answer(shared: &Shared, arrival: &Arrival, frame: &Bytes) -> io::Result<Reply> {
+    let Arrival { broker, api, version, .. } = *arrival;
+    let mut call = Call::new(&shared.rig, arrival);
+    if !shared.state().brokers[&broker]
+        .versions
+        .get(&api)
+        .is_some_and(|versions| versions.contains(&version))
+    {
+        if api != Api::ApiVersions {
+            return Err(frame::invalid(format!("{api} version {version} is not supported")));
+        }
+        call.version = 0;
+        let reply = metadata::refuse_api_versions(
+            &shared.state(),
+            broker,
+            ResponseError::UnsupportedVersion,
+        );
+        return encode(shared, &call, reply);
+    }
+
+    macro_rules! request {
+        () => {
+            frame::decode_request(frame, version)?
+        };
+    }
+    macro_rules! read {
+        ($handler:path) => {{
+            let request = request!();
+            let reply = $handler(&mut shared.state(), &call, request);
+            encode(shared, &call, reply)
+        }};
+    }
+    macro_rules! update {
+        ($handler:path) => {{
+            let request = request!();
+            encode(shared, &call, shared.update(|state| $handler(state, &call, request)))
+        }};
+    }
+    match api {
+        Api::Produce => match produce::produce(shared, &call, request!())? {
+            Some(reply) => encode(shared, &call, reply),
+            None => Ok(Reply::default()),
+        },
+        Api::Fetch => encode(shared, &call, fetch::fetch(shared, &call, request!()).await),
+        Api::JoinGroup => encode(shared, &call, groups::join(shared, &call, request!()).await),
+        Api::SyncGroup => encode(shared, &call, groups::sync(shared, &call, request!()).await),
+        Api::ApiVersions => read!(metadata::api_versions),
+        Api::Metadata => read!(metadata::metadata),
+        Api::FindCoordinator => read!(metadata::find_coordinator),
+        Api::ListOffsets => read!(list_offsets::list_offsets),
+        Api::OffsetForLeaderEpoch => read!(list_offsets::offset_for_leader_epoch),
+        Api::OffsetFetch => read!(commits::offset_fetch),
+        // These two only put deadlines off, which the timer finds out when it wakes.
+        Api::OffsetCommit => read!(commits::offset_commit),
+        Api::Heartbeat => read!(groups::heartbeat),
+        Api::LeaveGroup => update!(groups::leave),
+        Api::ConsumerGroupHeartbeat => update!(groups::consumer_group_heartbeat),
+        Api::CreateTopics => update!(topics::create_topics),
+        Api::DeleteTopics => update!(topics::delete_topics),
+        Api::CreatePartitions => update!(topics::create_partitions),
+        Api::InitProducerId => update!(transactions::init_producer_id),
+        Api::AddPartitionsToTxn => update!(transactions::add_partitions),
+        Api::AddOffsetsToTxn => update!(transactions::add_offsets),
+        Api::EndTxn => update!(transactions::end_txn),
+        Api::TxnOffsetCommit => update!(commits::txn_offset_commit),
+        _ => Err(frame::invalid(format!("{api} is not supported"))),
+    }
+}
+
+fn encode<M: Encodable + HeaderVersion + Decorate>(
+    shared: &Shared,
+    call: &Call,
+    mut reply: M,
+) -> io::Result<Reply> {
+    let mut header = ResponseHeader::default().with_correlation_id(call.correlation_id);
+    let throttle = call.throttle();
+    reply.set_throttle(throttle.as_millis().try_into().unwrap_or(i32::MAX));
+    if shared.state().quirks.unknown_tags {
+        header.add_unknown_tags();
+        reply.add_unknown_tags();
+    }
+    let mut bytes = BytesMut::new();
+    bytes.put_u32(0);
+    header.encode(&mut bytes, M::header_version(call.version)).map_err(frame::invalid)?;
+    reply.encode(&mut bytes, call.version).map_err(frame::invalid)?;
+    let length = (bytes.len() - frame::PREFIX) as u32;
+    bytes[..frame::PREFIX].copy_from_slice(&length.to_be_bytes());
+    Ok(Reply { frame: Some(bytes.freeze()), throttle })
+}
+
+fn code<T>(outcome: &Outcome<T>) -> i16 {
+    outcome.as_ref().err().map_or(0, ResponseError::code)
+}

@@ -1,0 +1,5 @@
+//! The in-process cluster, the proxy and the history checker.
+//!
+//! Tests with `real_kafka` in their names start brokers; the rest need only Rust.
+
+mod client;
