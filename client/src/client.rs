@@ -7,6 +7,7 @@ use crate::admin::Admin;
 use crate::cluster::Cluster;
 use crate::config::ClientBuilder;
 use crate::error::Result;
+use crate::producer::ProducerBuilder;
 
 /// A handle to one Kafka cluster, from which producers, consumers and admin calls are made.
 ///
@@ -32,6 +33,11 @@ impl Client {
     /// Starts from the default settings.
     pub fn builder() -> ClientBuilder {
         ClientBuilder::default()
+    }
+
+    /// Starts the settings of a new producer.
+    pub fn producer(&self) -> ProducerBuilder {
+        ProducerBuilder::new(self.cluster.clone())
     }
 
     /// A handle for managing the cluster. It opens connections as it needs them.

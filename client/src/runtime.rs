@@ -103,6 +103,15 @@ impl Runtime {
         receiver.map(move |received| received.unwrap_or_else(|_| Err(shut_down(name))))
     }
 
+    /// Runs the application's code on a thread where it may block.
+    pub(crate) fn spawn_blocking(&self, work: impl FnOnce() + Send + 'static) {
+        let keep_alive = self.clone();
+        self.0.handle.spawn_blocking(move || {
+            work();
+            drop(keep_alive);
+        });
+    }
+
     /// Runs CPU work off the protocol's thread, so that it delays no heartbeat.
     pub(crate) async fn run_job<T: Send + 'static>(
         &self,

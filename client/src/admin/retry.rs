@@ -1,10 +1,9 @@
-//! The one retry loop of admin calls.
+//! Deadlines and targets of admin calls.
 
 use ottla_codec::ResponseError;
 use tokio::time::Instant;
 
 use super::Admin;
-use crate::cluster::Recovery;
 use crate::error::{Error, Result};
 use crate::net::Connection;
 
@@ -20,33 +19,11 @@ impl Admin {
         &self,
         what: &str,
         deadline: Instant,
-        mut attempt: impl FnMut() -> F,
+        attempt: impl FnMut() -> F,
     ) -> Result<T> {
-        let context = self.cluster.context();
-        let mut last_cause = None;
-        let attempts = async {
-            let mut failures = 0_u32;
-            loop {
-                let error = match attempt().await {
-                    Ok(value) => return Ok(value),
-                    Err(error) => error,
-                };
-                match Recovery::of(&error) {
-                    Recovery::Fail => return Err(error),
-                    Recovery::Rediscover => self.cluster.refresh(),
-                    Recovery::Retry => {}
-                }
-                last_cause = Some(error);
-                failures = failures.saturating_add(1);
-                let runtime = &context.runtime;
-                runtime.sleep_until(runtime.now() + context.retry_delay(failures)).await;
-            }
-        };
-        context.runtime.until(deadline, attempts).await.unwrap_or_else(|| {
-            let limit = context.settings.api_timeout;
-            let message = format!("could not {what} within default.api.timeout.ms ({limit:?})");
-            Err(Error::timeout(message, last_cause))
-        })
+        let limit = self.cluster.context().settings.api_timeout;
+        let too_late = || format!("could not {what} within default.api.timeout.ms ({limit:?})");
+        self.cluster.retry(deadline, too_late, attempt).await
     }
 
     /// The controller, or under KRaft the broker that forwards to it.

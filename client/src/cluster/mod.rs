@@ -9,6 +9,7 @@ mod coordinator;
 mod merge;
 mod recovery;
 mod refresh;
+mod retry;
 mod snapshot;
 mod watch;
 

@@ -1,0 +1,189 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::handle::Producer;
+use super::partitioner::{KeyHash, Partitioner, Partitioning};
+use super::settings::{Acks, Compression, Settings};
+use super::shared::Running;
+use super::transaction::TransactionalProducer;
+use crate::cluster::Cluster;
+use crate::config::{capped, require};
+use crate::error::Result;
+
+/// The settings of a producer. Get one from [`Client::producer`](crate::Client::producer).
+///
+/// Each setter's doc alias is its Kafka name. Settings that conflict are an error from
+/// [`build`](Self::build), never a silently weaker guarantee.
+#[derive(Clone)]
+#[must_use]
+pub struct ProducerBuilder {
+    cluster: Cluster,
+    settings: Settings,
+    partitioner: Option<Arc<dyn Partitioner>>,
+}
+
+impl ProducerBuilder {
+    pub(crate) fn new(cluster: Cluster) -> Self {
+        Self { cluster, settings: Settings::default(), partitioner: None }
+    }
+
+    /// Who must have a record before it counts as written. Anything but [`Acks::All`] needs
+    /// [`enable_idempotence(false)`](Self::enable_idempotence). Default: all.
+    pub fn acks(mut self, acks: Acks) -> Self {
+        self.settings.acks = acks;
+        self
+    }
+
+    /// Whether brokers drop the duplicates that retries would make. Without it, order is still
+    /// kept, by having one batch in flight for each partition. Default: true.
+    #[doc(alias = "enable.idempotence")]
+    pub fn enable_idempotence(mut self, enable: bool) -> Self {
+        self.settings.idempotence = enable;
+        self
+    }
+
+    /// How long a batch waits for more records. With zero it leaves as soon as its broker has
+    /// room. Default: 5 ms.
+    #[doc(alias = "linger.ms")]
+    pub fn linger(mut self, linger: Duration) -> Self {
+        self.settings.linger = capped(linger);
+        self
+    }
+
+    /// The most bytes in a batch, before compression. A larger record gets a batch to itself.
+    /// A batch takes only the memory that it uses. Default: 16 KiB.
+    #[doc(alias = "batch.size")]
+    pub fn batch_size(mut self, bytes: usize) -> Self {
+        self.settings.batch_size = bytes;
+        self
+    }
+
+    /// The most bytes in all batches that are not yet acknowledged. Default: 32 MiB.
+    #[doc(alias = "buffer.memory")]
+    pub fn buffer_memory(mut self, bytes: usize) -> Self {
+        self.settings.buffer_memory = bytes;
+        self
+    }
+
+    /// How long a send may wait for a topic's metadata and for buffer memory. It also limits each
+    /// call that begins or ends a transaction. Default: 60 s.
+    #[doc(alias = "max.block.ms")]
+    pub fn max_block(mut self, limit: Duration) -> Self {
+        self.settings.max_block = capped(limit);
+        self
+    }
+
+    /// How often a batch that reached a broker and failed is sent again. By default only the
+    /// [delivery timeout](Self::delivery_timeout) limits that.
+    pub fn retries(mut self, retries: u32) -> Self {
+        self.settings.retries = retries;
+        self
+    }
+
+    /// How long a batch has, from its first record, to be acknowledged. Default: 120 s.
+    #[doc(alias = "delivery.timeout.ms", alias = "message.timeout.ms")]
+    pub fn delivery_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.delivery_timeout = capped(timeout);
+        self
+    }
+
+    /// The most bytes of batches in one request, which also limits one record before compression.
+    /// Default: 1 MiB.
+    #[doc(alias = "max.request.size")]
+    pub fn max_request_size(mut self, bytes: usize) -> Self {
+        self.settings.max_request_size = bytes;
+        self
+    }
+
+    /// How many requests may be unanswered by one broker. Idempotence allows up to 5. Default: 5.
+    #[doc(alias = "max.in.flight.requests.per.connection")]
+    pub fn max_in_flight(mut self, requests: usize) -> Self {
+        self.settings.max_in_flight = requests;
+        self
+    }
+
+    /// How batches are compressed. One that would not shrink is sent as it is. Default: none.
+    #[doc(alias = "compression.type")]
+    pub fn compression(mut self, compression: Compression) -> Self {
+        self.settings.compression = compression;
+        self
+    }
+
+    /// The codec's level. One that the codec lacks is an error. Default: the codec's own.
+    #[doc(alias = "compression.gzip.level", alias = "compression.zstd.level")]
+    pub fn compression_level(mut self, level: i32) -> Self {
+        self.settings.compression_level = Some(level);
+        self
+    }
+
+    /// How records without a key are spread. Default: uniform sticky.
+    pub fn partitioning(mut self, partitioning: Partitioning) -> Self {
+        self.settings.partitioning = partitioning;
+        self
+    }
+
+    /// How a key picks its partition. Default: murmur2, as in the Java client.
+    pub fn key_hash(mut self, hash: KeyHash) -> Self {
+        self.settings.key_hash = hash;
+        self
+    }
+
+    /// Spreads keyed records as if they had no key, so a key's records lose their order.
+    /// Default: false.
+    #[doc(alias = "partitioner.ignore.keys")]
+    pub fn partitioner_ignore_keys(mut self, ignore: bool) -> Self {
+        self.settings.ignore_keys = ignore;
+        self
+    }
+
+    /// Asks your own code first, for each record that does not name its partition.
+    #[doc(alias = "partitioner.class")]
+    pub fn partitioner(mut self, partitioner: impl Partitioner) -> Self {
+        self.partitioner = Some(Arc::new(partitioner));
+        self
+    }
+
+    /// The producer's identity across restarts, for
+    /// [`build_transactional`](Self::build_transactional). A new producer with the same id fences
+    /// the old one and aborts what it left open.
+    #[doc(alias = "transactional.id")]
+    pub fn transactional_id(mut self, id: impl Into<String>) -> Self {
+        self.settings.transactional_id = Some(id.into());
+        self
+    }
+
+    /// How long a transaction may stay open before the broker aborts it. Default: 60 s.
+    #[doc(alias = "transaction.timeout.ms")]
+    pub fn transaction_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.transaction_timeout = capped(timeout);
+        self
+    }
+
+    /// Checks the settings and, with idempotence, gets a producer id within the client's
+    /// [API timeout](crate::ClientBuilder::api_timeout). Dropping the future abandons the attempt.
+    pub async fn build(self) -> Result<Producer> {
+        require(self.settings.transactional_id.is_none(), || {
+            "transactional.id is set: call build_transactional in place of build".to_owned()
+        })?;
+        Ok(Producer::new(Running::start(self.cluster, self.settings, self.partitioner).await?))
+    }
+
+    /// Checks the settings, and takes over the transactional id within the client's
+    /// [API timeout](crate::ClientBuilder::api_timeout).
+    ///
+    /// If the future is dropped, an older producer with that id may be fenced all the same.
+    pub async fn build_transactional(self) -> Result<TransactionalProducer> {
+        require(self.settings.transactional_id.is_some(), || {
+            "build_transactional needs a transactional.id".to_owned()
+        })?;
+        let running = Running::start(self.cluster, self.settings, self.partitioner).await?;
+        Ok(TransactionalProducer::new(running))
+    }
+}
+
+impl fmt::Debug for ProducerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ProducerBuilder").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}

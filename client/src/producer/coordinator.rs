@@ -1,0 +1,308 @@
+//! Conversations with coordinators: producer ids, and the steps of a transaction.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use ottla_codec::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
+use ottla_codec::messages::txn_offset_commit_request::{
+    TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
+};
+use ottla_codec::messages::{
+    AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest,
+    TransactionalId, TxnOffsetCommitRequest,
+};
+use ottla_codec::{Request, ResponseError};
+use parking_lot::Mutex;
+
+use super::settings::Settings;
+use super::shared::LastFault;
+use super::state::{GroupOffsets, Identity, Session};
+use crate::cluster::{Cluster, CoordinatorKind, Recovery};
+use crate::config::{capped, millis};
+use crate::error::{Error, ErrorKind, Result, check_code};
+use crate::ids::TopicPartition;
+use crate::net::{Broker, Connection, Pool, wire_string};
+
+/// EndTxn and TxnOffsetCommit of this version mean transaction version 2 to the broker (KIP-890).
+const FIRST_V2_VERSION: i16 = 5;
+/// InitProducerId takes the present id and epoch from this version on (KIP-360).
+const FIRST_VERSION_THAT_BUMPS: i16 = 3;
+/// TxnOffsetCommit carries the member's identity from this version on (KIP-447).
+const FIRST_VERSION_WITH_MEMBER: i16 = 3;
+
+pub(super) struct Coordinator {
+    cluster: Cluster,
+    pool: Pool,
+    transactional_id: Option<String>,
+    transaction_timeout: Duration,
+    delivery_timeout: Duration,
+    found: Mutex<BTreeMap<(CoordinatorKind, String), Broker>>,
+    /// Some attempt may have taken effect, or may yet, although we heard no success for it.
+    doubt: AtomicBool,
+    last_fault: LastFault,
+}
+
+impl Coordinator {
+    pub(super) fn new(cluster: Cluster, settings: &Settings, last_fault: LastFault) -> Arc<Self> {
+        Arc::new(Self {
+            pool: Pool::new(cluster.context().clone()),
+            cluster,
+            transactional_id: settings.transactional_id.clone(),
+            transaction_timeout: settings.transaction_timeout,
+            delivery_timeout: settings.delivery_timeout,
+            found: Mutex::default(),
+            doubt: AtomicBool::new(false),
+            last_fault,
+        })
+    }
+
+    /// Whether an attempt was in doubt since this was last called.
+    pub(super) fn take_doubt(&self) -> bool {
+        self.doubt.swap(false, Relaxed)
+    }
+
+    pub(super) async fn first_session(&self) -> Result<Session> {
+        let limit = self.cluster.context().settings.api_timeout;
+        let session = self.new_session(None, limit).await;
+        self.take_doubt();
+        session.map_err(|error| match error.code() {
+            Some(ResponseError::InvalidTransactionTimeout) => error.with_kind(ErrorKind::Config).context(
+                "transaction.timeout.ms is above the broker's transaction.max.timeout.ms",
+            ),
+            _ => error,
+        })
+    }
+
+    /// A producer id. For a transactional id, `present` asks for its next epoch.
+    pub(super) async fn new_session(&self, present: Option<Identity>, limit: Duration) -> Result<Session> {
+        let request = |version: i16| {
+            let present = present.filter(|_| version >= FIRST_VERSION_THAT_BUMPS);
+            InitProducerIdRequest::default()
+                .with_transactional_id(self.transactional_id.as_ref().map(|_| self.wire_id()))
+                .with_transaction_timeout_ms(millis(self.transaction_timeout))
+                .with_producer_id(present.map_or(-1, |identity| identity.id).into())
+                .with_producer_epoch(present.map_or(-1, |identity| identity.epoch))
+        };
+        let read = |reply: <InitProducerIdRequest as Request>::Response, v2| {
+            check_code(reply.error_code, None)?;
+            Ok(Session { identity: Identity::from_wire(*reply.producer_id, reply.producer_epoch)?, v2 })
+        };
+        const WHAT: &str = "get a producer id";
+        if self.transactional_id.is_none() {
+            let attempt = || async { read(self.cluster.call_any(request).await?, false) };
+            return self.retry(WHAT, limit, attempt).await;
+        }
+        let attempt = |open: Connection| async move {
+            read(open.call(self.request_timeout(), request).await?, offers_v2(&open))
+        };
+        self.ask_transaction_coordinator(WHAT, limit, attempt).await
+    }
+
+    pub(super) async fn add_partitions(&self, identity: Identity, partitions: &[TopicPartition]) -> Result<()> {
+        let topics = by_topic(partitions.iter().map(|p| (p, p.partition))).map(|(name, indexes)| {
+            AddPartitionsToTxnTopic::default().with_name(wire_string(name).into()).with_partitions(indexes)
+        });
+        let request = &AddPartitionsToTxnRequest::default()
+            .with_v3_and_below_transactional_id(self.wire_id())
+            .with_v3_and_below_producer_id(identity.id.into())
+            .with_v3_and_below_producer_epoch(identity.epoch)
+            .with_v3_and_below_topics(topics.collect());
+        let attempt = |open: Connection| async move {
+            let reply = self.send(&open, request, i16::MAX).await?;
+            let codes = reply.results_by_topic_v3_and_below.iter().flat_map(|topic| {
+                let results = topic.results_by_partition.iter();
+                results.map(|p| ((topic.name.as_str(), p.partition_index), p.partition_error_code))
+            });
+            check_each(partitions.iter(), codes.collect())
+        };
+        let what = "add partitions to the transaction";
+        self.ask_transaction_coordinator(what, self.delivery_timeout, attempt).await
+    }
+
+    pub(super) async fn add_group(&self, identity: Identity, group_id: &str) -> Result<()> {
+        let request = &AddOffsetsToTxnRequest::default()
+            .with_transactional_id(self.wire_id())
+            .with_producer_id(identity.id.into())
+            .with_producer_epoch(identity.epoch)
+            .with_group_id(wire_string(group_id).into());
+        let attempt = |open: Connection| async move {
+            check_code(self.send(&open, request, i16::MAX).await?.error_code, None)
+        };
+        let limit = self.cluster.context().settings.api_timeout;
+        self.ask_transaction_coordinator("add the group to the transaction", limit, attempt).await
+    }
+
+    pub(super) async fn commit_offsets(&self, session: Session, offsets: &GroupOffsets) -> Result<()> {
+        let GroupOffsets { group, offsets } = offsets;
+        let entries = offsets.iter().map(|(partition, offset)| {
+            let entry = TxnOffsetCommitRequestPartition::default()
+                .with_partition_index(partition.partition)
+                .with_committed_offset(offset.offset)
+                .with_committed_leader_epoch(offset.leader_epoch)
+                .with_committed_metadata(Some(wire_string(&offset.metadata)));
+            (partition, entry)
+        });
+        let topics = by_topic(entries).map(|(name, entries)| {
+            TxnOffsetCommitRequestTopic::default().with_name(wire_string(name).into()).with_partitions(entries)
+        });
+        let request = &TxnOffsetCommitRequest::default()
+            .with_transactional_id(self.wire_id())
+            .with_group_id(wire_string(&group.group_id).into())
+            .with_producer_id(session.identity.id.into())
+            .with_producer_epoch(session.identity.epoch)
+            .with_generation_id(group.generation)
+            .with_member_id(wire_string(&group.member_id))
+            .with_group_instance_id(group.instance_id.as_deref().map(wire_string))
+            .with_topics(topics.collect());
+        let attempt = |open: Connection| async move {
+            let is_member = !group.member_id.is_empty();
+            if is_member && open.version::<TxnOffsetCommitRequest>()? < FIRST_VERSION_WITH_MEMBER {
+                let message = "a group member's offsets in a transaction need Kafka 2.5 or later";
+                return Err(Error::new(ErrorKind::Unsupported, message));
+            }
+            let reply = self.send(&open, request, version_cap(session)).await?;
+            let codes = reply.topics.iter().flat_map(|topic| {
+                topic.partitions.iter().map(|p| ((topic.name.as_str(), p.partition_index), p.error_code))
+            });
+            check_each(offsets.keys(), codes.collect())
+        };
+        let limit = self.cluster.context().settings.api_timeout;
+        let what = "commit offsets in the transaction";
+        self.ask(CoordinatorKind::Group, &group.group_id, what, limit, attempt).await
+    }
+
+    /// Tries until the answer is definite. It returns the identity for the next transaction, and
+    /// which transaction version the cluster offers now.
+    pub(super) async fn end(&self, session: Session, commit: bool) -> Result<Session> {
+        let request = &EndTxnRequest::default()
+            .with_transactional_id(self.wire_id())
+            .with_producer_id(session.identity.id.into())
+            .with_producer_epoch(session.identity.epoch)
+            .with_committed(commit);
+        let attempt = |open: Connection| async move {
+            let reply = self.send(&open, request, version_cap(session)).await?;
+            check_code(reply.error_code, None)?;
+            let given = Identity::from_wire(*reply.producer_id, reply.producer_epoch).ok();
+            let identity = given.filter(|_| session.v2).unwrap_or(session.identity);
+            Ok(Session { identity, v2: offers_v2(&open) })
+        };
+        self.ask_transaction_coordinator("end the transaction", Duration::MAX, attempt).await
+    }
+
+    async fn ask_transaction_coordinator<T, F: Future<Output = Result<T>>>(
+        &self,
+        what: &str,
+        limit: Duration,
+        converse: impl Fn(Connection) -> F,
+    ) -> Result<T> {
+        let id = self.transactional_id.as_deref().unwrap_or_default();
+        self.ask(CoordinatorKind::Transaction, id, what, limit, converse).await
+    }
+
+    async fn ask<T, F: Future<Output = Result<T>>>(
+        &self,
+        kind: CoordinatorKind,
+        key: &str,
+        what: &str,
+        limit: Duration,
+        converse: impl Fn(Connection) -> F,
+    ) -> Result<T> {
+        let key = &(kind, key.to_owned());
+        let converse = &converse;
+        let attempt = || async move {
+            // Put back only if the answer does not call this coordinator into question.
+            let known = self.found.lock().remove(key);
+            let broker = match known {
+                Some(broker) => broker,
+                None => self.cluster.find_coordinator(kind, &key.1).await?,
+            };
+            let open = self.pool.connect(&broker).await?;
+            // Set beforehand, in case the deadline drops us while the request is out.
+            let doubt_before = self.doubt.swap(true, Relaxed);
+            let result = converse(open).await;
+            let recovery = result.as_ref().err().map(Recovery::of);
+            if recovery != Some(Recovery::Rediscover) {
+                self.found.lock().insert(key.clone(), broker);
+            }
+            self.doubt.store(doubt_before || result.as_ref().is_err_and(may_have_applied), Relaxed);
+            result
+        };
+        self.retry(what, limit, attempt).await
+    }
+
+    async fn retry<T, F: Future<Output = Result<T>>>(
+        &self,
+        what: &str,
+        limit: Duration,
+        attempt: impl Fn() -> F,
+    ) -> Result<T> {
+        let deadline = self.cluster.context().runtime.now() + capped(limit);
+        let noting_faults = || async {
+            let result = attempt().await;
+            *self.last_fault.lock() = result.as_ref().err().cloned();
+            result
+        };
+        self.cluster.retry(deadline, || format!("could not {what} within {limit:?}"), noting_faults).await
+    }
+
+    async fn send<R: Request>(&self, open: &Connection, request: &R, cap: i16) -> Result<R::Response> {
+        open.send(request, open.version::<R>()?.min(cap), self.request_timeout()).await
+    }
+
+    fn request_timeout(&self) -> Duration {
+        self.cluster.context().settings.request_timeout
+    }
+
+    fn wire_id(&self) -> TransactionalId {
+        wire_string(self.transactional_id.as_deref().unwrap_or_default()).into()
+    }
+}
+
+/// A broker lists the new request versions before the cluster has switched, so the feature decides.
+fn offers_v2(open: &Connection) -> bool {
+    open.versions().finalized_feature("transaction.version").is_some_and(|level| level >= 2)
+        && open.version::<EndTxnRequest>().is_ok_and(|version| version >= FIRST_V2_VERSION)
+}
+
+fn version_cap(session: Session) -> i16 {
+    if session.v2 { i16::MAX } else { FIRST_V2_VERSION - 1 }
+}
+
+/// A coordinator gives these codes also when its write to the log may yet go through.
+fn may_have_applied(error: &Error) -> bool {
+    use ResponseError as E;
+    match error.code() {
+        None => error.may_be_written(),
+        Some(E::UnknownServerError | E::Unknown(_)) => true,
+        Some(_) => Recovery::of(error) == Recovery::Rediscover,
+    }
+}
+
+fn by_topic<'a, T>(
+    entries: impl Iterator<Item = (&'a TopicPartition, T)>,
+) -> impl Iterator<Item = (&'a str, Vec<T>)> {
+    let mut topics = BTreeMap::<_, Vec<_>>::new();
+    entries.for_each(|(partition, entry)| topics.entry(partition.topic()).or_default().push(entry));
+    topics.into_iter()
+}
+
+/// The worst error among the partitions that were asked about. One that is left out is an error.
+fn check_each<'a>(
+    asked: impl Iterator<Item = &'a TopicPartition>,
+    codes: BTreeMap<(&str, i32), i16>,
+) -> Result<()> {
+    let errors = asked.filter_map(|partition| {
+        let error = match codes.get(&(partition.topic(), partition.partition)) {
+            Some(&code) => check_code(code, None).err()?,
+            None => Error::new(ErrorKind::Protocol, "the reply leaves the partition out").with_doubt(true),
+        };
+        Some(error.with_partition(partition))
+    });
+    // OPERATION_NOT_ATTEMPTED only points at another partition's error.
+    let gravity = |error: &Error| {
+        (error.code() != Some(ResponseError::OperationNotAttempted), Recovery::of(error) == Recovery::Fail)
+    };
+    errors.max_by_key(gravity).map_or(Ok(()), Err)
+}

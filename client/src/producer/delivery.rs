@@ -1,0 +1,254 @@
+//! How a record's result gets back to its caller. All records of a batch share one [`Outcome`].
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use super::callbacks::{Callback, Callbacks};
+use super::state::{Piece, Pieces};
+use crate::config::capped;
+use crate::error::{Error, Result};
+use crate::ids::TopicPartition;
+
+/// The result of a record that the producer has accepted.
+///
+/// Await it, hand it to [`on_complete`](Self::on_complete), or drop it. Dropping it never stops the
+/// record, and if the record then fails, [`flush`](super::Producer::flush) and
+/// [`close`](super::Producer::close) report that.
+///
+/// A record ends in one of three ways: written (`Ok`), not written, or unknown
+/// ([`Error::may_be_written`]).
+pub struct Delivery {
+    outcome: Arc<Outcome>,
+    index: u32,
+    /// Our place among the outcome's wakers, or one of the two values below.
+    waker_slot: u32,
+    timestamp: i64,
+}
+
+const NOT_WAITING: u32 = u32::MAX;
+const FAILURE_SEEN: u32 = u32::MAX - 1;
+
+/// Where a record was written.
+#[derive(Clone)]
+pub struct RecordMetadata {
+    outcome: Arc<Outcome>,
+    offset: i64,
+    timestamp: i64,
+}
+
+pub(super) struct Outcome {
+    pieces: OnceLock<Pieces>,
+    partition: TopicPartition,
+    records: AtomicU32,
+    /// Failed records whose failure a caller has seen.
+    failures_seen: AtomicU32,
+    waiters: Mutex<Waiters>,
+    callbacks: Arc<Callbacks>,
+}
+
+#[derive(Default)]
+struct Waiters {
+    wakers: Vec<Waker>,
+    callbacks: Vec<Callback>,
+}
+
+impl Delivery {
+    #[inline]
+    pub(super) fn new(outcome: Arc<Outcome>, index: u32, timestamp: i64) -> Self {
+        Self { outcome, index, waker_slot: NOT_WAITING, timestamp }
+    }
+
+    /// Whether awaiting it would end at once.
+    #[inline]
+    pub fn is_finished(&self) -> bool {
+        self.outcome.pieces.get().is_some()
+    }
+
+    /// Waits for the result, but for at most `timeout`.
+    ///
+    /// After that time the error is a timeout, and [may be written](Error::may_be_written): the
+    /// record is still on its way, and this delivery can be awaited again. The same holds if the
+    /// future is dropped.
+    pub async fn wait_timeout(&mut self, timeout: Duration) -> Result<RecordMetadata> {
+        let runtime = self.outcome.callbacks.runtime().clone();
+        let ended = runtime.until(runtime.now() + capped(timeout), &mut *self).await;
+        ended.unwrap_or_else(|| {
+            let message = format!("no result within {timeout:?}; the record is still on its way");
+            let error = Error::timeout(message, None).with_partition(&self.outcome.partition);
+            Err(error.with_doubt(true))
+        })
+    }
+
+    /// Calls `callback` with the result, on a thread where it may block.
+    ///
+    /// Callbacks run one at a time, in the order of their results. One that takes over 50 ms is
+    /// left to finish while the others go on, and a panic is logged and goes no further. A flush
+    /// waits for the callbacks of its records.
+    pub fn on_complete(mut self, callback: impl FnOnce(Result<RecordMetadata>) + Send + 'static) {
+        let outcome = self.outcome.clone();
+        let call: Callback = Box::new(move || {
+            if let Some(result) = self.result() {
+                callback(result);
+            }
+        });
+        let mut waiters = outcome.waiters.lock();
+        match outcome.pieces.get() {
+            None => waiters.callbacks.push(call),
+            Some(_) => outcome.callbacks.run(vec![call], None),
+        }
+    }
+
+    #[inline]
+    fn result(&mut self) -> Option<Result<RecordMetadata>> {
+        let pieces = self.outcome.pieces.get()?;
+        let Piece { first, result } = pieces.iter().rfind(|piece| piece.first <= self.index)?;
+        Some(match result {
+            Ok(written) => Ok(RecordMetadata {
+                outcome: self.outcome.clone(),
+                offset: match written.base_offset {
+                    ..0 => -1,
+                    base => base.saturating_add((self.index - first).into()),
+                },
+                timestamp: written.log_append_time.unwrap_or(self.timestamp),
+            }),
+            Err(error) => {
+                if std::mem::replace(&mut self.waker_slot, FAILURE_SEEN) != FAILURE_SEEN {
+                    self.outcome.failures_seen.fetch_add(1, Relaxed);
+                }
+                Err(error.clone())
+            }
+        })
+    }
+
+    #[cold]
+    fn wait(&mut self, waker: &Waker) -> Poll<Result<RecordMetadata>> {
+        let mut waiters = self.outcome.waiters.lock();
+        // The result is stored under this lock, so it cannot arrive unseen.
+        if self.outcome.pieces.get().is_none() {
+            match waiters.wakers.get_mut(self.waker_slot as usize) {
+                Some(ours) => ours.clone_from(waker),
+                None => {
+                    self.waker_slot = waiters.wakers.len() as u32;
+                    waiters.wakers.push(waker.clone());
+                }
+            }
+        }
+        drop(waiters);
+        self.result().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl Future for Delivery {
+    type Output = Result<RecordMetadata>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        match self.result() {
+            Some(result) => Poll::Ready(result),
+            None => self.wait(cx.waker()),
+        }
+    }
+}
+
+impl RecordMetadata {
+    /// The topic.
+    pub fn topic(&self) -> &str {
+        self.outcome.partition.topic()
+    }
+
+    /// The partition.
+    pub fn partition(&self) -> i32 {
+        self.outcome.partition.partition()
+    }
+
+    /// The offset. The broker gives none under [`Acks::None`](super::Acks::None), and may give
+    /// none for a retry that it already has.
+    #[inline]
+    pub fn offset(&self) -> Option<i64> {
+        (self.offset >= 0).then_some(self.offset)
+    }
+
+    /// Milliseconds since the Unix epoch: the record's own timestamp, or the broker's if the topic
+    /// uses `LogAppendTime`.
+    pub fn timestamp(&self) -> i64 {
+        self.timestamp
+    }
+}
+
+impl Outcome {
+    pub(super) fn new(partition: TopicPartition, callbacks: Arc<Callbacks>) -> Self {
+        Self {
+            pieces: OnceLock::new(),
+            partition,
+            records: AtomicU32::new(0),
+            failures_seen: AtomicU32::new(0),
+            waiters: Mutex::default(),
+            callbacks,
+        }
+    }
+
+    /// Called when the batch closes, which is before it is settled.
+    pub(super) fn set_records(&self, count: u32) {
+        self.records.store(count, Relaxed);
+    }
+
+    pub(super) fn records(&self) -> u32 {
+        self.records.load(Relaxed)
+    }
+
+    /// `memory` stays charged until the callbacks have run, so that they cannot pile up.
+    pub(super) fn settle(&self, pieces: Pieces, memory: Option<Bytes>) {
+        let mut waiters = self.waiters.lock();
+        let _ = self.pieces.set(pieces);
+        let Waiters { wakers, callbacks } = std::mem::take(&mut *waiters);
+        // Queued under the lock, so that a callback attached late does not overtake these.
+        if !callbacks.is_empty() {
+            self.callbacks.run(callbacks, memory);
+        }
+        drop(waiters);
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    /// How many records failed, and the error to show for them: a doubtful one if there is any.
+    pub(super) fn failure(&self) -> Option<(u32, Error)> {
+        let pieces = self.pieces.get()?;
+        let ends = pieces.iter().skip(1).map(|next| next.first).chain([self.records()]);
+        let failed = pieces.iter().zip(ends).filter_map(|(piece, end)| {
+            Some((end.saturating_sub(piece.first), piece.result.as_ref().err()?))
+        });
+        let (count, error) = failed.reduce(|(count, shown), (more, other)| {
+            (count + more, if shown.may_be_written() { shown } else { other })
+        })?;
+        Some((count, error.clone()))
+    }
+
+    pub(super) fn failures_seen(&self) -> u32 {
+        self.failures_seen.load(Relaxed)
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Delivery")
+            .field("partition", &self.outcome.partition)
+            .field("is_finished", &self.is_finished())
+            .finish()
+    }
+}
+
+impl fmt::Debug for RecordMetadata {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RecordMetadata")
+            .field("partition", &self.outcome.partition)
+            .field("offset", &self.offset())
+            .field("timestamp", &self.timestamp)
+            .finish()
+    }
+}

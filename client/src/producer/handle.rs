@@ -1,0 +1,100 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::delivery::Delivery;
+use super::failures::Mark;
+use super::inbox::Token;
+use super::metrics::ProducerMetrics;
+use super::shared::{Running, Shared};
+use crate::error::Result;
+use crate::record::Record;
+
+/// Writes records. Get one from [`Client::producer`](crate::Client::producer).
+///
+/// Clones share the batches and connections, so one producer can serve a whole process. Await
+/// [`close`](Self::close) before the process ends: dropping the last clone only starts a close in
+/// the background, and logs a warning if records are unsent.
+pub struct Producer {
+    shared: Arc<Shared>,
+    running: Arc<Running>,
+    reported: Mutex<Mark>,
+}
+
+impl Producer {
+    pub(super) fn new(running: Arc<Running>) -> Self {
+        let shared = running.0.clone();
+        Self { reported: Mutex::new(shared.failures.first_mark()), shared, running }
+    }
+
+    /// Copies the record into its partition's batch. Records that one task sends to one partition
+    /// are written in that order.
+    ///
+    /// It waits, for up to [`max_block`](super::ProducerBuilder::max_block), only while the topic's
+    /// metadata is missing or the buffer is full. After an error, or if the future is dropped, the
+    /// record was not accepted and will not be written.
+    #[inline]
+    pub async fn send(&self, record: Record<'_>) -> Result<Delivery> {
+        self.shared.send(&record, Token::PLAIN).await
+    }
+
+    /// Like [`send`](Self::send), but where that would wait, this fails with
+    /// [`ErrorKind::WouldBlock`](crate::ErrorKind::WouldBlock).
+    ///
+    /// So the first call for a topic fails, and starts fetching its metadata. To avoid that, await
+    /// [`partition_count`](Self::partition_count) first.
+    #[inline]
+    pub fn try_send(&self, record: Record<'_>) -> Result<Delivery> {
+        self.shared.try_send(&record, Token::PLAIN)
+    }
+
+    /// How many partitions a topic has. It waits for metadata as [`send`](Self::send) does, and
+    /// dropping the future has no effect.
+    pub async fn partition_count(&self, topic: &str) -> Result<i32> {
+        self.shared.partition_count(topic).await
+    }
+
+    /// Sends without lingering, and waits for the result of every record that any clone accepted
+    /// before the call.
+    ///
+    /// It fails if a record has failed whose [`Delivery`] nobody awaited. Each clone reports such a
+    /// failure once, so one task's flush hides none from another. Dropping the future stops only
+    /// the wait, and leaves the failures for the next flush.
+    pub async fn flush(&self) -> Result<()> {
+        let callbacks = self.shared.flush().await;
+        self.shared.failures.report(&self.reported).and(callbacks)
+    }
+
+    /// Refuses further records from all clones, then does as [`flush`](Self::flush) does.
+    ///
+    /// It takes at most the [delivery timeout](super::ProducerBuilder::delivery_timeout). If the
+    /// future is dropped, the close goes on in the background.
+    pub async fn close(&self) -> Result<()> {
+        self.close_timeout(self.shared.settings.delivery_timeout).await
+    }
+
+    /// Like [`close`](Self::close), but records that have no result after `timeout` fail then.
+    pub async fn close_timeout(&self, timeout: Duration) -> Result<()> {
+        let ended = self.shared.close(timeout).await;
+        self.shared.failures.report(&self.reported).and(ended)
+    }
+
+    /// A snapshot of the producer's counters.
+    pub fn metrics(&self) -> ProducerMetrics {
+        self.shared.metrics()
+    }
+}
+
+impl Clone for Producer {
+    fn clone(&self) -> Self {
+        Self::new(self.running.clone())
+    }
+}
+
+impl fmt::Debug for Producer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Producer").field("settings", &self.shared.settings).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,240 @@
+//! What callers tell the sender task. Admitting a batch and closing are decided under one lock,
+//! so no record slips in behind a close or the end of a transaction.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::accumulator::{Batch, PartitionQueue};
+use super::delivery::Outcome;
+use super::state::Serial;
+use super::transaction::Command;
+use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::Runtime;
+
+/// Says on whose behalf a record is sent. Each transaction has its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Token(u64);
+
+impl Token {
+    /// Of a producer without transactions.
+    pub(super) const PLAIN: Self = Self(0);
+}
+
+pub(super) enum Event {
+    Opened { queue: Arc<PartitionQueue>, serial: Serial, token: Token, at: Instant },
+    Filled(Batch),
+    /// Batches opened so far should not linger.
+    Hurry,
+    Transaction(Token, Command),
+    Close { deadline: Instant },
+}
+
+pub(super) type Unsettled = (Arc<PartitionQueue>, Arc<Outcome>);
+
+pub(super) struct Inbox(Mutex<State>);
+
+struct State {
+    events: Vec<Event>,
+    /// Set while the sender sleeps.
+    waker: Option<Waker>,
+    is_signalled: bool,
+    /// The sender will wake for an older batch's linger, which is soon enough for a new one.
+    wakes_soon: bool,
+    admits: Option<Token>,
+    last_token: Token,
+    /// Why nothing is admitted any more.
+    closed: Option<Error>,
+    next_serial: Serial,
+    hurried_below: Serial,
+    memory_waiters: usize,
+    /// Kept here, and not by the sender, so that they can be settled even if it dies.
+    unsettled: BTreeMap<Serial, Unsettled>,
+}
+
+impl Inbox {
+    pub(super) fn new(admits: Option<Token>) -> Self {
+        Self(Mutex::new(State {
+            events: Vec::new(),
+            waker: None,
+            is_signalled: false,
+            wakes_soon: false,
+            admits,
+            last_token: Token::PLAIN,
+            closed: None,
+            next_serial: 0,
+            hurried_below: 0,
+            memory_waiters: 0,
+            unsettled: BTreeMap::new(),
+        }))
+    }
+
+    pub(super) fn check_admits(&self, token: Token) -> Result<()> {
+        self.0.lock().check_admits(token)
+    }
+
+    /// Registers a new batch. It also says whether the sender must be woken for it.
+    pub(super) fn open(
+        &self,
+        queue: &Arc<PartitionQueue>,
+        token: Token,
+        outcome: &Arc<Outcome>,
+        runtime: &Runtime,
+    ) -> Result<(Serial, bool)> {
+        let mut state = self.0.lock();
+        state.check_admits(token)?;
+        let serial = state.next_serial;
+        state.next_serial += 1;
+        state.unsettled.insert(serial, (queue.clone(), outcome.clone()));
+        queue.backlog.fetch_add(1, Relaxed);
+        // Read under the lock, so that serials and times rise together.
+        let at = runtime.now();
+        state.events.push(Event::Opened { queue: queue.clone(), serial, token, at });
+        let memory_is_short = state.memory_waiters > 0;
+        if memory_is_short {
+            state.hurry();
+        }
+        Ok((serial, memory_is_short || !state.wakes_soon))
+    }
+
+    /// The caller wakes the sender, once it has let go of its partition's lock.
+    pub(super) fn push(&self, event: Event) {
+        self.0.lock().events.push(event);
+    }
+
+    pub(super) fn wake(&self) {
+        self.with_wake(|_| ());
+    }
+
+    /// Ends the linger of every batch so far, and returns the serial that the next one will get.
+    pub(super) fn hurry(&self) -> Serial {
+        self.with_wake(|state| {
+            state.hurry();
+            state.next_serial
+        })
+    }
+
+    /// While the guard lives no batch lingers, since each holds memory that someone waits for.
+    pub(super) fn short_of_memory(&self) -> impl Drop + '_ {
+        struct Guard<'a>(&'a Inbox);
+        impl Drop for Guard<'_> {
+            fn drop(&mut self) {
+                self.0.0.lock().memory_waiters -= 1;
+            }
+        }
+        self.with_wake(|state| {
+            state.memory_waiters += 1;
+            state.hurry();
+        });
+        Guard(self)
+    }
+
+    /// Starts admitting a new transaction's records.
+    pub(super) fn begin(&self, begin: Command) -> Result<Token> {
+        let mut state = self.0.lock();
+        state.closed.clone().map_or(Ok(()), Err)?;
+        let token = Token(state.last_token.0 + 1);
+        (state.last_token, state.admits) = (token, Some(token));
+        state.events.push(Event::Transaction(token, begin));
+        Ok(token)
+    }
+
+    /// Passes on a command of a transaction that is still open. Only the first to end it counts.
+    pub(super) fn command(&self, token: Token, command: Command) -> Result<()> {
+        self.with_wake(|state| {
+            state.check_admits(token)?;
+            if command.ends_transaction() {
+                state.admits = None;
+            }
+            state.events.push(Event::Transaction(token, command));
+            Ok(())
+        })
+    }
+
+    pub(super) fn stop_admitting(&self, token: Token) {
+        self.0.lock().admits.take_if(|admitted| *admitted == token);
+    }
+
+    /// Refuses all later batches with `reason`, unless there is an earlier one. It returns how many
+    /// batches are unsettled.
+    pub(super) fn close(&self, reason: Error, deadline: Instant) -> usize {
+        self.with_wake(|state| {
+            state.closed.get_or_insert(reason);
+            state.events.push(Event::Close { deadline });
+            state.unsettled.len()
+        })
+    }
+
+    fn with_wake<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.0.lock();
+        let result = change(&mut state);
+        state.is_signalled = true;
+        let waker = state.waker.take();
+        drop(state);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+        result
+    }
+}
+
+/// The sender's side.
+impl Inbox {
+    /// Swaps the events for `empty`.
+    pub(super) fn take_events(&self, empty: &mut Vec<Event>) {
+        let mut state = self.0.lock();
+        (state.waker, state.is_signalled) = (None, false);
+        std::mem::swap(&mut state.events, empty);
+    }
+
+    /// `wakes_soon` promises that a timer is set for the end of some batch's linger.
+    pub(super) fn poll_signal(&self, cx: &mut Context<'_>, wakes_soon: bool) -> Poll<()> {
+        let mut state = self.0.lock();
+        if state.is_signalled || (!wakes_soon && !state.events.is_empty()) {
+            return Poll::Ready(());
+        }
+        (state.waker, state.wakes_soon) = (Some(cx.waker().clone()), wakes_soon);
+        Poll::Pending
+    }
+
+    pub(super) fn remove(&self, serial: Serial) -> Option<Unsettled> {
+        self.0.lock().unsettled.remove(&serial)
+    }
+
+    /// Every batch with a lower serial is settled.
+    pub(super) fn settled_below(&self) -> Serial {
+        let state = self.0.lock();
+        state.unsettled.keys().next().copied().unwrap_or(state.next_serial)
+    }
+
+    /// For when the sender has ended: closes, and gives up all that is left.
+    pub(super) fn abandon(&self, reason: &Error) -> BTreeMap<Serial, Unsettled> {
+        let mut state = self.0.lock();
+        state.closed = Some(reason.clone());
+        let (events, unsettled) = (std::mem::take(&mut state.events), std::mem::take(&mut state.unsettled));
+        drop(state);
+        drop(events);
+        unsettled
+    }
+}
+
+impl State {
+    fn check_admits(&self, token: Token) -> Result<()> {
+        match &self.closed {
+            Some(reason) => Err(reason.clone()),
+            None if self.admits == Some(token) => Ok(()),
+            None => Err(Error::new(ErrorKind::InvalidState, "the transaction is no longer open")),
+        }
+    }
+
+    fn hurry(&mut self) {
+        if self.hurried_below < self.next_serial {
+            self.hurried_below = self.next_serial;
+            self.events.push(Event::Hurry);
+        }
+    }
+}

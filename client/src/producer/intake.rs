@@ -1,0 +1,232 @@
+//! From `send` to a batch, on the caller's task.
+
+use std::cell::Cell;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+
+use ottla_codec::{EncodedHeaders, RecordFields, put_header};
+use tokio::time::Instant;
+
+use super::accumulator::Refusal;
+use super::budget::Charge;
+use super::delivery::Delivery;
+use super::inbox::Token;
+use super::partitioner::{Choice, PartitionQuery, Route};
+use super::shared::{Phase, Shared};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::check_topic_name;
+use crate::record::Record;
+
+/// A send that never waits must still let other tasks run. tokio yields once in 128 calls, so
+/// asking it this seldom makes that once in a few thousand records.
+const SENDS_PER_YIELD_CHECK: u8 = 32;
+const MAX_KEPT_SCRATCH: usize = 64 * 1024;
+/// How many topics `try_send` may be looking up, or keeping a failed lookup for.
+const MAX_LOOKUPS: usize = 1024;
+
+thread_local! {
+    static SENDS: Cell<u8> = const { Cell::new(0) };
+    static HEADER_SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// Why a record was not accepted at once.
+enum Stall {
+    Metadata,
+    Memory { bytes: usize, choice: Choice },
+    Failed(Error),
+}
+
+impl Shared {
+    #[inline]
+    pub(super) async fn send(&self, record: &Record<'_>, token: Token) -> Result<Delivery> {
+        let sends = SENDS.get().wrapping_add(1);
+        SENDS.set(sends);
+        if sends.is_multiple_of(SENDS_PER_YIELD_CHECK) {
+            tokio::task::coop::consume_budget().await;
+        }
+        match self.offer(record, token, None, &mut None) {
+            Ok(delivery) => Ok(delivery),
+            Err(Stall::Failed(error)) => Err(error),
+            // Boxed, so that the future of every send does not carry the room for waiting.
+            Err(stall) => Box::pin(self.wait_and_offer(record, token, stall)).await,
+        }
+    }
+
+    #[inline]
+    pub(super) fn try_send(self: &Arc<Self>, record: &Record<'_>, token: Token) -> Result<Delivery> {
+        self.offer(record, token, None, &mut None).map_err(|stall| match stall {
+            Stall::Failed(error) => error,
+            Stall::Metadata => self.look_up_in_background(record, token),
+            Stall::Memory { .. } => self.inbox.check_admits(token).err().unwrap_or_else(|| {
+                self.inbox.hurry();
+                let limit = self.settings.buffer_memory;
+                Error::new(ErrorKind::WouldBlock, format!("buffer.memory ({limit}) is full"))
+            }),
+        })
+    }
+
+    pub(super) async fn partition_count(&self, topic: &str) -> Result<i32> {
+        let deadline = self.runtime().now() + self.settings.max_block;
+        loop {
+            if let Some(route) = self.routes.table().get(topic) {
+                return Ok(route.queues.len() as i32);
+            }
+            self.look_up(topic, None, deadline).await?;
+        }
+    }
+
+    /// The one synchronous step in which a record is accepted.
+    #[inline]
+    fn offer(
+        &self,
+        record: &Record<'_>,
+        token: Token,
+        chosen: Option<Choice>,
+        credit: &mut Option<Charge>,
+    ) -> Result<Delivery, Stall> {
+        let table = self.routes.table();
+        let route = table.get(record.topic).ok_or(Stall::Metadata)?;
+        let choice = match chosen {
+            Some(choice) => choice,
+            None => self.choose(record, route)?,
+        };
+        let queue = route.queue(choice.partition).ok_or(Stall::Metadata)?;
+        let timestamp = match record.timestamp {
+            None => self.cluster.context().wall_millis(),
+            Some(given @ 0..) => given,
+            Some(given) => return Err(Stall::Failed(negative_timestamp(record, given))),
+        };
+        let mut fields =
+            RecordFields { timestamp, key: record.key, value: record.value, headers: EncodedHeaders::default() };
+        let appended = if record.headers.is_empty() {
+            queue.append(self, &fields, token, choice.sticky, credit)
+        } else {
+            let mut scratch = HEADER_SCRATCH.try_with(Cell::take).unwrap_or_default();
+            scratch.clear();
+            record.headers.iter().for_each(|header| put_header(&mut scratch, header.key, header.value));
+            fields.headers = EncodedHeaders { count: record.headers.len() as u32, bytes: &scratch };
+            let appended = queue.append(self, &fields, token, choice.sticky, credit);
+            if scratch.capacity() <= MAX_KEPT_SCRATCH {
+                let _ = HEADER_SCRATCH.try_with(|kept| kept.set(scratch));
+            }
+            appended
+        };
+        match appended {
+            Ok(appended) => {
+                if appended.has_had_its_turn {
+                    route.move_on(choice.partition);
+                }
+                Ok(appended.delivery)
+            }
+            Err(Refusal::Memory(bytes)) => Err(Stall::Memory { bytes, choice }),
+            Err(Refusal::Failed(error)) => Err(Stall::Failed(error)),
+        }
+    }
+
+    #[inline]
+    fn choose(&self, record: &Record<'_>, route: &Route) -> Result<Choice, Stall> {
+        let custom = || self.partitioner.as_ref()?.partition(&PartitionQuery { record, route });
+        let Some(partition) = record.partition.or_else(custom) else {
+            return Ok(route.choose(record.key, &self.settings));
+        };
+        // A partition that the record names may have been added since the last refresh.
+        if route.queue(partition).is_some() || (record.partition.is_some() && partition >= 0) {
+            return Ok(Choice { partition, sticky: false });
+        }
+        let message = format!("the topic has only partitions 0 to {}", route.queues.len() - 1);
+        let error = Error::new(ErrorKind::UnknownPartition, message);
+        Err(Stall::Failed(error.with_partition(&(record.topic, partition).into())))
+    }
+
+    async fn wait_and_offer(&self, record: &Record<'_>, token: Token, mut stall: Stall) -> Result<Delivery> {
+        let deadline = self.runtime().now() + self.settings.max_block;
+        loop {
+            let (chosen, mut credit) = match stall {
+                Stall::Failed(error) => return Err(error),
+                Stall::Metadata => {
+                    self.inbox.check_admits(token)?;
+                    self.look_up(record.topic, record.partition.filter(|&p| p >= 0), deadline).await?;
+                    (None, None)
+                }
+                Stall::Memory { bytes, choice } => {
+                    (Some(choice), self.wait_for_memory(bytes, deadline).await?)
+                }
+            };
+            match self.offer(record, token, chosen, &mut credit) {
+                Ok(delivery) => return Ok(delivery),
+                Err(again) => stall = again,
+            }
+        }
+    }
+
+    /// `None` if the producer closes meanwhile, which the next offer then reports.
+    async fn wait_for_memory(&self, bytes: usize, deadline: Instant) -> Result<Option<Charge>> {
+        let _short = self.inbox.short_of_memory();
+        self.runtime().until(deadline, self.budget.charge(bytes)).await.ok_or_else(|| {
+            let (memory, limit) = (self.settings.buffer_memory, self.settings.max_block);
+            let message = format!("buffer.memory ({memory}) stayed full for max.block.ms ({limit:?})");
+            Error::timeout(message, self.last_fault.lock().clone()).with_doubt(false)
+        })
+    }
+
+    async fn look_up(&self, name: &str, partition: Option<i32>, deadline: Instant) -> Result<()> {
+        check_topic_name(name)?;
+        let watch = self.cluster.watch_topic(name.into());
+        let mut phase = self.phase.subscribe();
+        let topic = tokio::select! {
+            biased;
+            _ = phase.wait_for(|phase| !matches!(phase, Phase::Running)) => {
+                return Err(self.inbox.check_admits(Token::PLAIN).err().unwrap_or_else(Self::closed));
+            }
+            found = self.cluster.wait_for_topic(name, partition, deadline) => found,
+        };
+        let limit = self.settings.max_block;
+        let topic = topic.map_err(|error| match error.kind() {
+            ErrorKind::Timeout => error.context(format!("max.block.ms ({limit:?}) passed")),
+            _ => error,
+        })?;
+        self.routes.add(&topic, watch);
+        Ok(())
+    }
+
+    /// The error for `try_send`: that it must come back later, or what the last lookup found.
+    #[cold]
+    fn look_up_in_background(self: &Arc<Self>, record: &Record<'_>, token: Token) -> Error {
+        if let Err(error) = self.inbox.check_admits(token).and(check_topic_name(record.topic)) {
+            return error;
+        }
+        let key = (Arc::<str>::from(record.topic), record.partition.filter(|&p| p >= 0));
+        let mut lookups = self.lookups.lock();
+        if lookups.len() >= MAX_LOOKUPS {
+            lookups.retain(|other, failure| failure.is_none() || *other == key);
+        }
+        let has_room = lookups.len() < MAX_LOOKUPS;
+        match lookups.entry(key.clone()) {
+            Entry::Occupied(mut lookup) => {
+                if let Some(failure) = lookup.get_mut().take() {
+                    lookup.remove();
+                    return failure;
+                }
+            }
+            Entry::Vacant(lookup) if has_room => {
+                lookup.insert(None);
+                let (shared, runtime) = (self.clone(), self.runtime());
+                let deadline = runtime.now() + self.cluster.context().settings.api_timeout;
+                runtime.spawn(async move {
+                    match shared.look_up(&key.0, key.1, deadline).await {
+                        Ok(()) => shared.lookups.lock().remove(&key),
+                        Err(failure) => shared.lookups.lock().insert(key, Some(failure)),
+                    };
+                });
+            }
+            Entry::Vacant(_) => {}
+        }
+        Error::new(ErrorKind::WouldBlock, "the topic's metadata is still being fetched")
+            .with_topic(record.topic)
+    }
+}
+
+#[cold]
+fn negative_timestamp(record: &Record<'_>, timestamp: i64) -> Error {
+    Error::config(format!("the record's timestamp, {timestamp}, is negative")).with_topic(record.topic)
+}

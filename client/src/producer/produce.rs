@@ -1,0 +1,183 @@
+//! One Produce request and its reply.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::future::{BoxFuture, FutureExt, ready};
+use ottla_codec::messages::ProduceResponse;
+use ottla_codec::messages::produce_response::PartitionProduceResponse;
+use ottla_codec::{Compression, ProducePartition, ProduceRequest, ProduceTopic, ResponseError};
+
+use super::accumulator::PartitionQueue;
+use super::settings::Acks;
+use super::shared::Shared;
+use super::state::{Attempt, BatchId, Outgoing, Slot, Written};
+use crate::cluster::LeaderHint;
+use crate::config::millis;
+use crate::error::{Error, ErrorKind, Result, check_code};
+use crate::net::{Broker, Connection};
+
+/// From this version on, a transactional write adds its partition to the transaction (KIP-890).
+const FIRST_VERSION_THAT_ADDS_PARTITIONS: i16 = 12;
+const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+
+pub(super) struct Answer {
+    pub(super) attempts: Vec<Attempt>,
+    pub(super) connection_failed: bool,
+    pub(super) hints: Vec<LeaderHint>,
+    pub(super) hinted_brokers: Vec<Broker>,
+}
+
+/// What was sent, sorted by topic and partition.
+struct Sent {
+    topics: Vec<(Arc<str>, Range<usize>)>,
+    batches: Vec<(i32, Slot, BatchId)>,
+}
+
+/// Queues the request before it returns. `transaction_v2` is `None` outside transactions.
+pub(super) fn send<'a>(
+    shared: &Shared,
+    connection: &Connection,
+    transaction_v2: Option<bool>,
+    mut batches: Vec<Outgoing>,
+    queue_of: impl Fn(Slot) -> &'a PartitionQueue,
+) -> BoxFuture<'static, Answer> {
+    let timeout = shared.cluster.context().settings.request_timeout;
+    let mut request = ProduceRequest {
+        transactional_id: shared.settings.transactional_id.clone(),
+        acks: shared.settings.wire_acks(),
+        // The broker gives up a little before we do, which keeps the connection and tells us why.
+        timeout_ms: millis(timeout * 9 / 10),
+        topics: Vec::new(),
+    };
+    let mut sent = Sent { topics: Vec::new(), batches: Vec::with_capacity(batches.len()) };
+    batches.sort_unstable_by(|a, b| {
+        let (a, b) = (&queue_of(a.slot).partition, &queue_of(b.slot).partition);
+        if Arc::ptr_eq(&a.topic, &b.topic) { a.partition.cmp(&b.partition) } else { a.cmp(b) }
+    });
+    for Outgoing { slot, id, batch, stamp, .. } in batches {
+        let (name, index) = (&queue_of(slot).partition.topic, queue_of(slot).partition.partition);
+        if request.topics.last().is_none_or(|topic| topic.name != *name) {
+            request.topics.push(ProduceTopic { name: name.clone(), partitions: Vec::new() });
+            sent.topics.push((name.clone(), sent.batches.len()..sent.batches.len()));
+        }
+        if let (Some(topic), Some((_, range))) = (request.topics.last_mut(), sent.topics.last_mut()) {
+            topic.partitions.push(ProducePartition { index, batch, stamp });
+            range.end += 1;
+        }
+        sent.batches.push((index, slot, id));
+    }
+
+    let version = match pick_version(shared, connection, transaction_v2) {
+        Ok(version) => version,
+        Err(error) => return ready(sent.all(Err(error))).boxed(),
+    };
+    if shared.settings.acks == Acks::None {
+        let written = connection.send_one_way(&request, version, timeout);
+        return written.map(move |result| sent.all(result.map(|()| Written::UNKNOWN_OFFSET))).boxed();
+    }
+    let reply = connection.send(&request, version, timeout);
+    reply.map(move |reply| reply.map_or_else(|error| sent.all(Err(error)), |r| sent.read(&r))).boxed()
+}
+
+fn pick_version(shared: &Shared, connection: &Connection, transaction_v2: Option<bool>) -> Result<i16> {
+    let version = connection.version::<ProduceRequest>()?;
+    let lacking = match transaction_v2 {
+        Some(true) if version < FIRST_VERSION_THAT_ADDS_PARTITIONS => "transaction version 2",
+        _ if shared.settings.codec() == Compression::Zstd && version < FIRST_VERSION_WITH_ZSTD => "zstd",
+        Some(false) => return Ok(version.min(FIRST_VERSION_THAT_ADDS_PARTITIONS - 1)),
+        _ => return Ok(version),
+    };
+    Err(Error::new(ErrorKind::Unsupported, format!("the partition's leader is too old for {lacking}")))
+}
+
+impl Sent {
+    fn all(&self, result: Result<Written>) -> Answer {
+        let attempt = |&(_, slot, id): &(i32, Slot, BatchId)| Attempt { slot, id, result: result.clone() };
+        Answer {
+            attempts: self.batches.iter().map(attempt).collect(),
+            connection_failed: result.is_err(),
+            hints: Vec::new(),
+            hinted_brokers: Vec::new(),
+        }
+    }
+
+    fn read(&self, reply: &ProduceResponse) -> Answer {
+        let mut results = vec![None; self.batches.len()];
+        let mut hints = Vec::new();
+        for topic in &reply.responses {
+            let found = self.topics.binary_search_by(|(name, _)| (**name).cmp(topic.name.as_str()));
+            let Ok((name, range)) = found.map(|at| &self.topics[at]) else { continue };
+            for answer in &topic.partition_responses {
+                let batches = &self.batches[range.clone()];
+                let Ok(at) = batches.binary_search_by_key(&answer.index, |batch| batch.0) else { continue };
+                results[range.start + at] = Some(read_partition(answer));
+                let (leader, leader_epoch) =
+                    (*answer.current_leader.leader_id, answer.current_leader.leader_epoch);
+                if answer.error_code != 0 && leader >= 0 {
+                    let partition = (name.clone(), answer.index).into();
+                    hints.push(LeaderHint { partition, leader, leader_epoch });
+                }
+            }
+        }
+        let left_out = || {
+            Err(Error::new(ErrorKind::Protocol, "the reply leaves the partition out").with_doubt(true))
+        };
+        let attempts = self.batches.iter().zip(results).map(|(&(_, slot, id), result)| {
+            Attempt { slot, id, result: result.unwrap_or_else(left_out) }
+        });
+        let hinted_brokers = (reply.node_endpoints.iter())
+            .filter_map(|b| Broker::from_wire(*b.node_id, &b.host, b.port, b.rack.as_deref()));
+        Answer {
+            attempts: attempts.collect(),
+            connection_failed: false,
+            hints,
+            hinted_brokers: hinted_brokers.collect(),
+        }
+    }
+}
+
+fn read_partition(answer: &PartitionProduceResponse) -> Result<Written> {
+    let of_a_record = || answer.record_errors.first()?.batch_index_error_message.as_deref();
+    match check_code(answer.error_code, of_a_record().or(answer.error_message.as_deref())) {
+        Ok(()) => Ok(Written {
+            base_offset: answer.base_offset,
+            log_append_time: Some(answer.log_append_time_ms).filter(|&time| time >= 0),
+        }),
+        Err(error) => match error.code() {
+            Some(ResponseError::DuplicateSequenceNumber) => Ok(Written::UNKNOWN_OFFSET),
+            code => Err(error.with_doubt(!code.is_some_and(is_refused_before_append))),
+        },
+    }
+}
+
+/// Every other code can follow an append. `NOT_LEADER_OR_FOLLOWER` does when the leader is deposed
+/// while it waits for its replicas.
+fn is_refused_before_append(code: ResponseError) -> bool {
+    use ResponseError as E;
+    matches!(
+        code,
+        E::CorruptMessage
+            | E::MessageTooLarge
+            | E::RecordListTooLarge
+            | E::InvalidTopicException
+            | E::InvalidRecord
+            | E::InvalidTimestamp
+            | E::InvalidRequiredAcks
+            | E::NotEnoughReplicas
+            | E::TopicAuthorizationFailed
+            | E::ClusterAuthorizationFailed
+            | E::TransactionalIdAuthorizationFailed
+            | E::UnsupportedVersion
+            | E::UnsupportedForMessageFormat
+            | E::UnsupportedCompressionType
+            | E::OutOfOrderSequenceNumber
+            | E::UnknownProducerId
+            | E::InvalidProducerEpoch
+            | E::InvalidProducerIdMapping
+            | E::ProducerFenced
+            | E::InvalidTxnState
+            | E::ConcurrentTransactions
+            | E::TransactionAbortable
+    )
+}

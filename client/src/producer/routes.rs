@@ -1,0 +1,131 @@
+//! The topics that a producer has used, and their partitions.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arc_swap::{ArcSwap, Guard};
+use parking_lot::Mutex;
+
+use super::accumulator::PartitionQueue;
+use super::partitioner::Route;
+use super::state::Leader;
+use crate::cluster::{Cluster, Snapshot, Topic, TopicWatch};
+
+type Table = BTreeMap<Arc<str>, Arc<Route>>;
+
+pub(super) struct Routes {
+    cluster: Cluster,
+    /// Read for every record, so it is replaced whole and never locked.
+    table: ArcSwap<Table>,
+    registry: Mutex<Registry>,
+}
+
+#[derive(Default)]
+struct Registry {
+    topics: BTreeMap<Arc<str>, Entry>,
+    slots: usize,
+}
+
+/// It is never removed, because a partition's sequence numbers must outlive its metadata.
+#[derive(Default)]
+struct Entry {
+    queues: Vec<Arc<PartitionQueue>>,
+    watch: Option<TopicWatch>,
+    /// What the sender was last told.
+    synced: Option<Arc<Topic>>,
+}
+
+/// What a new snapshot means for the sender.
+#[derive(Default)]
+pub(super) struct Changes {
+    pub(super) leaders: Vec<(Arc<PartitionQueue>, Option<Leader>)>,
+    /// Topics that are gone and have no records waiting. Their metadata is no longer refreshed.
+    pub(super) retired: Vec<Arc<str>>,
+}
+
+impl Routes {
+    pub(super) fn new(cluster: Cluster) -> Self {
+        Self { cluster, table: ArcSwap::default(), registry: Mutex::default() }
+    }
+
+    #[inline]
+    pub(super) fn table(&self) -> Guard<Arc<Table>> {
+        self.table.load()
+    }
+
+    /// Makes a topic, which `watch` watches, ready for records.
+    pub(super) fn add(&self, topic: &Topic, watch: TopicWatch) {
+        let mut registry = self.registry.lock();
+        let Registry { topics, slots } = &mut *registry;
+        let entry = topics.entry(topic.name.clone()).or_default();
+        entry.watch = Some(watch);
+        // The sender may have seen a newer snapshot than the caller's.
+        let known = self.table().get(&topic.name).map_or(0, |route| route.queues.len());
+        if topic.partitions.len() > known {
+            self.publish(entry, topic, slots);
+        }
+    }
+
+    pub(super) fn watch_again(&self, name: &Arc<str>) {
+        if let Some(entry) = self.registry.lock().topics.get_mut(name) {
+            entry.watch.get_or_insert_with(|| self.cluster.watch_topic(name.clone()));
+        }
+    }
+
+    pub(super) fn sync(&self, snapshot: &Snapshot) -> Changes {
+        let mut changes = Changes::default();
+        let mut registry = self.registry.lock();
+        let Registry { topics, slots } = &mut *registry;
+        for (name, entry) in topics {
+            let Some(topic) = snapshot.topics.get(name) else { continue };
+            if topic.error_code != 0 {
+                let is_idle = entry.queues.iter().all(|queue| queue.backlog.load(Relaxed) == 0);
+                if is_idle && entry.watch.take().is_some() {
+                    self.edit_table(|table| drop(table.remove(name)));
+                    changes.retired.push(name.clone());
+                }
+                continue;
+            }
+            if entry.synced.as_ref().is_some_and(|synced| Arc::ptr_eq(synced, topic)) {
+                continue;
+            }
+            if entry.watch.is_some() {
+                self.publish(entry, topic, slots);
+                entry.synced = Some(topic.clone());
+            }
+            changes.leaders.extend(entry.queues.iter().map(|queue| {
+                let partition = topic.partition(queue.partition.partition);
+                let leader = partition.and_then(|p| Some(Leader { id: p.leader?, epoch: p.leader_epoch }));
+                (queue.clone(), leader)
+            }));
+        }
+        changes
+    }
+
+    /// Lets go of the metadata, once the producer has ended.
+    pub(super) fn stop_watching(&self) {
+        self.registry.lock().topics.values_mut().for_each(|entry| entry.watch = None);
+    }
+
+    fn publish(&self, entry: &mut Entry, topic: &Topic, slots: &mut usize) {
+        for (index, partition) in topic.partitions.iter().enumerate().skip(entry.queues.len()) {
+            let name = (topic.name.clone(), index as i32).into();
+            entry.queues.push(Arc::new(PartitionQueue::new(*slots, name, partition.leader)));
+            *slots += 1;
+        }
+        let count = topic.partitions.len();
+        if self.table().get(&topic.name).is_none_or(|route| route.queues.len() != count) {
+            let seed = self.cluster.context().fork_rng().u64(..);
+            let route = Arc::new(Route::new(entry.queues[..count].to_vec(), seed));
+            self.edit_table(|table| drop(table.insert(topic.name.clone(), route)));
+        }
+    }
+
+    /// Only under the registry's lock.
+    fn edit_table(&self, edit: impl FnOnce(&mut Table)) {
+        let mut table = Table::clone(&self.table());
+        edit(&mut table);
+        self.table.store(Arc::new(table));
+    }
+}

@@ -1,0 +1,93 @@
+//! From a closed batch to the bytes that every attempt sends.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ottla_codec::{Compression, Compressor, SealedBatch};
+use parking_lot::Mutex;
+
+use super::accumulator::{Batch, size_class};
+use super::settings::Settings;
+use super::state::Serial;
+use crate::error::{Error, ErrorKind, Result};
+
+/// Compresses batches, on any thread. Clones share the codecs' tables.
+#[derive(Clone)]
+pub(super) struct Sealer {
+    codec: Compression,
+    level: Option<i32>,
+    idle: Arc<Mutex<Vec<Tools>>>,
+}
+
+#[derive(Default)]
+struct Tools {
+    compressor: Compressor,
+    output: Vec<u8>,
+}
+
+pub(super) struct Sealed {
+    pub(super) serial: Serial,
+    pub(super) batch: SealedBatch,
+    pub(super) plain_len: usize,
+}
+
+impl Sealer {
+    pub(super) fn new(settings: &Settings) -> Self {
+        Self { codec: settings.codec(), level: settings.compression_level, idle: Arc::default() }
+    }
+
+    /// Up to this many bytes take about as long as handing them to another thread and back.
+    pub(super) fn inline_limit(&self) -> usize {
+        match self.codec {
+            Compression::None => usize::MAX,
+            Compression::Lz4 | Compression::Snappy => 64 * 1024,
+            Compression::Gzip | Compression::Zstd => 8 * 1024,
+        }
+    }
+
+    pub(super) fn seal(&self, Batch { serial, builder, mut charge, .. }: Batch) -> Sealed {
+        let (mut buffer, info) = builder.finish();
+        let plain_len = buffer.len();
+        let compression = self.compress(&mut buffer, |buffer, compressed| {
+            let capacity = size_class(compressed.len(), charge.bytes());
+            if capacity < charge.bytes() {
+                *buffer = charge.exchange(std::mem::take(buffer), capacity);
+            }
+        });
+        Sealed { serial, batch: SealedBatch { info, compression, payload: charge.freeze(buffer) }, plain_len }
+    }
+
+    /// Two halves in place of a batch that the broker found too large.
+    pub(super) fn split(&self, batch: &SealedBatch) -> Result<[SealedBatch; 2]> {
+        let halves = batch.split().map_err(|cause| {
+            Error::new(ErrorKind::Internal, "could not split a batch").with_source(cause)
+        })?;
+        Ok(halves.map(|(mut buffer, info)| {
+            let compression = self.compress(&mut buffer, |_, _| ());
+            buffer.shrink_to_fit();
+            SealedBatch { info, compression, payload: Bytes::from(buffer) }
+        }))
+    }
+
+    /// Compresses `buffer` in place if that makes it smaller, and says how it ended up.
+    /// `resize` may first swap the buffer for one that suits the compressed bytes.
+    fn compress(&self, buffer: &mut Vec<u8>, resize: impl FnOnce(&mut Vec<u8>, &[u8])) -> Compression {
+        if self.codec == Compression::None {
+            return Compression::None;
+        }
+        let mut tools = self.idle.lock().pop().unwrap_or_default();
+        tools.output.clear();
+        let compressed = tools.compressor.compress(self.codec, self.level, buffer, &mut tools.output);
+        if let Err(error) = &compressed {
+            tracing::warn!(%error, "a batch could not be compressed, and is sent as it is");
+        }
+        let shrank = compressed.is_ok() && tools.output.len() < buffer.len();
+        if shrank {
+            resize(buffer, &tools.output);
+            buffer.clear();
+            buffer.extend_from_slice(&tools.output);
+        }
+        self.idle.lock().push(tools);
+        if shrank { self.codec } else { Compression::None }
+    }
+}

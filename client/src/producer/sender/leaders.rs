@@ -1,0 +1,72 @@
+//! Keeping the sender's view of partitions, leaders and connections up to date.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures_util::FutureExt;
+
+use super::super::accumulator::PartitionQueue;
+use super::{Done, Sender};
+use crate::error::{Error, ErrorKind, Result};
+use crate::net::Connection;
+
+impl Sender {
+    /// Called for each new batch, whose partition may be new to us or have been retired.
+    pub(super) fn meet(&mut self, queue: &Arc<PartitionQueue>) -> Result<()> {
+        let topic = &queue.partition.topic;
+        if !self.retired_topics.is_empty() && self.retired_topics.remove(topic) {
+            self.shared.routes.watch_again(topic);
+        }
+        if self.remember(queue) { self.sync_leaders() } else { Ok(()) }
+    }
+
+    pub(super) fn sync_leaders(&mut self) -> Result<()> {
+        let snapshot = self.shared.cluster.snapshot();
+        snapshot.fatal.clone().map_or(Ok(()), Err)?;
+        let changes = self.shared.routes.sync(&snapshot);
+        self.retired_topics.extend(changes.retired);
+        for (queue, leader) in changes.leaders {
+            self.remember(&queue);
+            self.dispatch.handle_leader(self.now, queue.slot, leader);
+            queue.leader.store(leader.map_or(-1, |leader| leader.id), Relaxed);
+            let is_available = leader.is_some_and(|leader| self.dispatch.is_reachable(leader.id));
+            queue.available.store(is_available, Relaxed);
+        }
+        Ok(())
+    }
+
+    pub(super) fn connect(&mut self, id: i32) {
+        self.connections.remove(&id);
+        match self.shared.cluster.snapshot().brokers.get(&id) {
+            Some(broker) => self.start(self.pool.connect(broker).map(move |open| Done::Connected(id, open))),
+            None => {
+                let pause = tokio::time::sleep(self.shared.cluster.context().retry_delay(1));
+                let error = Error::new(ErrorKind::Connection, format!("broker {id} is not in the cluster"));
+                self.start(pause.map(move |()| Done::Connected(id, Err(error))));
+            }
+        }
+    }
+
+    pub(super) fn handle_connected(&mut self, id: i32, result: Result<Connection>) {
+        let was_reachable = self.dispatch.is_reachable(id);
+        let result = result.map(|open| drop(self.connections.insert(id, open)));
+        if let Err(error) = &result {
+            *self.shared.last_fault.lock() = Some(error.clone());
+        }
+        if result.is_ok() != was_reachable {
+            let led = self.queues.iter().flatten().filter(|queue| queue.leader.load(Relaxed) == id);
+            led.for_each(|queue| queue.available.store(result.is_ok(), Relaxed));
+        }
+        self.dispatch.handle_connected(self.now, id, result);
+    }
+
+    /// Whether it is new.
+    fn remember(&mut self, queue: &Arc<PartitionQueue>) -> bool {
+        if queue.slot >= self.queues.len() {
+            self.queues.resize(queue.slot + 1, None);
+        }
+        let is_new = self.queues[queue.slot].is_none();
+        self.queues[queue.slot].get_or_insert_with(|| queue.clone());
+        is_new
+    }
+}

@@ -1,0 +1,152 @@
+//! The sender's part in transactions: it joins their machine to the handles and the coordinators.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
+
+use super::super::inbox::Token;
+use super::super::state::{Call, Pieces, Session, Slot, Status, Step, Transactions};
+use super::super::transaction::Command;
+use super::{Done, Sender};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::TopicPartition;
+
+pub(super) struct TransactionDriver {
+    pub(super) machine: Transactions,
+    present: Option<Present>,
+}
+
+struct Present {
+    token: Token,
+    status: watch::Sender<Status>,
+    offset_replies: VecDeque<oneshot::Sender<Result<()>>>,
+    _turn: OwnedSemaphorePermit,
+}
+
+impl TransactionDriver {
+    pub(super) fn new(session: Session) -> Self {
+        Self { machine: Transactions::new(session), present: None }
+    }
+
+    pub(super) fn is_v2(&self) -> bool {
+        self.machine.is_v2()
+    }
+
+    /// A batch can be opened just as its transaction fails, and must not join the next one.
+    pub(super) fn admit(&mut self, token: Token, slot: Slot) -> Result<()> {
+        self.open(token)?;
+        self.machine.use_partition(slot);
+        Ok(())
+    }
+
+    pub(super) fn handle_settled(&mut self, partition: &TopicPartition, pieces: &mut Pieces) {
+        for error in pieces.iter_mut().filter_map(|piece| piece.result.as_mut().err()) {
+            // One that is marked already was refused for an earlier transaction's sake, or
+            // discarded by this one's abort.
+            let is_news = !error.requires_abort();
+            *error = error.clone().with_partition(partition).abortable();
+            self.machine.handle_failed_batch(is_news.then_some(error));
+        }
+    }
+
+    /// At a close's deadline. It returns the error for a transaction that has not ended.
+    pub(super) fn give_up(&mut self, last_fault: Option<Error>) -> Option<Error> {
+        let present = self.present.take().filter(|_| !self.machine.is_at_rest())?;
+        let error = Error::timeout("the producer closed before its transaction ended", last_fault);
+        let error = error.with_doubt(self.machine.is_committing()).fatal();
+        present.status.send_replace(Status::Failed(error.clone()));
+        Some(error)
+    }
+
+    fn open(&mut self, token: Token) -> Result<&mut Present> {
+        let present = self.present.as_mut().filter(|p| p.token == token && self.machine.is_open());
+        present.ok_or_else(|| Error::new(ErrorKind::InvalidState, "the transaction was aborted").abortable())
+    }
+}
+
+impl Sender {
+    pub(super) fn handle_command(&mut self, token: Token, command: Command) {
+        let Some(driver) = &mut self.transactions else { return };
+        match (command, driver.open(token)) {
+            (Command::Begin { status, turn }, _) => {
+                driver.present = Some(Present { token, status, offset_replies: VecDeque::new(), _turn: turn });
+                driver.machine.begin();
+            }
+            (Command::SendOffsets(_, reply), Err(error)) => drop(reply.send(Err(error))),
+            (_, Err(_)) => {}
+            (Command::SendOffsets(offsets, reply), Ok(present)) => {
+                present.offset_replies.push_back(reply);
+                driver.machine.send_offsets(offsets);
+            }
+            (Command::Commit, Ok(_)) => {
+                driver.machine.commit();
+                self.dispatch.hurry(self.now);
+            }
+            (Command::Abort(cause), Ok(_)) => driver.machine.abort(cause),
+        }
+    }
+
+    pub(super) fn handle_coordinator(&mut self, result: Result<Option<Session>>) {
+        if let Some(driver) = &mut self.transactions {
+            driver.machine.handle_reply(result, self.coordinator.take_doubt());
+        }
+    }
+
+    /// Whether there was a step to take.
+    pub(super) fn step_transaction(&mut self) -> Result<bool> {
+        let Some(driver) = &mut self.transactions else { return Ok(false) };
+        let Some(step) = driver.machine.poll_step(self.dispatch.is_drained()) else { return Ok(false) };
+        match (step, &mut driver.present) {
+            (Step::Call(session, call), _) => self.call_coordinator(session, call),
+            (Step::Admit(slots), _) => slots.into_iter().for_each(|slot| self.dispatch.admit(self.now, slot)),
+            (Step::Discard(error), Some(present)) => {
+                self.shared.inbox.stop_admitting(present.token);
+                self.dispatch.fail_all(self.now, |_| error.clone());
+            }
+            (Step::OffsetsSent(result), Some(present)) => {
+                let _ = present.offset_replies.pop_front().map(|reply| reply.send(result));
+            }
+            (Step::Publish(status), Some(present)) => {
+                // Closed first, so that whoever reads the status finds the producer finished too.
+                if let Status::Failed(error) = &status {
+                    self.shared.inbox.close(error.clone().with_doubt(false), self.now);
+                }
+                present.status.send_replace(status);
+            }
+            (Step::Ended(session), present) => {
+                self.dispatch.end_transaction();
+                self.dispatch.set_identity(self.now, session.identity);
+                *present = None;
+            }
+            (Step::Fatal(error), _) => {
+                self.shared.inbox.close(error.clone(), self.now);
+                return Err(error);
+            }
+            (_, None) => {}
+        }
+        Ok(true)
+    }
+
+    fn call_coordinator(&self, session: Session, call: Call) {
+        let (coordinator, identity) = (self.coordinator.clone(), session.identity);
+        let partitions: Vec<_> = match &call {
+            Call::AddPartitions(slots) => slots.iter().map(|&slot| self.queue(slot).partition.clone()).collect(),
+            _ => Vec::new(),
+        };
+        let converse = async move {
+            match call {
+                Call::AddPartitions(_) => coordinator.add_partitions(identity, &partitions).await.map(|()| None),
+                Call::SendOffsets { offsets, add_group } => {
+                    if add_group {
+                        coordinator.add_group(identity, &offsets.group.group_id).await?;
+                    }
+                    coordinator.commit_offsets(session, &offsets).await.map(|()| None)
+                }
+                Call::End { commit } => coordinator.end(session, commit).await.map(Some),
+                Call::Renew => coordinator.new_session(Some(identity), Duration::MAX).await.map(Some),
+            }
+        };
+        self.start(async move { Done::CoordinatorAnswered(converse.await) });
+    }
+}

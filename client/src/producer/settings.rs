@@ -1,0 +1,212 @@
+//! The producer's settings and the rules between them.
+
+use std::time::Duration;
+
+use ottla_codec::BATCH_HEADER_LEN;
+
+use super::partitioner::{KeyHash, Partitioning};
+use crate::config::{require, require_positive, require_short};
+use crate::error::Result;
+
+/// A broker remembers this many batches of each producer in each partition.
+const BROKER_WINDOW: usize = 5;
+/// The sequence checks and framing count bytes in 32 bits.
+const MAX_REQUEST_SIZE: usize = 1 << 30;
+const MIN_SIZE: usize = 1024;
+
+/// Who must have a record before it counts as written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Acks {
+    /// `acks=0`: nobody. A record counts as written once the socket has taken it.
+    None,
+    /// `acks=1`: the leader. The record is lost if the leader dies before it is copied.
+    Leader,
+    /// `acks=all`: every replica that is in sync.
+    #[default]
+    All,
+}
+
+/// How batches are compressed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compression {
+    /// Not at all.
+    #[default]
+    None,
+    /// gzip, at levels 1 to 9.
+    Gzip,
+    /// Snappy.
+    Snappy,
+    /// LZ4, the cheapest in CPU.
+    Lz4,
+    /// Zstandard. The feature `zstd-c` makes it faster, and gives it levels.
+    Zstd,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Settings {
+    pub(super) acks: Acks,
+    pub(super) idempotence: bool,
+    pub(super) linger: Duration,
+    pub(super) batch_size: usize,
+    pub(super) buffer_memory: usize,
+    pub(super) max_block: Duration,
+    pub(super) retries: u32,
+    pub(super) delivery_timeout: Duration,
+    pub(super) max_request_size: usize,
+    pub(super) max_in_flight: usize,
+    pub(super) compression: Compression,
+    pub(super) compression_level: Option<i32>,
+    pub(super) partitioning: Partitioning,
+    pub(super) key_hash: KeyHash,
+    pub(super) ignore_keys: bool,
+    pub(super) transactional_id: Option<String>,
+    pub(super) transaction_timeout: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            acks: Acks::All,
+            idempotence: true,
+            linger: Duration::from_millis(5),
+            batch_size: 16 * 1024,
+            buffer_memory: 32 << 20,
+            max_block: Duration::from_secs(60),
+            retries: u32::MAX,
+            delivery_timeout: Duration::from_secs(120),
+            max_request_size: 1 << 20,
+            max_in_flight: BROKER_WINDOW,
+            compression: Compression::None,
+            compression_level: None,
+            partitioning: Partitioning::UniformSticky,
+            key_hash: KeyHash::Murmur2,
+            ignore_keys: false,
+            transactional_id: None,
+            transaction_timeout: Duration::from_secs(60),
+        }
+    }
+}
+
+impl Settings {
+    pub(super) fn check(&self) -> Result<()> {
+        self.check_sizes()?;
+        self.check_guarantees()?;
+        require(self.delivery_timeout > self.linger, || {
+            let (timeout, linger) = (self.delivery_timeout, self.linger);
+            format!("delivery.timeout.ms ({timeout:?}) must be above linger.ms ({linger:?})")
+        })?;
+        let Some(level) = self.compression_level else { return Ok(()) };
+        let levels = self.codec().levels();
+        require(levels.as_ref().is_some_and(|levels| levels.contains(&level)), || {
+            let offer = match levels {
+                Some(levels) => format!("levels {} to {}", levels.start(), levels.end()),
+                None => "no levels".to_owned(),
+            };
+            let lacks_c = self.compression == Compression::Zstd && !cfg!(feature = "zstd-c");
+            let hint = if lacks_c { " without the feature zstd-c" } else { "" };
+            format!("compression.level is {level}, but {:?} has {offer}{hint}", self.compression)
+        })
+    }
+
+    fn check_sizes(&self) -> Result<()> {
+        require((MIN_SIZE..=MAX_REQUEST_SIZE).contains(&self.max_request_size), || {
+            format!("max.request.size must be from {MIN_SIZE} to {MAX_REQUEST_SIZE}")
+        })?;
+        require(self.buffer_memory >= MIN_SIZE, || format!("buffer.memory must be at least {MIN_SIZE}"))?;
+        require(self.batch_size <= self.buffer_memory, || {
+            let (batch, memory) = (self.batch_size, self.buffer_memory);
+            format!("batch.size ({batch}) is above buffer.memory ({memory})")
+        })
+    }
+
+    fn check_guarantees(&self) -> Result<()> {
+        require(self.max_in_flight > 0, || {
+            "max.in.flight.requests.per.connection must be at least 1".to_owned()
+        })?;
+        let mut fix = "set enable.idempotence=false to accept duplicates after a retry";
+        if let Some(id) = &self.transactional_id {
+            require(!id.is_empty(), || "transactional.id is empty".to_owned())?;
+            require_short("transactional.id", id)?;
+            require_positive("transaction.timeout.ms", self.transaction_timeout)?;
+            require(self.idempotence, || "transactional.id needs enable.idempotence=true".to_owned())?;
+            fix = "transactions cannot do without it";
+        }
+        let needs = [
+            (self.acks == Acks::All, "acks=all"),
+            (self.retries > 0, "retries above 0"),
+            (self.max_in_flight <= BROKER_WINDOW, "max.in.flight.requests.per.connection of at most 5"),
+        ];
+        needs.into_iter().try_for_each(|(met, need)| {
+            require(met || !self.idempotence, || format!("idempotence is on, and needs {need}: {fix}"))
+        })
+    }
+
+    /// The most bytes of records in a batch, unless it holds only one.
+    pub(super) fn batch_limit(&self) -> usize {
+        self.batch_size.min(self.max_request_size).saturating_sub(BATCH_HEADER_LEN)
+    }
+
+    pub(super) fn wire_acks(&self) -> i16 {
+        match self.acks {
+            Acks::None => 0,
+            Acks::Leader => 1,
+            Acks::All => -1,
+        }
+    }
+
+    pub(super) fn codec(&self) -> ottla_codec::Compression {
+        match self.compression {
+            Compression::None => ottla_codec::Compression::None,
+            Compression::Gzip => ottla_codec::Compression::Gzip,
+            Compression::Snappy => ottla_codec::Compression::Snappy,
+            Compression::Lz4 => ottla_codec::Compression::Lz4,
+            Compression::Zstd => ottla_codec::Compression::Zstd,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(change: impl FnOnce(&mut Settings)) -> String {
+        let mut settings = Settings::default();
+        change(&mut settings);
+        settings.check().unwrap_err().to_string()
+    }
+
+    #[test]
+    fn the_defaults_are_the_safe_ones() {
+        let settings = Settings::default();
+        assert!(settings.check().is_ok() && settings.idempotence);
+        assert_eq!(settings.wire_acks(), -1);
+    }
+
+    #[test]
+    fn a_conflict_with_idempotence_names_the_fix() {
+        for text in [
+            refusal(|s| s.acks = Acks::Leader),
+            refusal(|s| s.acks = Acks::None),
+            refusal(|s| s.retries = 0),
+            refusal(|s| s.max_in_flight = 6),
+        ] {
+            assert!(text.contains("enable.idempotence=false"), "{text}");
+        }
+        let weaker = Settings { acks: Acks::None, idempotence: false, ..Settings::default() };
+        assert!(weaker.check().is_ok());
+    }
+
+    #[test]
+    fn other_conflicts_name_their_settings() {
+        assert!(refusal(|s| s.batch_size = 1 << 30).contains("buffer.memory"));
+        assert!(refusal(|s| s.linger = s.delivery_timeout).contains("linger.ms"));
+        assert!(refusal(|s| s.max_in_flight = 0).contains("max.in.flight"));
+        assert!(refusal(|s| s.compression_level = Some(3)).contains("no levels"));
+        let gzip = refusal(|s| (s.compression, s.compression_level) = (Compression::Gzip, Some(12)));
+        assert!(gzip.contains("to 9"), "{gzip}");
+        let both = refusal(|s| (s.transactional_id, s.idempotence) = (Some("t".into()), false));
+        assert!(both.contains("enable.idempotence=true"));
+    }
+}

@@ -1,0 +1,205 @@
+//! What a producer's handles and its sender task share, from start to close.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tracing::warn;
+
+use super::budget::Budget;
+use super::callbacks::Callbacks;
+use super::coordinator::Coordinator;
+use super::failures::FailureLog;
+use super::inbox::{Inbox, Token, Unsettled};
+use super::metrics::ProducerMetrics;
+use super::partitioner::Partitioner;
+use super::routes::Routes;
+use super::sender::Sender;
+use super::settings::Settings;
+use super::state::{Piece, Pieces, Serial};
+use crate::cluster::Cluster;
+use crate::config::capped;
+use crate::error::{Error, Result};
+use crate::runtime::Runtime;
+
+/// A topic and partition that `try_send` is looking up, with the failure if that has ended in one.
+type Lookups = BTreeMap<(Arc<str>, Option<i32>), Option<Error>>;
+
+/// The latest fault that was retried, until a request succeeds. It explains why a wait timed out.
+pub(super) type LastFault = Arc<Mutex<Option<Error>>>;
+
+pub(super) struct Shared {
+    pub(super) cluster: Cluster,
+    pub(super) settings: Settings,
+    pub(super) batch_limit: usize,
+    pub(super) partitioner: Option<Arc<dyn Partitioner>>,
+    pub(super) routes: Routes,
+    pub(super) lookups: Mutex<Lookups>,
+    pub(super) budget: Arc<Budget>,
+    /// Boxed, so that the sender's writes stay off the cache lines that every send reads.
+    pub(super) inbox: Box<Inbox>,
+    pub(super) callbacks: Arc<Callbacks>,
+    pub(super) failures: FailureLog,
+    pub(super) last_fault: LastFault,
+    pub(super) metrics: Box<Mutex<ProducerMetrics>>,
+    /// Kept up to date only while a flush watches it.
+    pub(super) settled_below: watch::Sender<Serial>,
+    pub(super) phase: watch::Sender<Phase>,
+}
+
+#[derive(Clone)]
+pub(super) enum Phase {
+    Running,
+    Closing,
+    /// The sender has ended and every batch is settled.
+    Ended(Result<()>),
+}
+
+/// The handles' share of a producer. Dropping it starts a close in the background.
+pub(super) struct Running(pub(super) Arc<Shared>);
+
+impl Running {
+    pub(super) async fn start(
+        cluster: Cluster,
+        settings: Settings,
+        partitioner: Option<Arc<dyn Partitioner>>,
+    ) -> Result<Arc<Self>> {
+        settings.check()?;
+        let last_fault = LastFault::default();
+        let coordinator = Coordinator::new(cluster.clone(), &settings, last_fault.clone());
+        let session = match settings.idempotence {
+            true => Some(coordinator.first_session().await?),
+            false => None,
+        };
+        let runtime = cluster.context().runtime.clone();
+        let admits = settings.transactional_id.is_none().then_some(Token::PLAIN);
+        let shared = Arc::new(Shared {
+            batch_limit: settings.batch_limit(),
+            partitioner,
+            routes: Routes::new(cluster.clone()),
+            lookups: Mutex::default(),
+            budget: Budget::new(settings.buffer_memory),
+            inbox: Box::new(Inbox::new(admits)),
+            callbacks: Callbacks::new(runtime.clone()),
+            failures: FailureLog::default(),
+            last_fault,
+            metrics: Box::default(),
+            settled_below: watch::Sender::new(0),
+            phase: watch::Sender::new(Phase::Running),
+            cluster,
+            settings,
+        });
+        let (for_task, for_death) = (shared.clone(), shared.clone());
+        let task = async move {
+            let result = Sender::new(for_task.clone(), coordinator, session).run().await;
+            for_task.end(result, false);
+        };
+        runtime.supervise("sender task", task, move |cause| for_death.end(Err(cause), true));
+        Ok(Arc::new(Self(shared)))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let batches = self.0.start_closing(self.0.settings.delivery_timeout);
+        if batches > 0 {
+            warn!(
+                batches,
+                "a producer was dropped with records unsent. They are sent for as long as the \
+                 process lives, but nobody will hear of a failure: await close() first"
+            );
+        }
+    }
+}
+
+impl Shared {
+    pub(super) fn runtime(&self) -> &Runtime {
+        &self.cluster.context().runtime
+    }
+
+    pub(super) fn closed() -> Error {
+        Error::closed("the producer")
+    }
+
+    pub(super) fn metrics(&self) -> ProducerMetrics {
+        ProducerMetrics { buffer_bytes_used: self.budget.used(), ..self.metrics.lock().clone() }
+    }
+
+    /// Waits until every record accepted so far is settled, and its callbacks have run.
+    pub(super) async fn flush(&self) -> Result<()> {
+        let mut settled_below = self.settled_below.subscribe();
+        let end = self.inbox.hurry();
+        // The delivery timeout bounds this wait.
+        let _ = settled_below.wait_for(|&below| below >= end).await;
+        let limit = self.cluster.context().settings.api_timeout;
+        self.wait_for_callbacks(self.runtime().now() + limit).await
+    }
+
+    pub(super) async fn close(&self, timeout: Duration) -> Result<()> {
+        let deadline = self.runtime().now() + capped(timeout);
+        self.start_closing(timeout);
+        let mut phase = self.phase.subscribe();
+        // The sender keeps the deadline.
+        let ended = phase.wait_for(|phase| matches!(phase, Phase::Ended(_))).await.map(|p| p.clone());
+        let callbacks = self.wait_for_callbacks(deadline).await;
+        match ended {
+            Ok(Phase::Ended(Err(error))) => Err(error),
+            _ => callbacks,
+        }
+    }
+
+    async fn wait_for_callbacks(&self, deadline: tokio::time::Instant) -> Result<()> {
+        let finished = self.runtime().until(deadline, self.callbacks.wait_for_present()).await;
+        finished.ok_or_else(|| Error::timeout("delivery callbacks are still running", None))
+    }
+
+    /// Returns how many batches are unsettled.
+    fn start_closing(&self, timeout: Duration) -> usize {
+        let unsettled = self.inbox.close(Self::closed(), self.runtime().now() + capped(timeout));
+        self.budget.close();
+        self.phase.send_if_modified(|phase| {
+            let was_running = matches!(phase, Phase::Running);
+            if was_running {
+                *phase = Phase::Closing;
+            }
+            was_running
+        });
+        unsettled
+    }
+
+    pub(super) fn settle(&self, serial: Serial, batch: Unsettled, pieces: Pieces, memory: Option<Bytes>) {
+        let (queue, outcome) = batch;
+        // A batch that expires may still be open, and must take no more records.
+        if memory.is_none() {
+            queue.take(serial);
+        }
+        queue.backlog.fetch_sub(1, std::sync::atomic::Ordering::Relaxed);
+        let records = outcome.records();
+        let name = |piece: Piece| Piece {
+            result: piece.result.map_err(|error| error.with_partition(&queue.partition)),
+            ..piece
+        };
+        outcome.settle(pieces.into_iter().map(name).collect(), memory);
+        let failed = self.failures.note(outcome);
+        let mut metrics = self.metrics.lock();
+        metrics.records_written += u64::from(records - failed);
+        metrics.records_failed += u64::from(failed);
+    }
+
+    /// Fails whatever the sender left behind. With `doubt`, some of it may have been sent.
+    fn end(&self, result: Result<()>, doubt: bool) {
+        let reason = result.clone().err().filter(Error::is_fatal).unwrap_or_else(Self::closed);
+        let reason = reason.with_doubt(false);
+        for (serial, batch) in self.inbox.abandon(&reason) {
+            let result = Err(reason.clone().with_doubt(doubt));
+            self.settle(serial, batch, [Piece { first: 0, result }].into(), None);
+        }
+        self.budget.close();
+        self.routes.stop_watching();
+        self.settled_below.send_replace(Serial::MAX);
+        self.phase.send_replace(Phase::Ended(result));
+    }
+}

@@ -1,0 +1,450 @@
+//! Which batches go to which broker, and when.
+//!
+//! Each partition is filed under its leader by what it could send next, so a turn costs in
+//! proportion to what changed.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use bytes::Bytes;
+use ottla_codec::SealedBatch;
+use tokio::time::Instant;
+
+use super::identity::Identity;
+use super::partition::{Effect, Next, Partition};
+use super::{Attempt, BatchId, Leader, Outgoing, Piece, Pieces, Serial, Slot};
+use crate::backoff::Backoff;
+use crate::cluster::Recovery;
+use crate::error::{Error, Result};
+
+/// More than the bytes that a batch adds to a request beyond its own, topic names aside.
+const FRAMING: usize = 16;
+
+pub(in crate::producer) struct Rules {
+    pub(in crate::producer) idempotent: bool,
+    pub(in crate::producer) transactional: bool,
+    pub(in crate::producer) max_in_flight: usize,
+    pub(in crate::producer) max_request_size: usize,
+    pub(in crate::producer) retries: u32,
+    pub(in crate::producer) linger: Duration,
+    pub(in crate::producer) delivery_timeout: Duration,
+    pub(in crate::producer) backoff: Backoff,
+}
+
+#[derive(Debug)]
+pub(in crate::producer) enum Action {
+    /// Close these open batches, and report them with `handle_sealed`.
+    Take(Vec<(Slot, Serial)>),
+    Split(Slot, BatchId, SealedBatch),
+    Connect(i32),
+    Send(i32, Vec<Outgoing>),
+    /// `memory` is the whole batch's buffer, if it was ever sealed.
+    Settle { serial: Serial, pieces: Pieces, memory: Option<Bytes> },
+    RefreshMetadata,
+    /// The epochs of an idempotent producer's id have run out.
+    RequestIdentity,
+}
+
+pub(in crate::producer) struct Dispatch {
+    rules: Rules,
+    rng: fastrand::Rng,
+    identity: Option<Identity>,
+    partitions: Vec<Filed>,
+    brokers: BTreeMap<i32, Broker>,
+    /// Brokers that may have something to do.
+    stirred: BTreeSet<i32>,
+    /// Serials rise with time, so the first entry of these two is the first to fall due.
+    unsettled: BTreeMap<Serial, Unsettled>,
+    lingering: BTreeMap<Serial, (Instant, Slot)>,
+    backoffs: BTreeSet<(Instant, Slot)>,
+    /// In a transaction, the partitions that may be written to.
+    admitted: BTreeSet<Slot>,
+    requests_in_flight: usize,
+    actions: VecDeque<Action>,
+    effects: Vec<Effect>,
+}
+
+#[derive(Default)]
+struct Filed {
+    partition: Partition,
+    under: Option<(i32, Next)>,
+}
+
+struct Unsettled {
+    slot: Slot,
+    expires: Instant,
+    pieces_left: u32,
+    pieces: Pieces,
+    /// Keeps the batch's memory charged while its pieces live.
+    memory: Option<Bytes>,
+}
+
+#[derive(Default)]
+struct Broker {
+    link: Link,
+    /// Why the last dial failed.
+    unreachable: Option<Error>,
+    leads: usize,
+    in_flight: usize,
+    /// Oldest first, so that a full request starves no partition.
+    sealed: BTreeSet<(Serial, Slot)>,
+    due: BTreeSet<(Serial, Slot)>,
+    lingering: BTreeSet<(Serial, Slot)>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Link {
+    #[default]
+    Down,
+    Connecting,
+    Up,
+}
+
+impl Dispatch {
+    pub(in crate::producer) fn new(rules: Rules, identity: Option<Identity>, rng: fastrand::Rng) -> Self {
+        Self {
+            rules,
+            rng,
+            identity,
+            partitions: Vec::new(),
+            brokers: BTreeMap::new(),
+            stirred: BTreeSet::new(),
+            unsettled: BTreeMap::new(),
+            lingering: BTreeMap::new(),
+            backoffs: BTreeSet::new(),
+            admitted: BTreeSet::new(),
+            requests_in_flight: 0,
+            actions: VecDeque::new(),
+            effects: Vec::new(),
+        }
+    }
+
+    pub(in crate::producer) fn handle_opened(&mut self, now: Instant, slot: Slot, serial: Serial, at: Instant) {
+        let expires = at + self.rules.delivery_timeout;
+        let unsettled = Unsettled { slot, expires, pieces_left: 1, pieces: Pieces::new(), memory: None };
+        self.unsettled.insert(serial, unsettled);
+        self.lingering.insert(serial, (at + self.rules.linger, slot));
+        self.change(now, slot, |partition, _, _| partition.push(serial));
+    }
+
+    pub(in crate::producer) fn handle_sealed(&mut self, now: Instant, serial: Serial, batch: SealedBatch) {
+        let Some(unsettled) = self.unsettled.get_mut(&serial) else { return };
+        unsettled.memory = Some(batch.payload.clone());
+        let slot = unsettled.slot;
+        self.lingering.remove(&serial);
+        self.change(now, slot, |partition, _, _| partition.seal(serial, batch));
+    }
+
+    pub(in crate::producer) fn handle_split(
+        &mut self,
+        now: Instant,
+        slot: Slot,
+        id: BatchId,
+        halves: Result<[SealedBatch; 2]>,
+    ) {
+        let mut was_split = false;
+        self.change(now, slot, |partition, _, effects| match halves {
+            Ok(halves) => was_split = partition.split(id, halves),
+            Err(error) => partition.fail(id, error, effects),
+        });
+        if let Some(unsettled) = self.unsettled.get_mut(&id.serial).filter(|_| was_split) {
+            unsettled.pieces_left += 1;
+        }
+    }
+
+    /// No batch that is open now lingers any longer.
+    pub(in crate::producer) fn hurry(&mut self, now: Instant) {
+        for (serial, (_, slot)) in std::mem::take(&mut self.lingering) {
+            self.change(now, slot, |partition, _, _| partition.end_linger(serial));
+        }
+    }
+
+    pub(in crate::producer) fn handle_leader(&mut self, now: Instant, slot: Slot, leader: Option<Leader>) {
+        let mut old = None;
+        self.change(now, slot, |partition, _, _| {
+            old = partition.leader;
+            partition.set_leader(leader);
+        });
+        if let Some(old) = old {
+            self.brokers.entry(old.id).or_default().leads -= 1;
+        }
+        if let Some(new) = leader {
+            self.brokers.entry(new.id).or_default().leads += 1;
+            self.stirred.insert(new.id);
+        }
+    }
+
+    pub(in crate::producer) fn handle_connected(&mut self, now: Instant, id: i32, result: Result<()>) {
+        let broker = self.brokers.entry(id).or_default();
+        broker.link = if result.is_ok() { Link::Up } else { Link::Down };
+        broker.unreachable = result.clone().err();
+        self.stirred.insert(id);
+        let Err(error) = result else { return };
+        self.actions.push_back(Action::RefreshMetadata);
+        if Recovery::of(&error) == Recovery::Fail {
+            let waiting = [&broker.sealed, &broker.due, &broker.lingering].into_iter().flatten();
+            for (_, slot) in waiting.copied().collect::<Vec<_>>() {
+                self.fail_through(now, slot, Serial::MAX, &error);
+            }
+        }
+    }
+
+    pub(in crate::producer) fn handle_reply(
+        &mut self,
+        now: Instant,
+        id: i32,
+        attempts: Vec<Attempt>,
+        connection_failed: bool,
+    ) {
+        let broker = self.brokers.entry(id).or_default();
+        broker.in_flight -= 1;
+        if connection_failed && broker.link == Link::Up {
+            broker.link = Link::Down;
+        }
+        self.requests_in_flight -= 1;
+        self.stirred.insert(id);
+        for Attempt { slot, id, result } in attempts {
+            self.change(now, slot, |partition, rules, effects| {
+                partition.handle_result(now, id, result, rules, effects);
+            });
+        }
+    }
+
+    pub(in crate::producer) fn set_identity(&mut self, now: Instant, identity: Identity) {
+        let was_missing = self.identity.replace(identity).is_none();
+        if was_missing {
+            self.waiting_slots().into_iter().for_each(|slot| self.refile(now, slot));
+        }
+    }
+
+    /// Lets a partition's batches go out in the open transaction.
+    pub(in crate::producer) fn admit(&mut self, now: Instant, slot: Slot) {
+        self.admitted.insert(slot);
+        self.refile(now, slot);
+    }
+
+    pub(in crate::producer) fn end_transaction(&mut self) {
+        self.admitted.clear();
+    }
+
+    /// Fails every batch. `error` makes each partition's error from the fault that held it up.
+    pub(in crate::producer) fn fail_all(&mut self, now: Instant, error: impl Fn(Option<Error>) -> Error) {
+        for slot in self.waiting_slots() {
+            self.fail_through(now, slot, Serial::MAX, &error(self.holdup(slot)));
+        }
+    }
+
+    /// Whether every batch is settled.
+    pub(in crate::producer) fn is_settled(&self) -> bool {
+        self.unsettled.is_empty() && self.actions.is_empty()
+    }
+
+    /// Whether, beyond that, no request is out.
+    pub(in crate::producer) fn is_drained(&self) -> bool {
+        self.is_settled() && self.requests_in_flight == 0
+    }
+
+    pub(in crate::producer) fn is_reachable(&self, broker: i32) -> bool {
+        self.brokers.get(&broker).is_none_or(|broker| broker.unreachable.is_none())
+    }
+
+    /// Whether [`deadline`](Self::deadline) is no later than the end of any new batch's linger.
+    pub(in crate::producer) fn has_lingering(&self) -> bool {
+        !self.lingering.is_empty()
+    }
+
+    pub(in crate::producer) fn deadline(&self) -> Option<Instant> {
+        let linger = self.lingering.first_key_value().map(|(_, &(at, _))| at);
+        let expiry = self.unsettled.first_key_value().map(|(_, first)| first.expires);
+        let backoff = self.backoffs.first().map(|&(at, _)| at);
+        [linger, expiry, backoff].into_iter().flatten().min()
+    }
+
+    /// `other_fault` explains an expiry for which the partition knows no cause of its own.
+    pub(in crate::producer) fn handle_time(&mut self, now: Instant, other_fault: impl Fn() -> Option<Error>) {
+        while let Some(first) = self.lingering.first_entry().filter(|first| first.get().0 <= now) {
+            let (serial, (_, slot)) = first.remove_entry();
+            self.change(now, slot, |partition, _, _| partition.end_linger(serial));
+        }
+        while let Some(&(at, slot)) = self.backoffs.first().filter(|first| first.0 <= now) {
+            self.backoffs.pop_first();
+            self.change(now, slot, |partition, _, _| {
+                partition.retry_at.take_if(|retry_at| *retry_at == at);
+            });
+        }
+        while let Some((&serial, first)) = self.unsettled.first_key_value().filter(|f| f.1.expires <= now) {
+            let (slot, limit) = (first.slot, self.rules.delivery_timeout);
+            let message = format!("not acknowledged within delivery.timeout.ms ({limit:?})");
+            let error = Error::timeout(message, self.holdup(slot).or_else(&other_fault));
+            self.fail_through(now, slot, serial, &error);
+        }
+    }
+
+    pub(in crate::producer) fn poll_action(&mut self, now: Instant) -> Option<Action> {
+        if let Some(action) = self.actions.pop_front() {
+            return Some(action);
+        }
+        while let Some(&id) = self.stirred.first() {
+            if let Some(action) = self.serve(now, id) {
+                return Some(action);
+            }
+            self.stirred.remove(&id);
+        }
+        None
+    }
+
+    fn serve(&mut self, now: Instant, id: i32) -> Option<Action> {
+        let broker = self.brokers.get_mut(&id)?;
+        if broker.link == Link::Down {
+            let has_batches = [&broker.sealed, &broker.due, &broker.lingering].iter().any(|s| !s.is_empty());
+            // Keyless records avoid an unreachable leader, so nothing else would try it again.
+            let may_be_back = broker.leads > 0
+                && broker.unreachable.as_ref().is_some_and(|e| Recovery::of(e) != Recovery::Fail);
+            return (has_batches || may_be_back).then(|| {
+                broker.link = Link::Connecting;
+                Action::Connect(id)
+            });
+        }
+        if broker.link != Link::Up || broker.in_flight >= self.rules.max_in_flight {
+            return None;
+        }
+        if !broker.due.is_empty() {
+            // A request is going out anyway, so the lingering batches join it.
+            let open = broker.due.iter().chain(&broker.lingering);
+            let taken: Vec<_> = open.map(|&(serial, slot)| (slot, serial)).collect();
+            for &(slot, serial) in &taken {
+                self.lingering.remove(&serial);
+                self.change(now, slot, |partition, _, _| partition.start_sealing(serial));
+            }
+            return Some(Action::Take(taken));
+        }
+        let (mut batches, mut size) = (Vec::new(), 0);
+        for &(_, slot) in &broker.sealed {
+            let partition = &mut self.partitions[slot].partition;
+            size += partition.next_len() + FRAMING;
+            if size > self.rules.max_request_size && !batches.is_empty() {
+                break;
+            }
+            let sent = partition.send(self.identity, &self.rules);
+            batches.extend(sent.map(|(id, batch, stamp, is_retry)| Outgoing { slot, id, batch, stamp, is_retry }));
+        }
+        if batches.is_empty() {
+            return None;
+        }
+        broker.in_flight += 1;
+        self.requests_in_flight += 1;
+        batches.iter().for_each(|sent| self.refile(now, sent.slot));
+        Some(Action::Send(id, batches))
+    }
+
+    /// Every change to a partition goes through here, so that its filing never goes stale.
+    fn change(&mut self, now: Instant, slot: Slot, change: impl FnOnce(&mut Partition, &Rules, &mut Vec<Effect>)) {
+        if slot >= self.partitions.len() {
+            self.partitions.resize_with(slot + 1, Filed::default);
+        }
+        let mut effects = std::mem::take(&mut self.effects);
+        let partition = &mut self.partitions[slot].partition;
+        change(partition, &self.rules, &mut effects);
+        partition.mend(&mut effects);
+        effects.drain(..).for_each(|effect| self.apply(now, slot, effect));
+        self.effects = effects;
+        self.refile(now, slot);
+    }
+
+    fn apply(&mut self, now: Instant, slot: Slot, effect: Effect) {
+        match effect {
+            Effect::Finished(id, result) => self.finish(id.serial, Piece { first: id.first, result }),
+            Effect::Split(id, batch) => self.actions.push_back(Action::Split(slot, id, batch)),
+            Effect::FindLeader => self.actions.push_back(Action::RefreshMetadata),
+            Effect::Backoff(failures) => {
+                let partition = &mut self.partitions[slot].partition;
+                if partition.retry_at.is_none() {
+                    let at = now + self.rules.backoff.delay(failures, &mut self.rng);
+                    partition.retry_at = Some(at);
+                    self.backoffs.insert((at, slot));
+                }
+            }
+            // A transaction aborts instead, and gets its new epoch from the coordinator.
+            Effect::Renew(_) if self.rules.transactional => {}
+            Effect::Renew(spent) if self.identity != Some(spent) => {}
+            Effect::Renew(spent) => {
+                tracing::debug!(producer_id = spent.id, epoch = spent.epoch, "leaving an epoch behind");
+                self.identity = spent.bumped();
+                if self.identity.is_none() {
+                    self.actions.push_back(Action::RequestIdentity);
+                    self.waiting_slots().into_iter().for_each(|slot| self.refile(now, slot));
+                }
+            }
+        }
+    }
+
+    fn finish(&mut self, serial: Serial, piece: Piece) {
+        let Some(unsettled) = self.unsettled.get_mut(&serial) else { return };
+        unsettled.pieces.push(piece);
+        unsettled.pieces_left -= 1;
+        if unsettled.pieces_left == 0
+            && let Some(Unsettled { mut pieces, memory, .. }) = self.unsettled.remove(&serial)
+        {
+            self.lingering.remove(&serial);
+            pieces.sort_unstable_by_key(|piece| piece.first);
+            self.actions.push_back(Action::Settle { serial, pieces, memory });
+        }
+    }
+
+    fn refile(&mut self, now: Instant, slot: Slot) {
+        let Some(Filed { partition, under }) = self.partitions.get_mut(slot) else { return };
+        let is_admitted = !self.rules.transactional || self.admitted.contains(&slot);
+        let next = partition.next(now, self.identity, &self.rules).filter(|_| is_admitted);
+        let place = partition.leader.map(|leader| leader.id).zip(next);
+        if place == *under {
+            return;
+        }
+        if let Some((id, next)) = std::mem::replace(under, place) {
+            let (set, serial) = self.brokers.entry(id).or_default().set_for(next);
+            set.remove(&(serial, slot));
+        }
+        if let Some((id, next)) = place {
+            let (set, serial) = self.brokers.entry(id).or_default().set_for(next);
+            set.insert((serial, slot));
+            self.stirred.insert(id);
+        }
+    }
+
+    fn fail_through(&mut self, now: Instant, slot: Slot, serial: Serial, error: &Error) {
+        self.change(now, slot, |partition, _, effects| partition.fail_through(serial, error, effects));
+    }
+
+    fn waiting_slots(&self) -> BTreeSet<Slot> {
+        let slots = self.unsettled.values().map(|unsettled| unsettled.slot);
+        slots.filter(|&slot| !self.partitions[slot].partition.is_empty()).collect()
+    }
+
+    /// What keeps a partition's batches from being written, if we know.
+    fn holdup(&self, slot: Slot) -> Option<Error> {
+        let partition = &self.partitions[slot].partition;
+        let Some(leader) = partition.leader else {
+            let code = ottla_codec::ResponseError::LeaderNotAvailable.code();
+            return Some(Error::from_code(code, Some("the partition has no leader")));
+        };
+        let unreachable = self.brokers.get(&leader.id).and_then(|broker| broker.unreachable.clone());
+        unreachable.or_else(|| partition.last_fault.clone()).or_else(|| {
+            let silence = format!("broker {} has not answered", leader.id);
+            let waits = self.brokers.get(&leader.id).is_some_and(|b| b.in_flight > 0 || b.link != Link::Up);
+            waits.then(|| Error::new(crate::ErrorKind::Connection, silence))
+        })
+    }
+}
+
+impl Broker {
+    fn set_for(&mut self, next: Next) -> (&mut BTreeSet<(Serial, Slot)>, Serial) {
+        match next {
+            Next::Lingering(serial) => (&mut self.lingering, serial),
+            Next::Due(serial) => (&mut self.due, serial),
+            Next::Sealed(serial) => (&mut self.sealed, serial),
+        }
+    }
+}
+
+#[cfg(test)]
+#[path = "dispatch_tests.rs"]
+mod tests;

@@ -1,0 +1,336 @@
+//! The life of a producer's transactions, one after another.
+//!
+//! ```text
+//! Idle -> Open -> Flushing -> Committing -> (Renewing) -> Idle
+//!           \________\___________\-> Aborting -/
+//! ```
+//!
+//! Any failure aborts at once, so that readers are not held up until the application notices.
+//! There is one call to a coordinator at a time.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use ottla_codec::ResponseError as E;
+
+use super::Slot;
+use super::identity::Session;
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::TopicPartition;
+use crate::offsets::{GroupMetadata, OffsetAndMetadata};
+
+#[derive(Debug)]
+pub(in crate::producer) struct GroupOffsets {
+    pub(in crate::producer) group: GroupMetadata,
+    pub(in crate::producer) offsets: BTreeMap<TopicPartition, OffsetAndMetadata>,
+}
+
+/// What a transaction's handles see. An abort has a cause unless the application asked for it.
+#[derive(Clone, Debug)]
+pub(in crate::producer) enum Status {
+    Open,
+    Committing,
+    Committed,
+    Aborting(Option<Error>),
+    Aborted(Option<Error>),
+    /// The producer is finished. The error says whether the transaction may have committed.
+    Failed(Error),
+}
+
+#[derive(Debug)]
+pub(in crate::producer) enum Call {
+    AddPartitions(Vec<Slot>),
+    /// `add_group` first tells the transaction's coordinator of the group.
+    SendOffsets { offsets: GroupOffsets, add_group: bool },
+    End { commit: bool },
+    /// Get the next epoch, which fences whatever is still on its way under this one.
+    Renew,
+}
+
+#[derive(Debug)]
+pub(in crate::producer) enum Step {
+    /// Answer with `handle_reply`.
+    Call(Session, Call),
+    Admit(Vec<Slot>),
+    /// Admit no more records, and fail all batches.
+    Discard(Error),
+    /// The result of the oldest `send_offsets` that has none yet.
+    OffsetsSent(Result<()>),
+    Publish(Status),
+    /// The next transaction may begin, under this session.
+    Ended(Session),
+    Fatal(Error),
+}
+
+#[derive(Debug)]
+enum State {
+    Idle,
+    Open,
+    /// Commit was called, and records or offsets are still on their way.
+    Flushing,
+    Committing,
+    Aborting(Option<Error>),
+    Renewing,
+    Fatal,
+}
+
+pub(in crate::producer) struct Transactions {
+    session: Session,
+    state: State,
+    calling: Option<Calling>,
+    this: This,
+    steps: VecDeque<Step>,
+}
+
+enum Calling {
+    AddPartitions(Vec<Slot>),
+    SendOffsets,
+    End,
+    Renew,
+}
+
+/// What is known of the present transaction.
+#[derive(Default)]
+struct This {
+    partitions: BTreeSet<Slot>,
+    to_add: Vec<Slot>,
+    groups: BTreeSet<std::sync::Arc<str>>,
+    offsets: VecDeque<GroupOffsets>,
+    /// The coordinator may know of it.
+    maybe_begun: bool,
+    surely_begun: bool,
+    /// A sequence was broken, or a request may still arrive. Under version 1 nothing but a new
+    /// epoch keeps that out of the next transaction.
+    needs_new_epoch: bool,
+}
+
+impl Status {
+    pub(in crate::producer) fn is_final(&self) -> bool {
+        matches!(self, Self::Committed | Self::Aborted(_) | Self::Failed(_))
+    }
+}
+
+impl Transactions {
+    pub(in crate::producer) fn new(session: Session) -> Self {
+        Self { session, state: State::Idle, calling: None, this: This::default(), steps: VecDeque::new() }
+    }
+
+    pub(in crate::producer) fn is_v2(&self) -> bool {
+        self.session.v2
+    }
+
+    pub(in crate::producer) fn is_open(&self) -> bool {
+        matches!(self.state, State::Open)
+    }
+
+    /// Whether a close has nothing to wait for. A new epoch is of no use to it.
+    pub(in crate::producer) fn is_at_rest(&self) -> bool {
+        self.steps.is_empty() && matches!(self.state, State::Idle | State::Renewing)
+    }
+
+    /// Whether the broker may be committing.
+    pub(in crate::producer) fn is_committing(&self) -> bool {
+        matches!(self.state, State::Committing)
+    }
+
+    pub(in crate::producer) fn begin(&mut self) {
+        if matches!(self.state, State::Idle) {
+            (self.state, self.this) = (State::Open, This::default());
+        }
+    }
+
+    /// A batch was opened for this partition, while the transaction was open.
+    pub(in crate::producer) fn use_partition(&mut self, slot: Slot) {
+        if !self.this.partitions.insert(slot) {
+            return;
+        }
+        if self.session.v2 {
+            self.this.maybe_begun = true;
+            self.steps.push_back(Step::Admit(vec![slot]));
+        } else {
+            self.this.to_add.push(slot);
+        }
+    }
+
+    /// Only while the transaction is open.
+    pub(in crate::producer) fn send_offsets(&mut self, offsets: GroupOffsets) {
+        self.this.offsets.push_back(offsets);
+    }
+
+    pub(in crate::producer) fn commit(&mut self) {
+        if self.is_open() {
+            self.state = State::Flushing;
+            self.steps.push_back(Step::Publish(Status::Committing));
+        }
+    }
+
+    /// The application's wish. It comes too late once a commit has begun.
+    pub(in crate::producer) fn abort(&mut self, cause: Option<Error>) {
+        if self.is_open() {
+            self.start_abort(cause);
+        }
+    }
+
+    /// `error` is `None` for a batch that failed only because of an abort.
+    pub(in crate::producer) fn handle_failed_batch(&mut self, error: Option<&Error>) {
+        self.this.needs_new_epoch = true;
+        if let Some(error) = error {
+            self.handle_failure(error.clone());
+        }
+    }
+
+    /// `doubt` says whether some attempt of the call may have taken effect, or still may, unheard.
+    pub(in crate::producer) fn handle_reply(&mut self, result: Result<Option<Session>>, doubt: bool) {
+        self.this.needs_new_epoch |= doubt;
+        let Some(calling) = self.calling.take() else { return };
+        match (calling, result) {
+            (Calling::AddPartitions(slots), Ok(_)) => {
+                self.this.surely_begun = true;
+                self.steps.push_back(Step::Admit(slots));
+            }
+            (Calling::AddPartitions(_), Err(error)) => self.handle_failure(error),
+            (Calling::SendOffsets, result) => {
+                self.this.surely_begun |= result.is_ok();
+                let result = result.map(drop).map_err(|error| error.with_doubt(false));
+                let flag = |error: Error| if is_fatal(&error) { error.fatal() } else { error.abortable() };
+                self.steps.push_back(Step::OffsetsSent(result.clone().map_err(flag)));
+                if let Err(error) = result {
+                    self.handle_failure(error);
+                }
+            }
+            (Calling::End, result) => self.handle_end(result, doubt),
+            (Calling::Renew, Ok(session)) => self.rest(session.unwrap_or(self.session)),
+            (Calling::Renew, Err(error)) => self.die(error, false),
+        }
+    }
+
+    /// `drained` says that no batch is unsettled and no Produce request is out.
+    pub(in crate::producer) fn poll_step(&mut self, drained: bool) -> Option<Step> {
+        if self.steps.is_empty() && self.calling.is_none() {
+            self.advance(drained);
+        }
+        self.steps.pop_front()
+    }
+
+    fn advance(&mut self, drained: bool) {
+        let this = &mut self.this;
+        let (calling, call) = match self.state {
+            State::Open | State::Flushing if !this.to_add.is_empty() => {
+                let slots = std::mem::take(&mut this.to_add);
+                (Calling::AddPartitions(slots.clone()), Call::AddPartitions(slots))
+            }
+            State::Open | State::Flushing if !this.offsets.is_empty() => {
+                let Some(offsets) = this.offsets.pop_front() else { return };
+                let add_group = this.groups.insert(offsets.group.group_id.clone()) && !self.session.v2;
+                (Calling::SendOffsets, Call::SendOffsets { offsets, add_group })
+            }
+            State::Aborting(_) if this.offsets.pop_front().is_some() => {
+                return self.steps.push_back(Step::OffsetsSent(Err(self.abort_error())));
+            }
+            State::Flushing | State::Aborting(_) if drained && !this.maybe_begun => {
+                return self.finish(self.session);
+            }
+            State::Flushing if drained => {
+                self.state = State::Committing;
+                (Calling::End, Call::End { commit: true })
+            }
+            State::Aborting(_) if drained => (Calling::End, Call::End { commit: false }),
+            State::Renewing => (Calling::Renew, Call::Renew),
+            _ => return,
+        };
+        self.this.maybe_begun = true;
+        self.calling = Some(calling);
+        self.steps.push_back(Step::Call(self.session, call));
+    }
+
+    fn handle_end(&mut self, result: Result<Option<Session>>, doubt: bool) {
+        let error = match result {
+            Ok(next) => return self.finish(next.unwrap_or(self.session)),
+            Err(error) => error,
+        };
+        match (&self.state, error.code()) {
+            // The broker has aborted it, perhaps for its timeout. Our own abort shows whether we
+            // may go on.
+            (State::Committing, Some(E::TransactionAbortable | E::InvalidTxnState)) if !doubt => {
+                self.start_abort(Some(error));
+            }
+            (State::Committing, _) => self.die(error, doubt),
+            // There was nothing to abort.
+            (_, Some(E::InvalidTxnState)) if !self.this.surely_begun && !self.session.v2 => {
+                self.finish(self.session);
+            }
+            _ => self.die(error, false),
+        }
+    }
+
+    /// `offered` holds the coordinator's identity for us, and the protocol that it offers now.
+    fn finish(&mut self, offered: Session) {
+        let status = match &self.state {
+            State::Aborting(cause) => Status::Aborted(cause.clone()),
+            State::Fatal => return,
+            _ => Status::Committed,
+        };
+        self.steps.push_back(Step::Publish(status));
+        let epoch_is_spent = self.this.needs_new_epoch && offered.identity == self.session.identity;
+        if epoch_is_spent || offered.v2 != self.session.v2 {
+            (self.session.identity, self.state) = (offered.identity, State::Renewing);
+        } else {
+            self.rest(offered);
+        }
+    }
+
+    fn rest(&mut self, session: Session) {
+        (self.session, self.state) = (session, State::Idle);
+        self.steps.push_back(Step::Ended(session));
+    }
+
+    fn handle_failure(&mut self, error: Error) {
+        match self.state {
+            State::Fatal => {}
+            _ if is_fatal(&error) => self.die(error, false),
+            State::Open | State::Flushing => self.start_abort(Some(error)),
+            _ => {}
+        }
+    }
+
+    fn start_abort(&mut self, cause: Option<Error>) {
+        tracing::debug!(cause = cause.as_ref().map(tracing::field::display), "aborting the transaction");
+        self.state = State::Aborting(cause.clone());
+        self.steps.push_back(Step::Publish(Status::Aborting(cause)));
+        self.steps.push_back(Step::Discard(self.abort_error()));
+    }
+
+    fn abort_error(&self) -> Error {
+        const MESSAGE: &str = "the transaction was aborted";
+        match &self.state {
+            State::Aborting(Some(cause)) => cause.clone().context(MESSAGE).with_doubt(false),
+            _ => Error::new(ErrorKind::InvalidState, MESSAGE),
+        }
+        .abortable()
+    }
+
+    fn die(&mut self, error: Error, may_have_committed: bool) {
+        let error = match error.code() {
+            Some(E::ProducerFenced | E::InvalidProducerEpoch | E::InvalidProducerIdMapping) => {
+                error.with_kind(ErrorKind::Fenced).context(
+                    "this producer is fenced: a newer one has its transactional.id, its transaction \
+                     outlasted transaction.timeout.ms, or its id expired",
+                )
+            }
+            _ => error,
+        };
+        let error = error.with_doubt(false).fatal();
+        if !matches!(self.state, State::Idle | State::Renewing) {
+            self.steps.push_back(Step::Publish(Status::Failed(error.clone().with_doubt(may_have_committed))));
+        }
+        self.state = State::Fatal;
+        self.steps.push_back(Step::Fatal(error));
+    }
+}
+
+/// `INVALID_PRODUCER_EPOCH` is not here: outside EndTxn, the abort that it leads to decides.
+fn is_fatal(error: &Error) -> bool {
+    matches!(
+        error.code(),
+        Some(E::ProducerFenced | E::InvalidProducerIdMapping | E::TransactionalIdAuthorizationFailed)
+    )
+}

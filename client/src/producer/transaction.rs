@@ -1,0 +1,259 @@
+//! The handles of a transactional producer.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
+
+use super::delivery::Delivery;
+use super::inbox::Token;
+use super::metrics::ProducerMetrics;
+use super::shared::{Phase, Running, Shared};
+use super::state::{GroupOffsets, Status};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::TopicPartition;
+use crate::offsets::{GroupMetadata, OffsetAndMetadata};
+use crate::record::Record;
+
+/// Writes records in transactions, one transaction at a time.
+///
+/// ```no_run
+/// # use ottla::Record;
+/// # async fn run(client: ottla::Client) -> ottla::Result<()> {
+/// let producer = client.producer().transactional_id("ledger-1").build_transactional().await?;
+/// let transaction = producer.begin().await?;
+/// transaction.send(Record::to("debits").key("ann").value("10")).await?;
+/// transaction.send(Record::to("credits").key("bo").value("10")).await?;
+/// transaction.commit().await?;
+/// # Ok(()) }
+/// ```
+///
+/// An error says what to do next. After [`Error::is_fatal`], give up this producer. After
+/// [`Error::requires_abort`], abort or drop the transaction, and run it again. After any other,
+/// the same call can be made again.
+#[derive(Clone)]
+pub struct TransactionalProducer {
+    running: Arc<Running>,
+    /// One permit, which the sender holds until a transaction has ended.
+    turn: Arc<Semaphore>,
+}
+
+/// An open transaction. Clones can send within it from several tasks.
+///
+/// Dropping the last clone aborts it, unless [`commit`](Self::commit) has been called.
+#[derive(Clone)]
+pub struct Transaction(Arc<Open>);
+
+struct Open {
+    shared: Arc<Shared>,
+    token: Token,
+    status: watch::Receiver<Status>,
+    _running: Arc<Running>,
+}
+
+/// What a transaction's handles ask of the sender.
+pub(super) enum Command {
+    Begin { status: watch::Sender<Status>, turn: OwnedSemaphorePermit },
+    SendOffsets(GroupOffsets, oneshot::Sender<Result<()>>),
+    Commit,
+    /// With the failure that rules a commit out, unless the application chose to abort.
+    Abort(Option<Error>),
+}
+
+impl Command {
+    pub(super) fn ends_transaction(&self) -> bool {
+        matches!(self, Self::Commit | Self::Abort(_))
+    }
+}
+
+impl TransactionalProducer {
+    pub(super) fn new(running: Arc<Running>) -> Self {
+        Self { running, turn: Arc::new(Semaphore::new(1)) }
+    }
+
+    /// Opens a transaction, once the one before has ended. It waits for that for up to
+    /// [`max_block`](super::ProducerBuilder::max_block). Dropping the future has no effect.
+    pub async fn begin(&self) -> Result<Transaction> {
+        let shared = &self.running.0;
+        let (runtime, limit) = (shared.runtime(), shared.settings.max_block);
+        let turn = runtime.until(runtime.now() + limit, self.turn.clone().acquire_owned()).await;
+        let Some(Ok(turn)) = turn else {
+            let message = format!("the last transaction did not end within max.block.ms ({limit:?})");
+            return Err(Error::timeout(message, shared.last_fault.lock().clone()));
+        };
+        let (status, receiver) = watch::channel(Status::Open);
+        let token = shared.inbox.begin(Command::Begin { status, turn })?;
+        let _running = self.running.clone();
+        Ok(Transaction(Arc::new(Open { shared: shared.clone(), token, status: receiver, _running })))
+    }
+
+    /// How many partitions a topic has. See [`Producer::partition_count`](super::Producer::partition_count).
+    pub async fn partition_count(&self, topic: &str) -> Result<i32> {
+        self.running.0.partition_count(topic).await
+    }
+
+    /// Aborts an open transaction, lets a commit finish, and closes all clones.
+    ///
+    /// It takes at most [`max_block`](super::ProducerBuilder::max_block). If the future is
+    /// dropped, the close goes on in the background.
+    pub async fn close(&self) -> Result<()> {
+        self.close_timeout(self.running.0.settings.max_block).await
+    }
+
+    /// Like [`close`](Self::close), with a deadline of your own. A transaction that has not ended
+    /// by then is left to the broker's timeout, or to the next producer with this id.
+    pub async fn close_timeout(&self, timeout: Duration) -> Result<()> {
+        self.running.0.close(timeout).await
+    }
+
+    /// A snapshot of the producer's counters.
+    pub fn metrics(&self) -> ProducerMetrics {
+        self.running.0.metrics()
+    }
+}
+
+impl Transaction {
+    /// Adds a record, as [`Producer::send`](super::Producer::send) does. If it fails, now or
+    /// later, the transaction cannot commit, so its delivery need not be awaited.
+    ///
+    /// If the future is dropped, the record is not part of the transaction.
+    #[inline]
+    pub async fn send(&self, record: Record<'_>) -> Result<Delivery> {
+        self.0.shared.send(&record, self.0.token).await.map_err(|error| self.fail(error))
+    }
+
+    /// Like [`send`](Self::send), without waiting. [`ErrorKind::WouldBlock`] leaves the
+    /// transaction as it was. See [`Producer::try_send`](super::Producer::try_send).
+    #[inline]
+    pub fn try_send(&self, record: Record<'_>) -> Result<Delivery> {
+        self.0.shared.try_send(&record, self.0.token).map_err(|error| match error.kind() {
+            ErrorKind::WouldBlock => error,
+            _ => self.fail(error),
+        })
+    }
+
+    /// Makes a consumer group's offsets part of the transaction. `group` must be from the poll
+    /// that gave the records, so that the broker can refuse a member that has lost them since.
+    ///
+    /// Once polled, it goes on if the future is dropped, and a commit waits for it.
+    pub async fn send_offsets(
+        &self,
+        offsets: impl IntoIterator<Item = (TopicPartition, OffsetAndMetadata)>,
+        group: &GroupMetadata,
+    ) -> Result<()> {
+        let offsets = GroupOffsets { group: group.clone(), offsets: offsets.into_iter().collect() };
+        if offsets.offsets.is_empty() {
+            return Ok(());
+        }
+        let (reply, replied) = oneshot::channel();
+        let command = Command::SendOffsets(offsets, reply);
+        self.0.shared.inbox.command(self.0.token, command).map_err(|error| self.fail(error))?;
+        match self.within_max_block("send_offsets", replied).await {
+            Ok(Ok(result)) => result,
+            Ok(Err(_)) => Err(self.producer_ended().await),
+            Err(timeout) => Err(self.fail(timeout)),
+        }
+    }
+
+    /// Waits for every record, then commits. Only `Ok` means that it has committed.
+    ///
+    /// After [`max_block`](super::ProducerBuilder::max_block) it fails with a timeout that
+    /// [may be written](Error::may_be_written). The commit goes on then, as it does if the future
+    /// or the transaction is dropped, and calling this again waits for the same outcome.
+    pub async fn commit(&self) -> Result<()> {
+        let _ = self.0.shared.inbox.command(self.0.token, Command::Commit);
+        let ended = self.wait("commit", |status| status.is_final()).await;
+        match (ended, self.0.status.borrow().clone()) {
+            (_, Status::Committed) => Ok(()),
+            (_, Status::Failed(error)) => Err(error),
+            (Err(error), Status::Aborting(_)) if error.is_fatal() => Err(error),
+            (_, Status::Aborting(cause) | Status::Aborted(cause)) => Err(cannot_commit(cause)),
+            (Err(error), _) => Err(error.with_doubt(true)),
+            (Ok(()), _) => Err(Shared::closed()),
+        }
+    }
+
+    /// Aborts, unless a commit is under way or done. Records not yet written fail.
+    ///
+    /// The abort goes on after a timeout, or if the future is dropped.
+    pub async fn abort(&self) -> Result<()> {
+        let _ = self.0.shared.inbox.command(self.0.token, Command::Abort(None));
+        self.wait("abort", |status| status.is_final() || matches!(status, Status::Committing)).await?;
+        match self.0.status.borrow().clone() {
+            Status::Aborted(_) => Ok(()),
+            Status::Failed(error) => Err(error),
+            _ => Err(Error::new(
+                ErrorKind::InvalidState,
+                "a commit has begun and cannot be undone: call commit again for its outcome",
+            )),
+        }
+    }
+
+    /// Rules a commit out, because a record could not be added.
+    #[cold]
+    pub(crate) fn fail(&self, error: Error) -> Error {
+        let refused = self.0.shared.inbox.command(self.0.token, Command::Abort(Some(error.clone())));
+        match (refused, self.0.status.borrow().clone()) {
+            (Ok(()), _) => error.abortable(),
+            (_, Status::Aborting(cause) | Status::Aborted(cause)) if !error.is_fatal() => {
+                cannot_commit(cause)
+            }
+            (Err(refusal), _) => refusal,
+        }
+    }
+
+    async fn wait(&self, call: &str, is_done: impl Fn(&Status) -> bool) -> Result<()> {
+        let mut status = self.0.status.clone();
+        let reached = async { status.wait_for(is_done).await.is_ok() };
+        match self.within_max_block(call, reached).await? {
+            true => Ok(()),
+            false => Err(self.producer_ended().await),
+        }
+    }
+
+    async fn within_max_block<T>(&self, call: &str, wait: impl Future<Output = T>) -> Result<T> {
+        let shared = &self.0.shared;
+        let (runtime, limit) = (shared.runtime(), shared.settings.max_block);
+        runtime.until(runtime.now() + limit, wait).await.ok_or_else(|| {
+            let message = format!("{call} did not finish within max.block.ms ({limit:?})");
+            Error::timeout(message, shared.last_fault.lock().clone())
+        })
+    }
+
+    /// Why the sender dropped our channels. It says so straight afterwards.
+    async fn producer_ended(&self) -> Error {
+        let mut phase = self.0.shared.phase.subscribe();
+        match phase.wait_for(|phase| matches!(phase, Phase::Ended(_))).await.as_deref() {
+            Ok(Phase::Ended(Err(error))) => error.clone().fatal(),
+            _ => Shared::closed(),
+        }
+    }
+}
+
+fn cannot_commit(cause: Option<Error>) -> Error {
+    match cause {
+        Some(cause) => cause.context("the transaction cannot commit").with_doubt(false).abortable(),
+        None => Error::new(ErrorKind::InvalidState, "the transaction was aborted").abortable(),
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        // Refused if a commit came first.
+        let _ = self.shared.inbox.command(self.token, Command::Abort(None));
+    }
+}
+
+impl fmt::Debug for TransactionalProducer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let settings = &self.running.0.settings;
+        f.debug_struct("TransactionalProducer").field("settings", settings).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Transaction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transaction").field("status", &*self.0.status.borrow()).finish()
+    }
+}
