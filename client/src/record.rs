@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use smallvec::SmallVec;
-
 /// A record to send. It borrows its parts, which the producer copies once, into a batch.
 ///
 /// A key or value that is never set is null, which Kafka keeps apart from empty. A null value is a
@@ -23,14 +21,14 @@ pub struct Record<'a> {
     pub(crate) timestamp: Option<i64>,
     pub(crate) key: Option<&'a [u8]>,
     pub(crate) value: Option<&'a [u8]>,
-    pub(crate) headers: SmallVec<[Header<'a>; 4]>,
+    pub(crate) headers: HeaderList<'a>,
 }
 
 impl<'a> Record<'a> {
     /// A record for this topic, with a null key and a null value.
     #[inline]
     pub fn to(topic: &'a str) -> Self {
-        let headers = SmallVec::new();
+        let headers = HeaderList::default();
         Self { topic, partition: None, timestamp: None, key: None, value: None, headers }
     }
 
@@ -85,7 +83,7 @@ impl<'a> Record<'a> {
     /// Adds headers, such as those of a record that was consumed.
     #[inline]
     pub fn headers(mut self, headers: impl IntoIterator<Item = Header<'a>>) -> Self {
-        self.headers.extend(headers);
+        headers.into_iter().for_each(|header| self.headers.push(header));
         self
     }
 }
@@ -99,8 +97,35 @@ impl fmt::Debug for Record<'_> {
             .field("timestamp", &self.timestamp)
             .field("key_len", &self.key.map(<[u8]>::len))
             .field("value_len", &self.value.map(<[u8]>::len))
-            .field("headers", &self.headers)
+            .field("headers", &Vec::from_iter(self.headers.iter()))
             .finish()
+    }
+}
+
+/// The first few headers need no allocation. `SmallVec` would make a record's lifetime invariant.
+#[derive(Clone, Default)]
+pub(crate) struct HeaderList<'a> {
+    first: [Option<Header<'a>>; 4],
+    rest: Vec<Header<'a>>,
+}
+
+impl<'a> HeaderList<'a> {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.first[0].is_none()
+    }
+
+    #[inline]
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Header<'a>> + Clone {
+        self.first.iter().flatten().chain(&self.rest).copied()
+    }
+
+    #[inline]
+    fn push(&mut self, header: Header<'a>) {
+        match self.first.iter_mut().find(|place| place.is_none()) {
+            Some(place) => *place = Some(header),
+            None => self.rest.push(header),
+        }
     }
 }
 

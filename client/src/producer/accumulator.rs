@@ -147,12 +147,15 @@ impl PartitionQueue {
     ) -> Result<&'a mut Batch, Refusal> {
         let limit = shared.batch_limit;
         let alone = lone_record_len(record);
-        check_size(shared, alone).map_err(|e| Refusal::Failed(e.with_partition(&self.partition)))?;
+        check_size(shared, alone)
+            .map_err(|e| Refusal::Failed(e.with_partition(&self.partition)))?;
         shared.inbox.check_admits(token).map_err(Refusal::Failed)?;
 
-        let grown = open.batch.as_ref().filter(|batch| batch.token == token).map(|batch| {
-            batch.builder.len() + batch.builder.record_len(record)
-        });
+        let grown = open
+            .batch
+            .as_ref()
+            .filter(|batch| batch.token == token)
+            .map(|batch| batch.builder.len() + batch.builder.record_len(record));
         let batch = match (grown.filter(|&len| len <= limit), open.batch.take()) {
             (Some(len), Some(batch)) => {
                 let batch = open.batch.insert(batch);
@@ -167,11 +170,18 @@ impl PartitionQueue {
                 *wake |= self.hand_over(open, shared);
                 let wanted = size_class(alone.max(open.last_len.min(limit)), limit);
                 let charge = charge(shared, credit, size_class(alone, limit), wanted)?;
-                let outcome = Arc::new(Outcome::new(self.partition.clone(), shared.callbacks.clone()));
+                let outcome =
+                    Arc::new(Outcome::new(self.partition.clone(), shared.callbacks.clone()));
                 let opened = shared.inbox.open(self, token, &outcome, shared.runtime());
                 let (serial, is_urgent) = opened.map_err(Refusal::Failed)?;
                 *wake |= is_urgent;
-                Batch { serial, builder: BatchBuilder::new(charge.buffer()), charge, token, outcome }
+                Batch {
+                    serial,
+                    builder: BatchBuilder::new(charge.buffer()),
+                    charge,
+                    token,
+                    outcome,
+                }
             }
         };
         Ok(open.batch.insert(batch))
@@ -227,12 +237,15 @@ fn charge(
 
 fn check_size(shared: &Shared, record_len: usize) -> Result<(), Error> {
     let settings = &shared.settings;
-    let limits =
-        [("max.request.size", settings.max_request_size), ("buffer.memory", settings.buffer_memory)];
+    let limits = [
+        ("max.request.size", settings.max_request_size),
+        ("buffer.memory", settings.buffer_memory),
+    ];
     let len = record_len + BATCH_HEADER_LEN;
     let Some((name, limit)) = limits.into_iter().find(|&(_, limit)| len > limit) else {
         return Ok(());
     };
-    let message = format!("the record takes {len} bytes in a batch, which is over {name} ({limit})");
+    let message =
+        format!("the record takes {len} bytes in a batch, which is over {name} ({limit})");
     Err(Error::new(ErrorKind::RecordTooLarge, message))
 }

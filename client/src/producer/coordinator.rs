@@ -68,15 +68,19 @@ impl Coordinator {
         let session = self.new_session(None, limit).await;
         self.take_doubt();
         session.map_err(|error| match error.code() {
-            Some(ResponseError::InvalidTransactionTimeout) => error.with_kind(ErrorKind::Config).context(
-                "transaction.timeout.ms is above the broker's transaction.max.timeout.ms",
-            ),
+            Some(ResponseError::InvalidTransactionTimeout) => error
+                .with_kind(ErrorKind::Config)
+                .context("transaction.timeout.ms is above the broker's transaction.max.timeout.ms"),
             _ => error,
         })
     }
 
     /// A producer id. For a transactional id, `present` asks for its next epoch.
-    pub(super) async fn new_session(&self, present: Option<Identity>, limit: Duration) -> Result<Session> {
+    pub(super) async fn new_session(
+        &self,
+        present: Option<Identity>,
+        limit: Duration,
+    ) -> Result<Session> {
         let request = |version: i16| {
             let present = present.filter(|_| version >= FIRST_VERSION_THAT_BUMPS);
             InitProducerIdRequest::default()
@@ -87,7 +91,10 @@ impl Coordinator {
         };
         let read = |reply: <InitProducerIdRequest as Request>::Response, v2| {
             check_code(reply.error_code, None)?;
-            Ok(Session { identity: Identity::from_wire(*reply.producer_id, reply.producer_epoch)?, v2 })
+            Ok(Session {
+                identity: Identity::from_wire(*reply.producer_id, reply.producer_epoch)?,
+                v2,
+            })
         };
         const WHAT: &str = "get a producer id";
         if self.transactional_id.is_none() {
@@ -100,10 +107,17 @@ impl Coordinator {
         self.ask_transaction_coordinator(WHAT, limit, attempt).await
     }
 
-    pub(super) async fn add_partitions(&self, identity: Identity, partitions: &[TopicPartition]) -> Result<()> {
-        let topics = by_topic(partitions.iter().map(|p| (p, p.partition))).map(|(name, indexes)| {
-            AddPartitionsToTxnTopic::default().with_name(wire_string(name).into()).with_partitions(indexes)
-        });
+    pub(super) async fn add_partitions(
+        &self,
+        identity: Identity,
+        partitions: &[TopicPartition],
+    ) -> Result<()> {
+        let topics =
+            by_topic(partitions.iter().map(|p| (p, p.partition))).map(|(name, indexes)| {
+                AddPartitionsToTxnTopic::default()
+                    .with_name(wire_string(name).into())
+                    .with_partitions(indexes)
+            });
         let request = &AddPartitionsToTxnRequest::default()
             .with_v3_and_below_transactional_id(self.wire_id())
             .with_v3_and_below_producer_id(identity.id.into())
@@ -134,7 +148,11 @@ impl Coordinator {
         self.ask_transaction_coordinator("add the group to the transaction", limit, attempt).await
     }
 
-    pub(super) async fn commit_offsets(&self, session: Session, offsets: &GroupOffsets) -> Result<()> {
+    pub(super) async fn commit_offsets(
+        &self,
+        session: Session,
+        offsets: &GroupOffsets,
+    ) -> Result<()> {
         let GroupOffsets { group, offsets } = offsets;
         let entries = offsets.iter().map(|(partition, offset)| {
             let entry = TxnOffsetCommitRequestPartition::default()
@@ -145,7 +163,9 @@ impl Coordinator {
             (partition, entry)
         });
         let topics = by_topic(entries).map(|(name, entries)| {
-            TxnOffsetCommitRequestTopic::default().with_name(wire_string(name).into()).with_partitions(entries)
+            TxnOffsetCommitRequestTopic::default()
+                .with_name(wire_string(name).into())
+                .with_partitions(entries)
         });
         let request = &TxnOffsetCommitRequest::default()
             .with_transactional_id(self.wire_id())
@@ -164,7 +184,10 @@ impl Coordinator {
             }
             let reply = self.send(&open, request, version_cap(session)).await?;
             let codes = reply.topics.iter().flat_map(|topic| {
-                topic.partitions.iter().map(|p| ((topic.name.as_str(), p.partition_index), p.error_code))
+                topic
+                    .partitions
+                    .iter()
+                    .map(|p| ((topic.name.as_str(), p.partition_index), p.error_code))
             });
             check_each(offsets.keys(), codes.collect())
         };
@@ -244,10 +267,17 @@ impl Coordinator {
             *self.last_fault.lock() = result.as_ref().err().cloned();
             result
         };
-        self.cluster.retry(deadline, || format!("could not {what} within {limit:?}"), noting_faults).await
+        self.cluster
+            .retry(deadline, || format!("could not {what} within {limit:?}"), noting_faults)
+            .await
     }
 
-    async fn send<R: Request>(&self, open: &Connection, request: &R, cap: i16) -> Result<R::Response> {
+    async fn send<R: Request>(
+        &self,
+        open: &Connection,
+        request: &R,
+        cap: i16,
+    ) -> Result<R::Response> {
         open.send(request, open.version::<R>()?.min(cap), self.request_timeout()).await
     }
 
@@ -296,13 +326,17 @@ fn check_each<'a>(
     let errors = asked.filter_map(|partition| {
         let error = match codes.get(&(partition.topic(), partition.partition)) {
             Some(&code) => check_code(code, None).err()?,
-            None => Error::new(ErrorKind::Protocol, "the reply leaves the partition out").with_doubt(true),
+            None => Error::new(ErrorKind::Protocol, "the reply leaves the partition out")
+                .with_doubt(true),
         };
         Some(error.with_partition(partition))
     });
     // OPERATION_NOT_ATTEMPTED only points at another partition's error.
     let gravity = |error: &Error| {
-        (error.code() != Some(ResponseError::OperationNotAttempted), Recovery::of(error) == Recovery::Fail)
+        (
+            error.code() != Some(ResponseError::OperationNotAttempted),
+            Recovery::of(error) == Recovery::Fail,
+        )
     };
     errors.max_by_key(gravity).map_or(Ok(()), Err)
 }

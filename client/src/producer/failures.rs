@@ -39,7 +39,8 @@ impl FailureLog {
         let Some((records, error)) = outcome.failure() else { return 0 };
         let mut log = self.0.lock();
         log.last += 1;
-        let entry = Entry { mark: log.last, records: records.into(), error, outcome: Some(outcome) };
+        let entry =
+            Entry { mark: log.last, records: records.into(), error, outcome: Some(outcome) };
         log.entries.push_back(entry);
         if log.entries.len() > MAX_ENTRIES {
             log.entries.retain(|entry| entry.unseen() > 0);

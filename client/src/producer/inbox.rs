@@ -26,12 +26,19 @@ impl Token {
 }
 
 pub(super) enum Event {
-    Opened { queue: Arc<PartitionQueue>, serial: Serial, token: Token, at: Instant },
+    Opened {
+        queue: Arc<PartitionQueue>,
+        serial: Serial,
+        token: Token,
+        at: Instant,
+    },
     Filled(Batch),
     /// Batches opened so far should not linger.
     Hurry,
     Transaction(Token, Command),
-    Close { deadline: Instant },
+    Close {
+        deadline: Instant,
+    },
 }
 
 pub(super) type Unsettled = (Arc<PartitionQueue>, Arc<Outcome>);
@@ -215,7 +222,8 @@ impl Inbox {
     pub(super) fn abandon(&self, reason: &Error) -> BTreeMap<Serial, Unsettled> {
         let mut state = self.0.lock();
         state.closed = Some(reason.clone());
-        let (events, unsettled) = (std::mem::take(&mut state.events), std::mem::take(&mut state.unsettled));
+        let (events, unsettled) =
+            (std::mem::take(&mut state.events), std::mem::take(&mut state.unsettled));
         drop(state);
         drop(events);
         unsettled

@@ -53,7 +53,11 @@ impl Shared {
     }
 
     #[inline]
-    pub(super) fn try_send(self: &Arc<Self>, record: &Record<'_>, token: Token) -> Result<Delivery> {
+    pub(super) fn try_send(
+        self: &Arc<Self>,
+        record: &Record<'_>,
+        token: Token,
+    ) -> Result<Delivery> {
         self.offer(record, token, None, &mut None).map_err(|stall| match stall {
             Stall::Failed(error) => error,
             Stall::Metadata => self.look_up_in_background(record, token),
@@ -96,15 +100,23 @@ impl Shared {
             Some(given @ 0..) => given,
             Some(given) => return Err(Stall::Failed(negative_timestamp(record, given))),
         };
-        let mut fields =
-            RecordFields { timestamp, key: record.key, value: record.value, headers: EncodedHeaders::default() };
+        let mut fields = RecordFields {
+            timestamp,
+            key: record.key,
+            value: record.value,
+            headers: EncodedHeaders::default(),
+        };
         let appended = if record.headers.is_empty() {
             queue.append(self, &fields, token, choice.sticky, credit)
         } else {
             let mut scratch = HEADER_SCRATCH.try_with(Cell::take).unwrap_or_default();
             scratch.clear();
-            record.headers.iter().for_each(|header| put_header(&mut scratch, header.key, header.value));
-            fields.headers = EncodedHeaders { count: record.headers.len() as u32, bytes: &scratch };
+            record
+                .headers
+                .iter()
+                .for_each(|header| put_header(&mut scratch, header.key, header.value));
+            fields.headers =
+                EncodedHeaders { count: record.headers.iter().count() as u32, bytes: &scratch };
             let appended = queue.append(self, &fields, token, choice.sticky, credit);
             if scratch.capacity() <= MAX_KEPT_SCRATCH {
                 let _ = HEADER_SCRATCH.try_with(|kept| kept.set(scratch));
@@ -138,14 +150,20 @@ impl Shared {
         Err(Stall::Failed(error.with_partition(&(record.topic, partition).into())))
     }
 
-    async fn wait_and_offer(&self, record: &Record<'_>, token: Token, mut stall: Stall) -> Result<Delivery> {
+    async fn wait_and_offer(
+        &self,
+        record: &Record<'_>,
+        token: Token,
+        mut stall: Stall,
+    ) -> Result<Delivery> {
         let deadline = self.runtime().now() + self.settings.max_block;
         loop {
             let (chosen, mut credit) = match stall {
                 Stall::Failed(error) => return Err(error),
                 Stall::Metadata => {
                     self.inbox.check_admits(token)?;
-                    self.look_up(record.topic, record.partition.filter(|&p| p >= 0), deadline).await?;
+                    self.look_up(record.topic, record.partition.filter(|&p| p >= 0), deadline)
+                        .await?;
                     (None, None)
                 }
                 Stall::Memory { bytes, choice } => {
@@ -164,7 +182,8 @@ impl Shared {
         let _short = self.inbox.short_of_memory();
         self.runtime().until(deadline, self.budget.charge(bytes)).await.ok_or_else(|| {
             let (memory, limit) = (self.settings.buffer_memory, self.settings.max_block);
-            let message = format!("buffer.memory ({memory}) stayed full for max.block.ms ({limit:?})");
+            let message =
+                format!("buffer.memory ({memory}) stayed full for max.block.ms ({limit:?})");
             Error::timeout(message, self.last_fault.lock().clone()).with_doubt(false)
         })
     }
@@ -228,5 +247,6 @@ impl Shared {
 
 #[cold]
 fn negative_timestamp(record: &Record<'_>, timestamp: i64) -> Error {
-    Error::config(format!("the record's timestamp, {timestamp}, is negative")).with_topic(record.topic)
+    Error::config(format!("the record's timestamp, {timestamp}, is negative"))
+        .with_topic(record.topic)
 }

@@ -106,8 +106,8 @@ impl<'a> PartitionQuery<'a> {
 
     /// The record's headers.
     #[inline]
-    pub fn headers(&self) -> impl ExactSizeIterator<Item = Header<'a>> + use<'a> {
-        self.record.headers.iter().copied()
+    pub fn headers(&self) -> impl Iterator<Item = Header<'a>> + use<'a> {
+        self.record.headers.iter()
     }
 
     /// How many partitions the topic has. It is at least 1.
@@ -187,9 +187,14 @@ impl Route {
         let backlog = |index: usize| self.queues[index].backlog.load(Relaxed);
         let in_turn = self.next_in_turn();
         let others = [(); SAMPLES].map(|()| rng.usize(..self.queues.len()));
-        let fastest = others.into_iter().filter(|&i| self.queues[i].is_available()).min_by_key(|&i| backlog(i));
+        let fastest = others
+            .into_iter()
+            .filter(|&i| self.queues[i].is_available())
+            .min_by_key(|&i| backlog(i));
         let to = fastest.filter(|&i| backlog(i) + SLOW_BY <= backlog(in_turn)).unwrap_or(in_turn);
-        self.sticky.compare_exchange(from as usize, to, Relaxed, Relaxed).map_or_else(|now| now, |_| to)
+        self.sticky
+            .compare_exchange(from as usize, to, Relaxed, Relaxed)
+            .map_or_else(|now| now, |_| to)
     }
 
     /// The next available partition, or just the next if none is available.
@@ -240,7 +245,10 @@ mod tests {
     fn an_empty_key_is_a_key_except_to_librdkafkas_hash() {
         assert!(KeyHash::Murmur2.partition(b"", 12).is_some());
         assert_eq!(KeyHash::Crc32.partition(b"", 12), None);
-        assert_eq!(KeyHash::Crc32.partition(b"123456789", 1000), Some((0xcbf43926_u32 % 1000) as i32));
+        assert_eq!(
+            KeyHash::Crc32.partition(b"123456789", 1000),
+            Some((0xcbf43926_u32 % 1000) as i32)
+        );
         assert_eq!(KeyHash::Murmur2.partition(b"k", 0), None);
     }
 
@@ -269,8 +277,10 @@ mod tests {
     #[test]
     fn round_robin_rotates_keyless_records_and_ignores_keys_only_when_told() {
         let route = route(3);
-        let mut settings = Settings { partitioning: Partitioning::RoundRobin, ..Settings::default() };
-        let picks = |key, settings: &Settings| [(); 4].map(|()| route.choose(key, settings).partition);
+        let mut settings =
+            Settings { partitioning: Partitioning::RoundRobin, ..Settings::default() };
+        let picks =
+            |key, settings: &Settings| [(); 4].map(|()| route.choose(key, settings).partition);
         assert_eq!(picks(None, &settings), [2, 0, 1, 2]);
         assert_eq!(picks(Some(b"abc"), &settings), [479470107 % 3; 4]);
         settings.ignore_keys = true;

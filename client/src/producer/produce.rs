@@ -61,7 +61,8 @@ pub(super) fn send<'a>(
             request.topics.push(ProduceTopic { name: name.clone(), partitions: Vec::new() });
             sent.topics.push((name.clone(), sent.batches.len()..sent.batches.len()));
         }
-        if let (Some(topic), Some((_, range))) = (request.topics.last_mut(), sent.topics.last_mut()) {
+        if let (Some(topic), Some((_, range))) = (request.topics.last_mut(), sent.topics.last_mut())
+        {
             topic.partitions.push(ProducePartition { index, batch, stamp });
             range.end += 1;
         }
@@ -74,26 +75,40 @@ pub(super) fn send<'a>(
     };
     if shared.settings.acks == Acks::None {
         let written = connection.send_one_way(&request, version, timeout);
-        return written.map(move |result| sent.all(result.map(|()| Written::UNKNOWN_OFFSET))).boxed();
+        return written
+            .map(move |result| sent.all(result.map(|()| Written::UNKNOWN_OFFSET)))
+            .boxed();
     }
     let reply = connection.send(&request, version, timeout);
-    reply.map(move |reply| reply.map_or_else(|error| sent.all(Err(error)), |r| sent.read(&r))).boxed()
+    reply
+        .map(move |reply| reply.map_or_else(|error| sent.all(Err(error)), |r| sent.read(&r)))
+        .boxed()
 }
 
-fn pick_version(shared: &Shared, connection: &Connection, transaction_v2: Option<bool>) -> Result<i16> {
+fn pick_version(
+    shared: &Shared,
+    connection: &Connection,
+    transaction_v2: Option<bool>,
+) -> Result<i16> {
     let version = connection.version::<ProduceRequest>()?;
     let lacking = match transaction_v2 {
         Some(true) if version < FIRST_VERSION_THAT_ADDS_PARTITIONS => "transaction version 2",
-        _ if shared.settings.codec() == Compression::Zstd && version < FIRST_VERSION_WITH_ZSTD => "zstd",
+        _ if shared.settings.codec() == Compression::Zstd && version < FIRST_VERSION_WITH_ZSTD => {
+            "zstd"
+        }
         Some(false) => return Ok(version.min(FIRST_VERSION_THAT_ADDS_PARTITIONS - 1)),
         _ => return Ok(version),
     };
-    Err(Error::new(ErrorKind::Unsupported, format!("the partition's leader is too old for {lacking}")))
+    Err(Error::new(
+        ErrorKind::Unsupported,
+        format!("the partition's leader is too old for {lacking}"),
+    ))
 }
 
 impl Sent {
     fn all(&self, result: Result<Written>) -> Answer {
-        let attempt = |&(_, slot, id): &(i32, Slot, BatchId)| Attempt { slot, id, result: result.clone() };
+        let attempt =
+            |&(_, slot, id): &(i32, Slot, BatchId)| Attempt { slot, id, result: result.clone() };
         Answer {
             attempts: self.batches.iter().map(attempt).collect(),
             connection_failed: result.is_err(),
@@ -110,7 +125,9 @@ impl Sent {
             let Ok((name, range)) = found.map(|at| &self.topics[at]) else { continue };
             for answer in &topic.partition_responses {
                 let batches = &self.batches[range.clone()];
-                let Ok(at) = batches.binary_search_by_key(&answer.index, |batch| batch.0) else { continue };
+                let Ok(at) = batches.binary_search_by_key(&answer.index, |batch| batch.0) else {
+                    continue;
+                };
                 results[range.start + at] = Some(read_partition(answer));
                 let (leader, leader_epoch) =
                     (*answer.current_leader.leader_id, answer.current_leader.leader_epoch);
@@ -121,10 +138,13 @@ impl Sent {
             }
         }
         let left_out = || {
-            Err(Error::new(ErrorKind::Protocol, "the reply leaves the partition out").with_doubt(true))
+            Err(Error::new(ErrorKind::Protocol, "the reply leaves the partition out")
+                .with_doubt(true))
         };
-        let attempts = self.batches.iter().zip(results).map(|(&(_, slot, id), result)| {
-            Attempt { slot, id, result: result.unwrap_or_else(left_out) }
+        let attempts = self.batches.iter().zip(results).map(|(&(_, slot, id), result)| Attempt {
+            slot,
+            id,
+            result: result.unwrap_or_else(left_out),
         });
         let hinted_brokers = (reply.node_endpoints.iter())
             .filter_map(|b| Broker::from_wire(*b.node_id, &b.host, b.port, b.rack.as_deref()));

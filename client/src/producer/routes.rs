@@ -96,7 +96,8 @@ impl Routes {
             }
             changes.leaders.extend(entry.queues.iter().map(|queue| {
                 let partition = topic.partition(queue.partition.partition);
-                let leader = partition.and_then(|p| Some(Leader { id: p.leader?, epoch: p.leader_epoch }));
+                let leader =
+                    partition.and_then(|p| Some(Leader { id: p.leader?, epoch: p.leader_epoch }));
                 (queue.clone(), leader)
             }));
         }

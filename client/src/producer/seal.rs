@@ -54,7 +54,11 @@ impl Sealer {
                 *buffer = charge.exchange(std::mem::take(buffer), capacity);
             }
         });
-        Sealed { serial, batch: SealedBatch { info, compression, payload: charge.freeze(buffer) }, plain_len }
+        Sealed {
+            serial,
+            batch: SealedBatch { info, compression, payload: charge.freeze(buffer) },
+            plain_len,
+        }
     }
 
     /// Two halves in place of a batch that the broker found too large.
@@ -71,13 +75,18 @@ impl Sealer {
 
     /// Compresses `buffer` in place if that makes it smaller, and says how it ended up.
     /// `resize` may first swap the buffer for one that suits the compressed bytes.
-    fn compress(&self, buffer: &mut Vec<u8>, resize: impl FnOnce(&mut Vec<u8>, &[u8])) -> Compression {
+    fn compress(
+        &self,
+        buffer: &mut Vec<u8>,
+        resize: impl FnOnce(&mut Vec<u8>, &[u8]),
+    ) -> Compression {
         if self.codec == Compression::None {
             return Compression::None;
         }
         let mut tools = self.idle.lock().pop().unwrap_or_default();
         tools.output.clear();
-        let compressed = tools.compressor.compress(self.codec, self.level, buffer, &mut tools.output);
+        let compressed =
+            tools.compressor.compress(self.codec, self.level, buffer, &mut tools.output);
         if let Err(error) = &compressed {
             tracing::warn!(%error, "a batch could not be compressed, and is sent as it is");
         }

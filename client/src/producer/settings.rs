@@ -114,7 +114,9 @@ impl Settings {
         require((MIN_SIZE..=MAX_REQUEST_SIZE).contains(&self.max_request_size), || {
             format!("max.request.size must be from {MIN_SIZE} to {MAX_REQUEST_SIZE}")
         })?;
-        require(self.buffer_memory >= MIN_SIZE, || format!("buffer.memory must be at least {MIN_SIZE}"))?;
+        require(self.buffer_memory >= MIN_SIZE, || {
+            format!("buffer.memory must be at least {MIN_SIZE}")
+        })?;
         require(self.batch_size <= self.buffer_memory, || {
             let (batch, memory) = (self.batch_size, self.buffer_memory);
             format!("batch.size ({batch}) is above buffer.memory ({memory})")
@@ -130,16 +132,23 @@ impl Settings {
             require(!id.is_empty(), || "transactional.id is empty".to_owned())?;
             require_short("transactional.id", id)?;
             require_positive("transaction.timeout.ms", self.transaction_timeout)?;
-            require(self.idempotence, || "transactional.id needs enable.idempotence=true".to_owned())?;
+            require(self.idempotence, || {
+                "transactional.id needs enable.idempotence=true".to_owned()
+            })?;
             fix = "transactions cannot do without it";
         }
         let needs = [
             (self.acks == Acks::All, "acks=all"),
             (self.retries > 0, "retries above 0"),
-            (self.max_in_flight <= BROKER_WINDOW, "max.in.flight.requests.per.connection of at most 5"),
+            (
+                self.max_in_flight <= BROKER_WINDOW,
+                "max.in.flight.requests.per.connection of at most 5",
+            ),
         ];
         needs.into_iter().try_for_each(|(met, need)| {
-            require(met || !self.idempotence, || format!("idempotence is on, and needs {need}: {fix}"))
+            require(met || !self.idempotence, || {
+                format!("idempotence is on, and needs {need}: {fix}")
+            })
         })
     }
 
@@ -204,7 +213,8 @@ mod tests {
         assert!(refusal(|s| s.linger = s.delivery_timeout).contains("linger.ms"));
         assert!(refusal(|s| s.max_in_flight = 0).contains("max.in.flight"));
         assert!(refusal(|s| s.compression_level = Some(3)).contains("no levels"));
-        let gzip = refusal(|s| (s.compression, s.compression_level) = (Compression::Gzip, Some(12)));
+        let gzip =
+            refusal(|s| (s.compression, s.compression_level) = (Compression::Gzip, Some(12)));
         assert!(gzip.contains("to 9"), "{gzip}");
         let both = refusal(|s| (s.transactional_id, s.idempotence) = (Some("t".into()), false));
         assert!(both.contains("enable.idempotence=true"));

@@ -143,7 +143,8 @@ impl Shared {
         self.start_closing(timeout);
         let mut phase = self.phase.subscribe();
         // The sender keeps the deadline.
-        let ended = phase.wait_for(|phase| matches!(phase, Phase::Ended(_))).await.map(|p| p.clone());
+        let ended =
+            phase.wait_for(|phase| matches!(phase, Phase::Ended(_))).await.map(|p| p.clone());
         let callbacks = self.wait_for_callbacks(deadline).await;
         match ended {
             Ok(Phase::Ended(Err(error))) => Err(error),
@@ -170,7 +171,13 @@ impl Shared {
         unsettled
     }
 
-    pub(super) fn settle(&self, serial: Serial, batch: Unsettled, pieces: Pieces, memory: Option<Bytes>) {
+    pub(super) fn settle(
+        &self,
+        serial: Serial,
+        batch: Unsettled,
+        pieces: Pieces,
+        memory: Option<Bytes>,
+    ) {
         let (queue, outcome) = batch;
         // A batch that expires may still be open, and must take no more records.
         if memory.is_none() {

@@ -54,7 +54,10 @@ struct Open {
 
 /// What a transaction's handles ask of the sender.
 pub(super) enum Command {
-    Begin { status: watch::Sender<Status>, turn: OwnedSemaphorePermit },
+    Begin {
+        status: watch::Sender<Status>,
+        turn: OwnedSemaphorePermit,
+    },
     SendOffsets(GroupOffsets, oneshot::Sender<Result<()>>),
     Commit,
     /// With the failure that rules a commit out, unless the application chose to abort.
@@ -79,13 +82,19 @@ impl TransactionalProducer {
         let (runtime, limit) = (shared.runtime(), shared.settings.max_block);
         let turn = runtime.until(runtime.now() + limit, self.turn.clone().acquire_owned()).await;
         let Some(Ok(turn)) = turn else {
-            let message = format!("the last transaction did not end within max.block.ms ({limit:?})");
+            let message =
+                format!("the last transaction did not end within max.block.ms ({limit:?})");
             return Err(Error::timeout(message, shared.last_fault.lock().clone()));
         };
         let (status, receiver) = watch::channel(Status::Open);
         let token = shared.inbox.begin(Command::Begin { status, turn })?;
         let _running = self.running.clone();
-        Ok(Transaction(Arc::new(Open { shared: shared.clone(), token, status: receiver, _running })))
+        Ok(Transaction(Arc::new(Open {
+            shared: shared.clone(),
+            token,
+            status: receiver,
+            _running,
+        })))
     }
 
     /// How many partitions a topic has. See [`Producer::partition_count`](super::Producer::partition_count).
@@ -179,7 +188,8 @@ impl Transaction {
     /// The abort goes on after a timeout, or if the future is dropped.
     pub async fn abort(&self) -> Result<()> {
         let _ = self.0.shared.inbox.command(self.0.token, Command::Abort(None));
-        self.wait("abort", |status| status.is_final() || matches!(status, Status::Committing)).await?;
+        self.wait("abort", |status| status.is_final() || matches!(status, Status::Committing))
+            .await?;
         match self.0.status.borrow().clone() {
             Status::Aborted(_) => Ok(()),
             Status::Failed(error) => Err(error),
@@ -193,7 +203,8 @@ impl Transaction {
     /// Rules a commit out, because a record could not be added.
     #[cold]
     pub(crate) fn fail(&self, error: Error) -> Error {
-        let refused = self.0.shared.inbox.command(self.0.token, Command::Abort(Some(error.clone())));
+        let refused =
+            self.0.shared.inbox.command(self.0.token, Command::Abort(Some(error.clone())));
         match (refused, self.0.status.borrow().clone()) {
             (Ok(()), _) => error.abortable(),
             (_, Status::Aborting(cause) | Status::Aborted(cause)) if !error.is_fatal() => {

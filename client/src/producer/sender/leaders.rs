@@ -38,10 +38,13 @@ impl Sender {
     pub(super) fn connect(&mut self, id: i32) {
         self.connections.remove(&id);
         match self.shared.cluster.snapshot().brokers.get(&id) {
-            Some(broker) => self.start(self.pool.connect(broker).map(move |open| Done::Connected(id, open))),
+            Some(broker) => {
+                self.start(self.pool.connect(broker).map(move |open| Done::Connected(id, open)))
+            }
             None => {
                 let pause = tokio::time::sleep(self.shared.cluster.context().retry_delay(1));
-                let error = Error::new(ErrorKind::Connection, format!("broker {id} is not in the cluster"));
+                let error =
+                    Error::new(ErrorKind::Connection, format!("broker {id} is not in the cluster"));
                 self.start(pause.map(move |()| Done::Connected(id, Err(error))));
             }
         }

@@ -25,7 +25,9 @@ use super::inbox::Event;
 use super::produce::{self, Answer};
 use super::seal::{Sealed, Sealer};
 use super::shared::Shared;
-use super::state::{Action, BatchId, Dispatch, Outgoing, Piece, Pieces, Rules, Serial, Session, Slot};
+use super::state::{
+    Action, BatchId, Dispatch, Outgoing, Piece, Pieces, Rules, Serial, Session, Slot,
+};
 use crate::error::Result;
 use crate::net::{Connection, Pool};
 
@@ -60,7 +62,11 @@ enum Done {
 }
 
 impl Sender {
-    pub(super) fn new(shared: Arc<Shared>, coordinator: Arc<Coordinator>, session: Option<Session>) -> Self {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        coordinator: Arc<Coordinator>,
+        session: Option<Session>,
+    ) -> Self {
         let (context, settings) = (shared.cluster.context(), &shared.settings);
         let rules = Rules {
             idempotent: settings.idempotence,
@@ -74,7 +80,11 @@ impl Sender {
         };
         Self {
             transactions: session.filter(|_| rules.transactional).map(TransactionDriver::new),
-            dispatch: Dispatch::new(rules, session.map(|session| session.identity), context.fork_rng()),
+            dispatch: Dispatch::new(
+                rules,
+                session.map(|session| session.identity),
+                context.fork_rng(),
+            ),
             coordinator,
             sealer: Sealer::new(settings),
             pool: Pool::new(context.clone()),
@@ -118,7 +128,9 @@ impl Sender {
             }
             shared.inbox.take_events(&mut events);
             self.handle_events(&mut events)?;
-            let other_fault = || shared.last_fault.lock().clone().or(shared.cluster.snapshot().last_failure.clone());
+            let other_fault = || {
+                shared.last_fault.lock().clone().or(shared.cluster.snapshot().last_failure.clone())
+            };
             self.dispatch.handle_time(self.now, other_fault);
             self.act()?;
             if shared.settled_below.receiver_count() > 0 {
@@ -130,7 +142,9 @@ impl Sender {
             }
 
             let deadline = [self.dispatch.deadline(), self.close_by].into_iter().flatten().min();
-            if let Some(deadline) = deadline.filter(|&at| at != timer.deadline() || timer.is_elapsed()) {
+            if let Some(deadline) =
+                deadline.filter(|&at| at != timer.deadline() || timer.is_elapsed())
+            {
                 timer.as_mut().reset(deadline);
             }
             tokio::task::coop::consume_budget().await;
@@ -162,7 +176,11 @@ impl Sender {
                     self.meet(&queue)?;
                     match self.transactions.as_mut().map(|t| t.admit(token, queue.slot)) {
                         Some(Err(error)) => {
-                            self.settle(serial, [Piece { first: 0, result: Err(error) }].into(), None);
+                            self.settle(
+                                serial,
+                                [Piece { first: 0, result: Err(error) }].into(),
+                                None,
+                            );
                         }
                         _ => self.dispatch.handle_opened(self.now, queue.slot, serial, at),
                     }
@@ -181,7 +199,9 @@ impl Sender {
         match done {
             Done::Connected(id, result) => self.handle_connected(id, result),
             Done::Answered(id, answer) => self.handle_answer(id, answer),
-            Done::Sealed(sealed) => sealed.map_err(|e| e.fatal())?.into_iter().for_each(|s| self.handle_sealed(s)),
+            Done::Sealed(sealed) => {
+                sealed.map_err(|e| e.fatal())?.into_iter().for_each(|s| self.handle_sealed(s))
+            }
             Done::Split(slot, id, halves) => self.dispatch.handle_split(self.now, slot, id, halves),
             Done::NewIdentity(session) => {
                 self.dispatch.set_identity(self.now, session.map_err(|e| e.fatal())?.identity);
@@ -213,7 +233,8 @@ impl Sender {
             let Some(action) = self.dispatch.poll_action(self.now) else { return Ok(()) };
             match action {
                 Action::Take(open) => {
-                    let taken = open.into_iter().filter_map(|(slot, serial)| self.queue(slot).take(serial));
+                    let taken =
+                        open.into_iter().filter_map(|(slot, serial)| self.queue(slot).take(serial));
                     self.seal(taken.collect());
                 }
                 Action::Split(slot, id, batch) => {
@@ -229,7 +250,9 @@ impl Sender {
                 Action::RefreshMetadata => self.shared.cluster.refresh(),
                 Action::RequestIdentity => {
                     let coordinator = self.coordinator.clone();
-                    self.start(async move { Done::NewIdentity(coordinator.new_session(None, Duration::MAX).await) });
+                    self.start(async move {
+                        Done::NewIdentity(coordinator.new_session(None, Duration::MAX).await)
+                    });
                 }
             }
         }
@@ -255,7 +278,9 @@ impl Sender {
     fn seal(&mut self, mut batches: Vec<Batch>) {
         let bytes: usize = batches.iter().map(|batch| batch.builder.len()).sum();
         if bytes <= self.sealer.inline_limit() {
-            return batches.into_iter().for_each(|batch| self.handle_sealed(self.sealer.seal(batch)));
+            return batches
+                .into_iter()
+                .for_each(|batch| self.handle_sealed(self.sealer.seal(batch)));
         }
         while !batches.is_empty() {
             let mut bytes = 0;

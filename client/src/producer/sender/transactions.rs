@@ -61,7 +61,9 @@ impl TransactionDriver {
 
     fn open(&mut self, token: Token) -> Result<&mut Present> {
         let present = self.present.as_mut().filter(|p| p.token == token && self.machine.is_open());
-        present.ok_or_else(|| Error::new(ErrorKind::InvalidState, "the transaction was aborted").abortable())
+        present.ok_or_else(|| {
+            Error::new(ErrorKind::InvalidState, "the transaction was aborted").abortable()
+        })
     }
 }
 
@@ -70,7 +72,8 @@ impl Sender {
         let Some(driver) = &mut self.transactions else { return };
         match (command, driver.open(token)) {
             (Command::Begin { status, turn }, _) => {
-                driver.present = Some(Present { token, status, offset_replies: VecDeque::new(), _turn: turn });
+                driver.present =
+                    Some(Present { token, status, offset_replies: VecDeque::new(), _turn: turn });
                 driver.machine.begin();
             }
             (Command::SendOffsets(_, reply), Err(error)) => drop(reply.send(Err(error))),
@@ -96,10 +99,14 @@ impl Sender {
     /// Whether there was a step to take.
     pub(super) fn step_transaction(&mut self) -> Result<bool> {
         let Some(driver) = &mut self.transactions else { return Ok(false) };
-        let Some(step) = driver.machine.poll_step(self.dispatch.is_drained()) else { return Ok(false) };
+        let Some(step) = driver.machine.poll_step(self.dispatch.is_drained()) else {
+            return Ok(false);
+        };
         match (step, &mut driver.present) {
             (Step::Call(session, call), _) => self.call_coordinator(session, call),
-            (Step::Admit(slots), _) => slots.into_iter().for_each(|slot| self.dispatch.admit(self.now, slot)),
+            (Step::Admit(slots), _) => {
+                slots.into_iter().for_each(|slot| self.dispatch.admit(self.now, slot))
+            }
             (Step::Discard(error), Some(present)) => {
                 self.shared.inbox.stop_admitting(present.token);
                 self.dispatch.fail_all(self.now, |_| error.clone());
@@ -131,12 +138,16 @@ impl Sender {
     fn call_coordinator(&self, session: Session, call: Call) {
         let (coordinator, identity) = (self.coordinator.clone(), session.identity);
         let partitions: Vec<_> = match &call {
-            Call::AddPartitions(slots) => slots.iter().map(|&slot| self.queue(slot).partition.clone()).collect(),
+            Call::AddPartitions(slots) => {
+                slots.iter().map(|&slot| self.queue(slot).partition.clone()).collect()
+            }
             _ => Vec::new(),
         };
         let converse = async move {
             match call {
-                Call::AddPartitions(_) => coordinator.add_partitions(identity, &partitions).await.map(|()| None),
+                Call::AddPartitions(_) => {
+                    coordinator.add_partitions(identity, &partitions).await.map(|()| None)
+                }
                 Call::SendOffsets { offsets, add_group } => {
                     if add_group {
                         coordinator.add_group(identity, &offsets.group.group_id).await?;
@@ -144,7 +155,9 @@ impl Sender {
                     coordinator.commit_offsets(session, &offsets).await.map(|()| None)
                 }
                 Call::End { commit } => coordinator.end(session, commit).await.map(Some),
-                Call::Renew => coordinator.new_session(Some(identity), Duration::MAX).await.map(Some),
+                Call::Renew => {
+                    coordinator.new_session(Some(identity), Duration::MAX).await.map(Some)
+                }
             }
         };
         self.start(async move { Done::CoordinatorAnswered(converse.await) });

@@ -39,7 +39,11 @@ pub(in crate::producer) enum Action {
     Connect(i32),
     Send(i32, Vec<Outgoing>),
     /// `memory` is the whole batch's buffer, if it was ever sealed.
-    Settle { serial: Serial, pieces: Pieces, memory: Option<Bytes> },
+    Settle {
+        serial: Serial,
+        pieces: Pieces,
+        memory: Option<Bytes>,
+    },
     RefreshMetadata,
     /// The epochs of an idempotent producer's id have run out.
     RequestIdentity,
@@ -101,7 +105,11 @@ enum Link {
 }
 
 impl Dispatch {
-    pub(in crate::producer) fn new(rules: Rules, identity: Option<Identity>, rng: fastrand::Rng) -> Self {
+    pub(in crate::producer) fn new(
+        rules: Rules,
+        identity: Option<Identity>,
+        rng: fastrand::Rng,
+    ) -> Self {
         Self {
             rules,
             rng,
@@ -119,15 +127,27 @@ impl Dispatch {
         }
     }
 
-    pub(in crate::producer) fn handle_opened(&mut self, now: Instant, slot: Slot, serial: Serial, at: Instant) {
+    pub(in crate::producer) fn handle_opened(
+        &mut self,
+        now: Instant,
+        slot: Slot,
+        serial: Serial,
+        at: Instant,
+    ) {
         let expires = at + self.rules.delivery_timeout;
-        let unsettled = Unsettled { slot, expires, pieces_left: 1, pieces: Pieces::new(), memory: None };
+        let unsettled =
+            Unsettled { slot, expires, pieces_left: 1, pieces: Pieces::new(), memory: None };
         self.unsettled.insert(serial, unsettled);
         self.lingering.insert(serial, (at + self.rules.linger, slot));
         self.change(now, slot, |partition, _, _| partition.push(serial));
     }
 
-    pub(in crate::producer) fn handle_sealed(&mut self, now: Instant, serial: Serial, batch: SealedBatch) {
+    pub(in crate::producer) fn handle_sealed(
+        &mut self,
+        now: Instant,
+        serial: Serial,
+        batch: SealedBatch,
+    ) {
         let Some(unsettled) = self.unsettled.get_mut(&serial) else { return };
         unsettled.memory = Some(batch.payload.clone());
         let slot = unsettled.slot;
@@ -159,7 +179,12 @@ impl Dispatch {
         }
     }
 
-    pub(in crate::producer) fn handle_leader(&mut self, now: Instant, slot: Slot, leader: Option<Leader>) {
+    pub(in crate::producer) fn handle_leader(
+        &mut self,
+        now: Instant,
+        slot: Slot,
+        leader: Option<Leader>,
+    ) {
         let mut old = None;
         self.change(now, slot, |partition, _, _| {
             old = partition.leader;
@@ -174,7 +199,12 @@ impl Dispatch {
         }
     }
 
-    pub(in crate::producer) fn handle_connected(&mut self, now: Instant, id: i32, result: Result<()>) {
+    pub(in crate::producer) fn handle_connected(
+        &mut self,
+        now: Instant,
+        id: i32,
+        result: Result<()>,
+    ) {
         let broker = self.brokers.entry(id).or_default();
         broker.link = if result.is_ok() { Link::Up } else { Link::Down };
         broker.unreachable = result.clone().err();
@@ -228,7 +258,11 @@ impl Dispatch {
     }
 
     /// Fails every batch. `error` makes each partition's error from the fault that held it up.
-    pub(in crate::producer) fn fail_all(&mut self, now: Instant, error: impl Fn(Option<Error>) -> Error) {
+    pub(in crate::producer) fn fail_all(
+        &mut self,
+        now: Instant,
+        error: impl Fn(Option<Error>) -> Error,
+    ) {
         for slot in self.waiting_slots() {
             self.fail_through(now, slot, Serial::MAX, &error(self.holdup(slot)));
         }
@@ -261,7 +295,11 @@ impl Dispatch {
     }
 
     /// `other_fault` explains an expiry for which the partition knows no cause of its own.
-    pub(in crate::producer) fn handle_time(&mut self, now: Instant, other_fault: impl Fn() -> Option<Error>) {
+    pub(in crate::producer) fn handle_time(
+        &mut self,
+        now: Instant,
+        other_fault: impl Fn() -> Option<Error>,
+    ) {
         while let Some(first) = self.lingering.first_entry().filter(|first| first.get().0 <= now) {
             let (serial, (_, slot)) = first.remove_entry();
             self.change(now, slot, |partition, _, _| partition.end_linger(serial));
@@ -272,7 +310,9 @@ impl Dispatch {
                 partition.retry_at.take_if(|retry_at| *retry_at == at);
             });
         }
-        while let Some((&serial, first)) = self.unsettled.first_key_value().filter(|f| f.1.expires <= now) {
+        while let Some((&serial, first)) =
+            self.unsettled.first_key_value().filter(|f| f.1.expires <= now)
+        {
             let (slot, limit) = (first.slot, self.rules.delivery_timeout);
             let message = format!("not acknowledged within delivery.timeout.ms ({limit:?})");
             let error = Error::timeout(message, self.holdup(slot).or_else(&other_fault));
@@ -296,7 +336,8 @@ impl Dispatch {
     fn serve(&mut self, now: Instant, id: i32) -> Option<Action> {
         let broker = self.brokers.get_mut(&id)?;
         if broker.link == Link::Down {
-            let has_batches = [&broker.sealed, &broker.due, &broker.lingering].iter().any(|s| !s.is_empty());
+            let has_batches =
+                [&broker.sealed, &broker.due, &broker.lingering].iter().any(|s| !s.is_empty());
             // Keyless records avoid an unreachable leader, so nothing else would try it again.
             let may_be_back = broker.leads > 0
                 && broker.unreachable.as_ref().is_some_and(|e| Recovery::of(e) != Recovery::Fail);
@@ -326,7 +367,13 @@ impl Dispatch {
                 break;
             }
             let sent = partition.send(self.identity, &self.rules);
-            batches.extend(sent.map(|(id, batch, stamp, is_retry)| Outgoing { slot, id, batch, stamp, is_retry }));
+            batches.extend(sent.map(|(id, batch, stamp, is_retry)| Outgoing {
+                slot,
+                id,
+                batch,
+                stamp,
+                is_retry,
+            }));
         }
         if batches.is_empty() {
             return None;
@@ -338,7 +385,12 @@ impl Dispatch {
     }
 
     /// Every change to a partition goes through here, so that its filing never goes stale.
-    fn change(&mut self, now: Instant, slot: Slot, change: impl FnOnce(&mut Partition, &Rules, &mut Vec<Effect>)) {
+    fn change(
+        &mut self,
+        now: Instant,
+        slot: Slot,
+        change: impl FnOnce(&mut Partition, &Rules, &mut Vec<Effect>),
+    ) {
         if slot >= self.partitions.len() {
             self.partitions.resize_with(slot + 1, Filed::default);
         }
@@ -353,7 +405,9 @@ impl Dispatch {
 
     fn apply(&mut self, now: Instant, slot: Slot, effect: Effect) {
         match effect {
-            Effect::Finished(id, result) => self.finish(id.serial, Piece { first: id.first, result }),
+            Effect::Finished(id, result) => {
+                self.finish(id.serial, Piece { first: id.first, result })
+            }
             Effect::Split(id, batch) => self.actions.push_back(Action::Split(slot, id, batch)),
             Effect::FindLeader => self.actions.push_back(Action::RefreshMetadata),
             Effect::Backoff(failures) => {
@@ -368,7 +422,11 @@ impl Dispatch {
             Effect::Renew(_) if self.rules.transactional => {}
             Effect::Renew(spent) if self.identity != Some(spent) => {}
             Effect::Renew(spent) => {
-                tracing::debug!(producer_id = spent.id, epoch = spent.epoch, "leaving an epoch behind");
+                tracing::debug!(
+                    producer_id = spent.id,
+                    epoch = spent.epoch,
+                    "leaving an epoch behind"
+                );
                 self.identity = spent.bumped();
                 if self.identity.is_none() {
                     self.actions.push_back(Action::RequestIdentity);
@@ -411,7 +469,9 @@ impl Dispatch {
     }
 
     fn fail_through(&mut self, now: Instant, slot: Slot, serial: Serial, error: &Error) {
-        self.change(now, slot, |partition, _, effects| partition.fail_through(serial, error, effects));
+        self.change(now, slot, |partition, _, effects| {
+            partition.fail_through(serial, error, effects)
+        });
     }
 
     fn waiting_slots(&self) -> BTreeSet<Slot> {
@@ -426,10 +486,12 @@ impl Dispatch {
             let code = ottla_codec::ResponseError::LeaderNotAvailable.code();
             return Some(Error::from_code(code, Some("the partition has no leader")));
         };
-        let unreachable = self.brokers.get(&leader.id).and_then(|broker| broker.unreachable.clone());
+        let unreachable =
+            self.brokers.get(&leader.id).and_then(|broker| broker.unreachable.clone());
         unreachable.or_else(|| partition.last_fault.clone()).or_else(|| {
             let silence = format!("broker {} has not answered", leader.id);
-            let waits = self.brokers.get(&leader.id).is_some_and(|b| b.in_flight > 0 || b.link != Link::Up);
+            let waits =
+                self.brokers.get(&leader.id).is_some_and(|b| b.in_flight > 0 || b.link != Link::Up);
             waits.then(|| Error::new(crate::ErrorKind::Connection, silence))
         })
     }

@@ -27,7 +27,8 @@ impl Rig {
             backoff: Backoff { initial: 100 * MS, max: 100 * MS },
         };
         let identity = Some(Identity { id: 1, epoch });
-        let (mut dispatch, now) = (Dispatch::new(rules, identity, fastrand::Rng::with_seed(0)), Instant::now());
+        let (mut dispatch, now) =
+            (Dispatch::new(rules, identity, fastrand::Rng::with_seed(0)), Instant::now());
         for (slot, &id) in leaders.iter().enumerate() {
             dispatch.handle_leader(now, slot, Some(Leader { id, epoch: 0 }));
         }
@@ -48,7 +49,11 @@ impl Rig {
                 Action::Connect(id) => self.dispatch.handle_connected(self.now, id, Ok(())),
                 Action::Take(open) => open.into_iter().for_each(|(_, serial)| {
                     let info = BatchInfo { count: 1, base_timestamp: 0, max_timestamp: 0 };
-                    let batch = SealedBatch { info, compression: Compression::None, payload: vec![0; 200].into() };
+                    let batch = SealedBatch {
+                        info,
+                        compression: Compression::None,
+                        payload: vec![0; 200].into(),
+                    };
                     self.dispatch.handle_sealed(self.now, serial, batch);
                 }),
                 Action::Send(id, batches) => requests.push((id, batches)),
@@ -60,7 +65,8 @@ impl Rig {
     }
 
     fn answer(&mut self, (broker, batches): &(i32, Vec<Outgoing>), result: Result<Written>) {
-        let attempts = batches.iter().map(|b| Attempt { slot: b.slot, id: b.id, result: result.clone() });
+        let attempts =
+            batches.iter().map(|b| Attempt { slot: b.slot, id: b.id, result: result.clone() });
         self.dispatch.handle_reply(self.now, *broker, attempts.collect(), false);
     }
 }

@@ -143,7 +143,12 @@ impl Partition {
     }
 
     /// The next batch to go out, if the rules let one go. `identity` is the producer's present one.
-    pub(super) fn next(&self, now: Instant, identity: Option<Identity>, rules: &Rules) -> Option<Next> {
+    pub(super) fn next(
+        &self,
+        now: Instant,
+        identity: Option<Identity>,
+        rules: &Rules,
+    ) -> Option<Next> {
         let leader = self.leader.filter(|_| self.retry_at.is_none())?;
         let may_pipeline = self.in_flight_at == leader.id
             && self.in_flight < rules.max_in_flight
@@ -231,7 +236,13 @@ impl Partition {
         }
     }
 
-    fn handle_failure(&mut self, at: usize, error: Error, rules: &Rules, effects: &mut Vec<Effect>) {
+    fn handle_failure(
+        &mut self,
+        at: usize,
+        error: Error,
+        rules: &Rules,
+        effects: &mut Vec<Effect>,
+    ) {
         use ResponseError as E;
         let is_at_leader = self.is_at_leader();
         let batch = &mut self.queue[at];
@@ -241,9 +252,10 @@ impl Partition {
                 // It only followed a batch that failed, and goes again behind it.
                 return;
             }
-            (Some(E::OutOfOrderSequenceNumber | E::UnknownProducerId | E::InvalidProducerEpoch), _)
-                if batch.stamp.is_some() && !rules.transactional =>
-            {
+            (
+                Some(E::OutOfOrderSequenceNumber | E::UnknownProducerId | E::InvalidProducerEpoch),
+                _,
+            ) if batch.stamp.is_some() && !rules.transactional => {
                 self.health = Health::Gap;
                 Recovery::Retry
             }
@@ -272,7 +284,12 @@ impl Partition {
     }
 
     /// Fails the batches up to and including `serial`, in flight or not.
-    pub(super) fn fail_through(&mut self, serial: Serial, error: &Error, effects: &mut Vec<Effect>) {
+    pub(super) fn fail_through(
+        &mut self,
+        serial: Serial,
+        error: &Error,
+        effects: &mut Vec<Effect>,
+    ) {
         while self.queue.front().is_some_and(|batch| batch.id.serial <= serial) {
             self.give_up(0, error.clone(), effects);
         }

@@ -91,12 +91,16 @@ impl Rig {
         for effect in effects {
             match effect {
                 Effect::Finished(id, Ok(_)) => self.finished.push((id.serial, "written")),
-                Effect::Finished(id, Err(e)) if e.may_be_written() => self.finished.push((id.serial, "unknown")),
+                Effect::Finished(id, Err(e)) if e.may_be_written() => {
+                    self.finished.push((id.serial, "unknown"))
+                }
                 Effect::Finished(id, Err(_)) => self.finished.push((id.serial, "not written")),
                 Effect::Renew(old) => self.identity = old.bumped().unwrap(),
                 Effect::Split(id, whole) => {
                     let half = whole.info.count / 2;
-                    assert!(self.partition.split(id, [sealed(half), sealed(whole.info.count - half)]));
+                    assert!(
+                        self.partition.split(id, [sealed(half), sealed(whole.info.count - half)])
+                    );
                 }
                 Effect::Backoff(_) | Effect::FindLeader => {}
             }

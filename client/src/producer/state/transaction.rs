@@ -40,8 +40,13 @@ pub(in crate::producer) enum Status {
 pub(in crate::producer) enum Call {
     AddPartitions(Vec<Slot>),
     /// `add_group` first tells the transaction's coordinator of the group.
-    SendOffsets { offsets: GroupOffsets, add_group: bool },
-    End { commit: bool },
+    SendOffsets {
+        offsets: GroupOffsets,
+        add_group: bool,
+    },
+    End {
+        commit: bool,
+    },
     /// Get the next epoch, which fences whatever is still on its way under this one.
     Renew,
 }
@@ -111,7 +116,13 @@ impl Status {
 
 impl Transactions {
     pub(in crate::producer) fn new(session: Session) -> Self {
-        Self { session, state: State::Idle, calling: None, this: This::default(), steps: VecDeque::new() }
+        Self {
+            session,
+            state: State::Idle,
+            calling: None,
+            this: This::default(),
+            steps: VecDeque::new(),
+        }
     }
 
     pub(in crate::producer) fn is_v2(&self) -> bool {
@@ -179,7 +190,11 @@ impl Transactions {
     }
 
     /// `doubt` says whether some attempt of the call may have taken effect, or still may, unheard.
-    pub(in crate::producer) fn handle_reply(&mut self, result: Result<Option<Session>>, doubt: bool) {
+    pub(in crate::producer) fn handle_reply(
+        &mut self,
+        result: Result<Option<Session>>,
+        doubt: bool,
+    ) {
         self.this.needs_new_epoch |= doubt;
         let Some(calling) = self.calling.take() else { return };
         match (calling, result) {
@@ -191,7 +206,8 @@ impl Transactions {
             (Calling::SendOffsets, result) => {
                 self.this.surely_begun |= result.is_ok();
                 let result = result.map(drop).map_err(|error| error.with_doubt(false));
-                let flag = |error: Error| if is_fatal(&error) { error.fatal() } else { error.abortable() };
+                let flag =
+                    |error: Error| if is_fatal(&error) { error.fatal() } else { error.abortable() };
                 self.steps.push_back(Step::OffsetsSent(result.clone().map_err(flag)));
                 if let Err(error) = result {
                     self.handle_failure(error);
@@ -220,7 +236,8 @@ impl Transactions {
             }
             State::Open | State::Flushing if !this.offsets.is_empty() => {
                 let Some(offsets) = this.offsets.pop_front() else { return };
-                let add_group = this.groups.insert(offsets.group.group_id.clone()) && !self.session.v2;
+                let add_group =
+                    this.groups.insert(offsets.group.group_id.clone()) && !self.session.v2;
                 (Calling::SendOffsets, Call::SendOffsets { offsets, add_group })
             }
             State::Aborting(_) if this.offsets.pop_front().is_some() => {
@@ -293,7 +310,10 @@ impl Transactions {
     }
 
     fn start_abort(&mut self, cause: Option<Error>) {
-        tracing::debug!(cause = cause.as_ref().map(tracing::field::display), "aborting the transaction");
+        tracing::debug!(
+            cause = cause.as_ref().map(tracing::field::display),
+            "aborting the transaction"
+        );
         self.state = State::Aborting(cause.clone());
         self.steps.push_back(Step::Publish(Status::Aborting(cause)));
         self.steps.push_back(Step::Discard(self.abort_error()));
@@ -320,7 +340,9 @@ impl Transactions {
         };
         let error = error.with_doubt(false).fatal();
         if !matches!(self.state, State::Idle | State::Renewing) {
-            self.steps.push_back(Step::Publish(Status::Failed(error.clone().with_doubt(may_have_committed))));
+            self.steps.push_back(Step::Publish(Status::Failed(
+                error.clone().with_doubt(may_have_committed),
+            )));
         }
         self.state = State::Fatal;
         self.steps.push_back(Step::Fatal(error));
@@ -331,6 +353,8 @@ impl Transactions {
 fn is_fatal(error: &Error) -> bool {
     matches!(
         error.code(),
-        Some(E::ProducerFenced | E::InvalidProducerIdMapping | E::TransactionalIdAuthorizationFailed)
+        Some(
+            E::ProducerFenced | E::InvalidProducerIdMapping | E::TransactionalIdAuthorizationFailed
+        )
     )
 }
