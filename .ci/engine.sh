@@ -15,6 +15,8 @@ default_ulimits = []
 [engine]
 cgroup_manager = "cgroupfs"
 events_logger = "file"
+# How long the monitor of an ended program lingers to report its status. The default is 300.
+exit_command_delay = 10
 runtime = "runc"
 CONF
     engine=(env "CONTAINERS_CONF=$engine_dir/containers.conf" podman
@@ -46,6 +48,11 @@ stop_engine() {
     as_root "${engine[@]}" rm --all --force --time 0 > /dev/null || true
     as_root kill "$(cat "$engine_dir/pid")" || true
     wait "$engine_job" || true
+    # Podman's monitors run a last clean-up, which would make the folder again.
+    for _ in $(seq 30); do
+        pgrep -f "$engine_dir/" > /dev/null || break
+        sleep 1
+    done
     as_root umount --quiet "$engine_dir/root/overlay" || true
     as_root rm -rf "$engine_dir"
     unset engine_dir DOCKER_HOST OTTLA_KAFKA_BACKEND OTTLA_KAFKA_IMAGE
