@@ -1,0 +1,70 @@
+//! What the examples share: a cluster to run against. A program of your own needs none of it, and
+//! starts with `Client::connect("host:9092")`.
+
+use ottla::admin::NewTopic;
+use ottla::{Client, ClientBuilder};
+use ottla_testkit::{Kafka, MockCluster};
+
+/// The result of an example's `main`.
+pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// A cluster for one run of an example. Dropping it ends whatever was started.
+#[derive(Debug)]
+pub enum Cluster {
+    /// The one that `KAFKA_BOOTSTRAP_SERVERS` names.
+    Given(String),
+    /// A real broker, started for this run.
+    Local(Kafka),
+    /// The stand-in for a machine that can run no real broker.
+    InProcess(MockCluster),
+}
+
+impl Cluster {
+    /// Takes the first kind of cluster that this machine can offer, and says which.
+    pub async fn find_or_start() -> Result<Self> {
+        let given = std::env::var("KAFKA_BOOTSTRAP_SERVERS").unwrap_or_default();
+        if !given.trim().is_empty() {
+            println!("Using the cluster at {}", given.escape_debug());
+            return Ok(Self::Given(given));
+        }
+        println!("Starting a local Kafka (set KAFKA_BOOTSTRAP_SERVERS to use your own)...");
+        match Kafka::builder().start().await {
+            Ok(kafka) => {
+                println!("Kafka {} is up at {}", kafka.version(), kafka.bootstrap_servers());
+                Ok(Self::Local(kafka))
+            }
+            Err(error) if error.is_unavailable() => {
+                println!("{error}");
+                println!("Running on the in-process cluster instead, which is not real Kafka.");
+                Ok(Self::InProcess(MockCluster::builder().listen().await?))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// The addresses to connect to.
+    pub fn bootstrap_servers(&self) -> String {
+        match self {
+            Self::Given(servers) => servers.clone(),
+            Self::Local(kafka) => kafka.bootstrap_servers(),
+            Self::InProcess(cluster) => cluster.bootstrap_servers(),
+        }
+    }
+
+    /// Default settings, pointed at this cluster.
+    pub fn client(&self) -> ClientBuilder {
+        Client::builder().bootstrap_servers(self.bootstrap_servers())
+    }
+}
+
+/// A name for a topic, group or transactional id that no earlier run has used.
+pub fn unique(name: &str) -> String {
+    format!("ottla-{name}-{:08x}", fastrand::u32(..))
+}
+
+/// Creates a topic with a [`unique`] name, and returns the name.
+pub async fn new_topic(client: &Client, name: &str, partitions: i32) -> Result<String> {
+    let name = unique(name);
+    client.admin().create_topic(NewTopic::new(&name).partitions(partitions)).await?;
+    Ok(name)
+}

@@ -1,0 +1,3 @@
+//! The client against real Apache Kafka, with the Java client and librdkafka as second opinions.
+
+mod producing;
