@@ -3,3 +3,5 @@
 //! Tests with `real_kafka` in their names start brokers; the rest need only Rust.
 
 mod client;
+mod conformance;
+mod wire;
