@@ -6,15 +6,18 @@
 //! | [`Kafka`] | Real brokers on this machine |
 //! | [`Proxy`] | Stands in front of real brokers to inject faults |
 //! | [`Fault`] | What goes wrong, for both the proxy and the in-process cluster |
+//! | [`History`] | Finds lost, duplicated and reordered records in what a workload saw |
 
 mod cluster;
 mod error;
 mod fault;
+mod history;
 mod kafka;
 mod proxy;
 
 pub use cluster::{GroupMember, MockCluster, MockClusterBuilder, StoredRecord};
 pub use error::Error;
 pub use fault::{Api, Fault, InjectedFault, LoggedRequest};
+pub use history::{Anomaly, ConsumerHistory, History, ProducerHistory, Report};
 pub use kafka::{Backend, JavaCommand, JavaProcess, Kafka, KafkaBuilder};
 pub use proxy::Proxy;

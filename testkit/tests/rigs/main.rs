@@ -4,4 +4,5 @@
 
 mod client;
 mod conformance;
+mod history;
 mod wire;

@@ -1,0 +1,96 @@
+//! A record of what producers and consumers saw, and the search for what cannot be right in it.
+//!
+//! `events` is what gets recorded. `writes` judges the producers' side and works out each
+//! partition's log, against which `reads` judges the consumers' side.
+
+mod consumer;
+mod events;
+mod producer;
+mod reads;
+mod report;
+mod writes;
+
+use std::{
+    fmt,
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+pub use consumer::ConsumerHistory;
+use events::Events;
+pub use producer::ProducerHistory;
+pub use report::{Anomaly, Report};
+
+use crate::fault::tasks::lock;
+
+/// What a workload sent, and what it got back. [`check`](Self::check) finds each [`Anomaly`] in it.
+///
+/// It works with any client and any cluster. Each record carries a number, its *value*, that no
+/// other record has. Clones share one history, in which events count in the order of the calls.
+///
+/// The checks assume `read_committed` consumers, topics that are not compacted, and a workload that
+/// ends by reading everything.
+///
+/// ```
+/// use ottla_testkit::{Anomaly, History};
+///
+/// let history = History::new();
+/// let producer = history.producer("checkout");
+/// for value in 0..3 {
+///     producer.sent(value);
+///     producer.written(value, "orders", 0, Some(value as i64));
+/// }
+/// let reader = history.reader("audit");
+/// reader.delivered("orders", 0, 0, 0);
+/// reader.delivered("orders", 0, 2, 2);
+///
+/// assert_eq!(history.check().anomalies(), [Anomaly::Lost]);
+/// ```
+#[derive(Clone, Default)]
+pub struct History {
+    events: Arc<Mutex<Events>>,
+}
+
+impl History {
+    /// An empty history.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a producer. Its name is only for reports.
+    pub fn producer(&self, name: impl Into<String>) -> ProducerHistory {
+        ProducerHistory { history: self.clone(), index: self.events().add_producer(name.into()) }
+    }
+
+    /// Adds a member of a group, which may read only what it is assigned.
+    pub fn member(&self, group: &str, name: impl Into<String>) -> ConsumerHistory {
+        self.consumer(Some(group), name.into())
+    }
+
+    /// Adds a consumer outside any group, which may read any partition.
+    pub fn reader(&self, name: impl Into<String>) -> ConsumerHistory {
+        self.consumer(None, name.into())
+    }
+
+    /// Judges everything recorded so far.
+    pub fn check(&self) -> Report {
+        let events = self.events();
+        let mut report = Report::default();
+        let logs = writes::check(&events, &mut report);
+        reads::check(&events, &logs, &mut report);
+        report
+    }
+
+    fn consumer(&self, group: Option<&str>, name: String) -> ConsumerHistory {
+        ConsumerHistory { history: self.clone(), index: self.events().add_consumer(group, name) }
+    }
+
+    fn events(&self) -> MutexGuard<'_, Events> {
+        lock(&self.events)
+    }
+}
+
+impl fmt::Debug for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("History").finish_non_exhaustive()
+    }
+}
