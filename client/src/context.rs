@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
-use crate::config::ClientSettings;
+use crate::config::{ClientSettings, Properties};
 use crate::net::Connector;
 use crate::runtime::Runtime;
 
@@ -14,6 +14,8 @@ pub(crate) type WallClock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
 /// The settings, and the client's only ways to the network, time and chance.
 pub(crate) struct Context {
     pub(crate) settings: ClientSettings,
+    /// What each new producer and consumer starts from.
+    pub(crate) properties: Properties,
     pub(crate) runtime: Runtime,
     pub(crate) connector: Arc<dyn Connector>,
     pub(crate) wall_clock: Option<WallClock>,

@@ -20,7 +20,7 @@ mod record;
 mod runtime;
 
 pub use client::Client;
-pub use config::ClientBuilder;
+pub use config::{ClientBuilder, Properties};
 pub use error::{Error, ErrorKind, Result};
 pub use ids::TopicPartition;
 pub use net::{Connector, Socket};

@@ -8,19 +8,24 @@ use crate::net::Address;
 const DEFAULT_PORT: u16 = 9092;
 
 pub(super) fn parse(list: &str) -> Result<Vec<Address>> {
+    parse_list(list).map_err(|fault| Error::config(format!("bootstrap.servers {fault}")))
+}
+
+/// A fault completes a sentence about the key.
+pub(super) fn parse_list(list: &str) -> Result<Vec<Address>, String> {
     let mut addresses = Vec::new();
     for entry in list.split(|c: char| c == ',' || c.is_whitespace()).filter(|e| !e.is_empty()) {
         let address = parse_one(entry).map_err(|fault| {
             // What comes before an '@' may be a password.
             let shown = entry.rsplit('@').next().unwrap_or_default();
-            Error::config(format!("bootstrap.servers: {shown:?} {fault}"))
+            format!("has {shown:?}, which {fault}")
         })?;
         if !addresses.contains(&address) {
             addresses.push(address);
         }
     }
     if addresses.is_empty() {
-        return Err(Error::config("bootstrap.servers is empty: give at least one host:port"));
+        return Err("is empty: give at least one host:port".to_owned());
     }
     Ok(addresses)
 }

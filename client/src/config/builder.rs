@@ -5,7 +5,9 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use super::{ClientSettings, bootstrap, capped, require, require_positive, require_short};
+use super::{
+    ClientSettings, Properties, bootstrap, capped, put, require, require_positive, require_short,
+};
 use crate::context::{Context, WallClock};
 use crate::error::Result;
 use crate::net::{Connector, TcpConnector};
@@ -19,6 +21,7 @@ use crate::runtime::Runtime;
 pub struct ClientBuilder {
     settings: ClientSettings,
     bootstrap_servers: String,
+    properties: Properties,
     connector: Option<Arc<dyn Connector>>,
     runtime: Option<Handle>,
     max_cpu_jobs: Option<usize>,
@@ -27,6 +30,19 @@ pub struct ClientBuilder {
 }
 
 impl ClientBuilder {
+    /// Sets the client keys that `properties` holds, and keeps its producer and consumer keys as
+    /// the starting point of every producer and consumer of this client.
+    ///
+    /// A setter that is called after this one overrides it. Its
+    /// [warnings](Properties::warnings) are logged.
+    pub fn properties(mut self, properties: &Properties) -> Self {
+        properties.log_warnings();
+        self.settings.apply(properties);
+        put(&mut self.bootstrap_servers, properties.parsed("bootstrap.servers"));
+        self.properties.merge(properties.clone());
+        self
+    }
+
     /// The brokers to ask for the rest of the cluster, as `host:port` separated by commas. They are
     /// asked again whenever no known broker answers. A missing port is 9092.
     #[doc(alias = "bootstrap.servers")]
@@ -43,6 +59,7 @@ impl ClientBuilder {
     }
 
     /// How long [`build`](Self::build) keeps trying to reach the cluster. Default: 10 s.
+    #[doc(alias = "bootstrap.timeout.ms")]
     pub fn bootstrap_timeout(mut self, timeout: Duration) -> Self {
         self.settings.bootstrap_timeout = capped(timeout);
         self
@@ -167,9 +184,12 @@ impl ClientBuilder {
         let mut settings = self.settings;
         settings.bootstrap_servers = bootstrap::parse(&self.bootstrap_servers)?;
         check(&settings)?;
+        let protocol = self.properties.get("security.protocol").unwrap_or("PLAINTEXT");
+        require(protocol == "PLAINTEXT", || format!("this build cannot speak {protocol}"))?;
         let cores = || std::thread::available_parallelism().map_or(1, |n| n.get().min(4));
         Ok(Context {
             settings,
+            properties: self.properties,
             runtime: Runtime::new(self.runtime, self.max_cpu_jobs.unwrap_or_else(cores))?,
             connector: self.connector.unwrap_or_else(|| Arc::new(TcpConnector)),
             wall_clock: self.wall_clock,
@@ -185,7 +205,7 @@ fn random_seed() -> u64 {
 
 fn check(settings: &ClientSettings) -> Result<()> {
     require_short("client.id", &settings.client_id)?;
-    require_positive("the bootstrap timeout", settings.bootstrap_timeout)?;
+    require_positive("bootstrap.timeout.ms", settings.bootstrap_timeout)?;
     require_positive("socket.connection.setup.timeout.ms", settings.connection_setup_timeout)?;
     require_positive("request.timeout.ms", settings.request_timeout)?;
     require_positive("default.api.timeout.ms", settings.api_timeout)?;

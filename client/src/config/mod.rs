@@ -2,10 +2,14 @@
 
 mod bootstrap;
 mod builder;
+mod properties;
 
+use std::io::Read;
+use std::path::Path;
 use std::time::Duration;
 
 pub use builder::ClientBuilder;
+pub use properties::Properties;
 
 use crate::backoff::Backoff;
 use crate::error::{Error, Result};
@@ -47,6 +51,52 @@ impl Default for ClientSettings {
             allow_auto_create_topics: false,
         }
     }
+}
+
+impl ClientSettings {
+    fn apply(&mut self, from: &Properties) {
+        put(&mut self.client_id, from.parsed("client.id"));
+        put(&mut self.bootstrap_timeout, from.duration("bootstrap.timeout.ms"));
+        put(
+            &mut self.connection_setup_timeout,
+            from.duration("socket.connection.setup.timeout.ms"),
+        );
+        put(&mut self.request_timeout, from.duration("request.timeout.ms"));
+        put(&mut self.api_timeout, from.duration("default.api.timeout.ms"));
+        put(&mut self.unknown_topic_timeout, from.duration("topic.metadata.propagation.max.ms"));
+        put(&mut self.connections_max_idle, from.duration("connections.max.idle.ms"));
+        put(&mut self.metadata_max_age, from.duration("metadata.max.age.ms"));
+        put(&mut self.max_response_bytes, from.parsed("receive.message.max.bytes"));
+        put(&mut self.allow_auto_create_topics, from.parsed("allow.auto.create.topics"));
+        for (name, backoff) in
+            [("reconnect", &mut self.reconnect_backoff), ("retry", &mut self.retry_backoff)]
+        {
+            let initial = from.duration(&format!("{name}.backoff.ms"));
+            let max = from.duration(&format!("{name}.backoff.max.ms"));
+            // One end that is given alone takes the other with it.
+            backoff.initial = initial.unwrap_or(backoff.initial.min(max.unwrap_or(Duration::MAX)));
+            backoff.max = max.unwrap_or(backoff.max.max(backoff.initial));
+        }
+    }
+}
+
+/// Changes a setting if there is a value for it.
+pub(crate) fn put<T>(setting: &mut T, value: Option<T>) {
+    if let Some(value) = value {
+        *setting = value;
+    }
+}
+
+/// For settings, certificates and tokens. The limit keeps a wrong path from filling memory.
+pub(crate) fn read_small_file(path: &Path) -> Result<Vec<u8>> {
+    const LIMIT: u64 = 1 << 20;
+    let mut bytes = Vec::new();
+    let read =
+        std::fs::File::open(path).and_then(|file| file.take(LIMIT + 1).read_to_end(&mut bytes));
+    let path = path.display();
+    read.map_err(|cause| Error::config(format!("cannot read {path}")).with_source(cause))?;
+    require(bytes.len() as u64 <= LIMIT, || format!("{path} is larger than 1 MiB"))?;
+    Ok(bytes)
 }
 
 /// The longest time that the protocol can express, about 24 days. Every setter applies it, so that

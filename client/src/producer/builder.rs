@@ -8,7 +8,7 @@ use super::settings::{Acks, Compression, Settings};
 use super::shared::Running;
 use super::transaction::TransactionalProducer;
 use crate::cluster::Cluster;
-use crate::config::{capped, require};
+use crate::config::{Properties, capped, require};
 use crate::error::Result;
 
 /// The settings of a producer. Get one from [`Client::producer`](crate::Client::producer).
@@ -25,7 +25,17 @@ pub struct ProducerBuilder {
 
 impl ProducerBuilder {
     pub(crate) fn new(cluster: Cluster) -> Self {
-        Self { cluster, settings: Settings::default(), partitioner: None }
+        let mut settings = Settings::default();
+        settings.apply(&cluster.context().properties);
+        Self { cluster, settings, partitioner: None }
+    }
+
+    /// Sets the producer keys that `properties` holds, over those that the client
+    /// [was given](crate::ClientBuilder::properties). Other keys are passed over.
+    pub fn properties(mut self, properties: &Properties) -> Self {
+        properties.log_warnings();
+        self.settings.apply(properties);
+        self
     }
 
     /// Who must have a record before it counts as written. Anything but [`Acks::All`] needs

@@ -36,6 +36,7 @@ mod intake;
 mod metrics;
 mod partitioner;
 mod produce;
+mod properties;
 mod routes;
 mod seal;
 mod sender;

@@ -1,0 +1,206 @@
+//! Keys of other clients that Ottla does not act on.
+
+pub(super) const KERBEROS: &str = "Kerberos is not built in; use SCRAM or mutual TLS, or implement the trait ottla::SaslMechanism";
+pub(super) const MSK_IAM: &str = "MSK also takes IAM over OAUTHBEARER, so give \
+    Sasl::oauth_bearer a source of tokens signed for MSK, or use SCRAM-SHA-512";
+pub(super) const OWN_TOKENS: &str = "Ottla calls no token endpoint itself, so give \
+    Sasl::oauth_bearer a source of tokens, or keep a token in a file and set \
+    sasl.oauthbearer.token.endpoint.url=file:PATH";
+pub(crate) const STORES: &str = "JKS and PKCS12 stores cannot be read. Convert one to PEM with \
+    `keytool -importkeystore -srckeystore FILE -destkeystore store.p12 -deststoretype PKCS12` and \
+    `openssl pkcs12 -in store.p12 -nodes -out store.pem`. If the brokers' CA is a public one, \
+    leave the trust store out";
+const OWN_TLS: &str = "build a rustls ClientConfig that does this, and pass it to Tls::rustls";
+
+#[derive(Clone, Copy)]
+pub(super) enum Verdict {
+    /// The value asks for what Ottla always does.
+    AlreadySo,
+    Ignored(&'static str),
+    /// Going on without it would break a promise. The text says what to do.
+    Refused(&'static str),
+}
+
+use Verdict::{AlreadySo, Ignored, Refused};
+
+struct Rule {
+    /// Separated by spaces. One that ends in `*` is a prefix.
+    keys: &'static str,
+    /// Values, or their last dotted parts, that are [`AlreadySo`].
+    ours: &'static [&'static str],
+    otherwise: Verdict,
+}
+
+const fn rule(keys: &'static str, ours: &'static [&'static str], otherwise: Verdict) -> Rule {
+    Rule { keys, ours, otherwise }
+}
+
+/// `None` if no client that we know has this key.
+pub(super) fn judge(name: &str, value: &str) -> Option<Verdict> {
+    let name = name.to_ascii_lowercase();
+    let covers =
+        |key: &str| key.strip_suffix('*').map_or(key == name, |start| name.starts_with(start));
+    let rule = RULES.iter().find(|rule| rule.keys.split_whitespace().any(covers))?;
+    let last_part = value.rsplit('.').next().unwrap_or_default();
+    let is_ours =
+        |ours: &&str| ours.eq_ignore_ascii_case(value) || ours.eq_ignore_ascii_case(last_part);
+    Some(match rule.otherwise {
+        _ if value.is_empty() || rule.ours.iter().any(is_ours) => AlreadySo,
+        _ if value.starts_with("software.amazon.msk") => Refused(MSK_IAM),
+        verdict => verdict,
+    })
+}
+
+pub(super) fn names() -> impl Iterator<Item = &'static str> {
+    RULES.iter().flat_map(|rule| rule.keys.split_whitespace())
+}
+
+/// The first rule that covers a key decides.
+const RULES: &[Rule] = &[
+    rule("ssl.truststore.type ssl.keystore.type", &["PEM"], Refused(STORES)),
+    rule("sasl.kerberos.service.name", &["kafka"], Refused(KERBEROS)),
+    rule("sasl.kerberos.*", &[], Refused(KERBEROS)),
+    rule(
+        "sasl.login.callback.handler.class sasl.client.callback.handler.class sasl.login.class",
+        &["OAuthBearerLoginCallbackHandler"],
+        Refused("Java classes cannot run here; use Sasl::oauth_bearer or the trait SaslMechanism"),
+    ),
+    rule("sasl.oauthbearer.method", &["default"], Refused(OWN_TOKENS)),
+    rule("enable.sasl.oauthbearer.unsecure.jwt", &["false"], Refused(OWN_TOKENS)),
+    rule(
+        "sasl.oauthbearer.client.* sasl.oauthbearer.assertion.* sasl.oauthbearer.config
+         sasl.oauthbearer.grant.type sasl.oauthbearer.scope sasl.oauthbearer.metadata.*
+         sasl.oauthbearer.jwt.retriever.class",
+        &[],
+        Refused(OWN_TOKENS),
+    ),
+    rule(
+        "sasl.login.* sasl.oauthbearer.clock.skew.seconds sasl.oauthbearer.expected.*
+         sasl.oauthbearer.jwks.* sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name
+         sasl.oauthbearer.header.urlencode sasl.oauthbearer.jwt.validator.class https.ca.*",
+        &[],
+        Ignored("a token is asked of its source for each login, and passed on unread"),
+    ),
+    rule(
+        "enable.ssl.certificate.verification",
+        &["true"],
+        Refused("certificates are always checked; name your CA's file in ssl.ca.location"),
+    ),
+    rule("ssl.crl.location ssl.engine.* ssl.cipher.suites", &[], Refused(OWN_TLS)),
+    rule(
+        "ssl.protocol ssl.enabled.protocols ssl.provider ssl.providers ssl.curves.list
+         ssl.sigalgs.list ssl.keymanager.algorithm ssl.trustmanager.algorithm
+         ssl.secure.random.implementation ssl.ca.certificate.stores security.providers",
+        &[],
+        Ignored("rustls offers TLS 1.2 and 1.3, with its own choice of algorithms"),
+    ),
+    rule(
+        "ssl.key.password ssl.keystore.password ssl.truststore.password",
+        &[],
+        Ignored("only PEM files that are not encrypted are read"),
+    ),
+    rule(
+        "interceptor.classes plugin.library.paths config.providers config.providers.*",
+        &[],
+        Refused("plug-ins cannot run here; do their work in your own code, and remove the key"),
+    ),
+    rule(
+        "key.serializer value.serializer key.deserializer value.deserializer key.serializer.*
+         value.serializer.* key.deserializer.* value.deserializer.* serializer.encoding
+         deserializer.encoding",
+        &[],
+        Ignored("records hold bytes; for typed keys and values, see the module ottla::serialize"),
+    ),
+    rule(
+        "schema.registry.* basic.auth.* bearer.auth.* auto.register.schemas use.latest.version
+         specific.avro.reader key.subject.name.strategy value.subject.name.strategy",
+        &[],
+        Ignored("it is for a schema registry's client"),
+    ),
+    rule(
+        "client.dns.lookup broker.address.ttl broker.address.family",
+        &["use_all_dns_ips", "any"],
+        Ignored("names are resolved on every dial, and all their addresses are tried"),
+    ),
+    rule(
+        "socket.keepalive.enable socket.nagle.disable",
+        &["true"],
+        Ignored("TCP keep-alive is always on, and Nagle's algorithm is always off"),
+    ),
+    rule(
+        "send.buffer.bytes receive.buffer.bytes socket.send.buffer.bytes
+         socket.receive.buffer.bytes",
+        &["-1", "0"],
+        Ignored("the system sizes socket buffers; a Connector can set them"),
+    ),
+    rule(
+        "api.version.request api.version.request.timeout.ms api.version.fallback.ms
+         broker.version.fallback",
+        &["true"],
+        Ignored("versions are always negotiated"),
+    ),
+    rule(
+        "metadata.recovery.strategy metadata.recovery.rebootstrap.trigger.ms",
+        &["rebootstrap"],
+        Ignored("the bootstrap servers are asked whenever no known broker answers"),
+    ),
+    rule(
+        "metric.reporters metrics.num.samples metrics.recording.level metrics.sample.window.ms
+         auto.include.jmx.reporter enable.metrics.push statistics.interval.ms",
+        &["false", "0"],
+        Ignored(
+            "take snapshots with the metrics() methods, or export them with the feature metrics",
+        ),
+    ),
+    rule(
+        "debug log_level log.queue log.thread.name log.connection.close",
+        &[],
+        Ignored("Ottla logs through the tracing crate"),
+    ),
+    rule(
+        "enable.auto.offset.store",
+        &[],
+        Ignored("an offset is committed only once its record is processed"),
+    ),
+    rule(
+        "enable.partition.eof",
+        &["false"],
+        Ignored("no event marks a partition's end; a consumer can be told to stop there"),
+    ),
+    rule(
+        "queue.buffering.max.messages batch.num.messages queued.min.messages",
+        &[],
+        Ignored("batches and buffers are limited in bytes, not in records"),
+    ),
+    rule("compression.lz4.level", &[], Ignored("lz4 has one level here")),
+    rule(
+        "partitioner.adaptive.partitioning.enable partitioner.availability.timeout.ms
+         sticky.partitioning.linger.ms",
+        &["true"],
+        Ignored("records without a key move on every batch.size bytes, and avoid slow brokers"),
+    ),
+    rule(
+        "enable.gapless.guarantee transaction.two.phase.commit.enable",
+        &["false"],
+        Refused("use a transaction to write all of some records or none"),
+    ),
+    rule(
+        "exclude.internal.topics",
+        &["true"],
+        Ignored("a pattern never matches an internal topic"),
+    ),
+    rule("topic.blacklist", &[], Refused("subscribe to a list or a pattern without those topics")),
+    rule(
+        "socket.connection.setup.timeout.max.ms metadata.max.idle.ms socket.max.fails
+         socket.blocking.max.ms reconnect.backoff.jitter.ms message.copy.max.bytes
+         topic.metadata.refresh.fast.interval.ms topic.metadata.refresh.fast.cnt
+         topic.metadata.refresh.sparse metadata.request.timeout.ms coordinator.query.interval.ms
+         fetch.error.backoff.ms fetch.queue.backoff.ms queue.buffering.backpressure.threshold
+         delivery.report.only.error produce.offset.report queuing.strategy offset.store.method
+         offset.store.path offset.store.sync.interval.ms consume.callback.max.messages
+         group.protocol.type internal.termination.signal enable.random.seed builtin.features
+         client.software.name client.software.version internal.leave.group.on.close",
+        &[],
+        Ignored("it tunes a part of another client that Ottla does not have"),
+    ),
+];

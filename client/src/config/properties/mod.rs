@@ -1,0 +1,242 @@
+//! Settings under Kafka's names.
+//!
+//! `syntax` cuts a file into entries, `keys` and `foreign` say what each key is, and `value` checks
+//! a value and puts it in its one spelling. So a [`Properties`] holds only values that the builders
+//! can take, and each builder reads its own keys.
+
+mod foreign;
+mod jaas;
+mod keys;
+mod suggest;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+use std::time::Duration;
+
+use self::foreign::Verdict;
+use self::keys::Key;
+use self::value::Kind;
+use super::{capped, read_small_file};
+use crate::error::{Error, Result};
+
+/// Settings under the names that the Java client and librdkafka use.
+///
+/// One value may hold client, producer and consumer keys. A client that is given it
+/// [hands it on](crate::ClientBuilder::properties) to its producers and consumers.
+///
+/// ```no_run
+/// use ottla::{Client, Properties};
+///
+/// # async fn run() -> ottla::Result<()> {
+/// let mut properties = Properties::from_file("client.properties")?;
+/// properties.merge(Properties::from_env()?);
+/// properties.set("linger.ms", "20")?;
+///
+/// let client = Client::builder().properties(&properties).build().await?;
+/// let producer = client.producer().build().await?;
+/// # Ok(()) }
+/// ```
+///
+/// Each key and value is checked as it is read. A misspelt key, a bad value and a key that Ottla
+/// cannot honour are errors. A known key that means nothing here is a [warning](Self::warnings).
+/// An empty value stands for the default. `Debug` hides secrets.
+#[derive(Clone, Default)]
+pub struct Properties {
+    /// By each key's main name. An empty value hides an earlier one.
+    values: BTreeMap<&'static str, String>,
+    warnings: Vec<String>,
+}
+
+impl Properties {
+    /// No settings.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads a `.properties` file of up to 1 MiB, in UTF-8, UTF-16 or Latin-1. For text that is
+    /// already in memory, use [`str::parse`].
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let name = path.display().to_string();
+        let text = syntax::decode(read_small_file(path)?)
+            .map_err(|fault| Error::config(format!("{name} {fault}")))?;
+        Self::from_text(&text, &format!("{name}, line"))
+    }
+
+    /// Takes keys and values as they are, with no escapes. The last value of a key holds.
+    pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(
+        pairs: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<Self> {
+        let mut properties = Self::new();
+        for (key, value) in pairs {
+            properties.set(key.as_ref(), value.as_ref())?;
+        }
+        Ok(properties)
+    }
+
+    /// Reads the `KAFKA_*` environment variables: `KAFKA_LINGER_MS` is `linger.ms`.
+    ///
+    /// Other software sets such variables too, so an unknown name is passed over, with a warning if
+    /// it is close to a known one. An empty variable counts as unset.
+    pub fn from_env() -> Result<Self> {
+        Self::from_variables(std::env::vars_os())
+    }
+
+    /// Sets one key, in place of any value that it had under any of its names.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        self.take("", key, value).map(drop)
+    }
+
+    /// Adds the settings and warnings of `later`, whose values win.
+    pub fn merge(&mut self, later: Self) {
+        self.values.extend(later.values);
+        self.warnings.extend(later.warnings);
+    }
+
+    /// The value of a key, asked for by any of its names, in the spelling and unit of its main name:
+    /// after `request.required.acks=-1`, `get("acks")` is `all`. It is `None` if the key is not set.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        let value = self.values.get(keys::find(key)?.name)?;
+        Some(value.as_str()).filter(|value| !value.is_empty())
+    }
+
+    /// What a person should know about these settings, one line each, with no secret in it.
+    ///
+    /// A builder that is given the settings logs the same lines through `tracing`, at the level
+    /// `WARN` and with the target `ottla::properties`.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.warnings.clone();
+        warnings.extend(self.unused_security_keys().filter_map(|key| {
+            let protocol = self.get("security.protocol")?;
+            Some(format!("{key} has no effect, because security.protocol is {protocol}"))
+        }));
+        warnings
+    }
+}
+
+impl Properties {
+    pub(crate) fn log_warnings(&self) {
+        for warning in self.warnings() {
+            tracing::warn!(target: "ottla::properties", "{warning}");
+        }
+    }
+
+    /// `key` is a main name, and `T` can hold every value of its kind.
+    pub(crate) fn parsed<T: FromStr>(&self, key: &str) -> Option<T> {
+        debug_assert!(keys::find(key).is_some_and(|found| found.name == key), "{key}");
+        self.get(key)?.parse().ok()
+    }
+
+    pub(crate) fn duration(&self, key: &str) -> Option<Duration> {
+        let micros = self.parsed::<f64>(key)? * 1000.0;
+        Some(capped(Duration::from_micros(micros.round() as u64)))
+    }
+
+    /// Keys that are set for a layer which `security.protocol` leaves off.
+    pub(crate) fn unused_security_keys(&self) -> impl Iterator<Item = &'static str> {
+        let protocol = self.get("security.protocol").unwrap_or_default();
+        let (tls, sasl) = (protocol.ends_with("SSL"), protocol.starts_with("SASL"));
+        let set = self.values.iter().filter(|(_, value)| !value.is_empty()).map(|(key, _)| *key);
+        set.filter(move |key| key.starts_with("ssl.") && !tls || key.starts_with("sasl.") && !sasl)
+    }
+
+    fn from_text(text: &str, line_prefix: &str) -> Result<Self> {
+        let mut properties = Self::new();
+        let mut lines = BTreeMap::new();
+        for entry in syntax::entries(text) {
+            let place = format!("{line_prefix} {}: ", entry.line);
+            let key = keys::find(&entry.key);
+            let value = match key {
+                Some(key) if key.keeps_backslashes(&entry.value) => entry.value,
+                Some(_) => syntax::unescape(&entry.value)
+                    .map_err(|fault| Error::config(format!("{place}{} {fault}", entry.key)))?,
+                None => entry.value,
+            };
+            let replaced = properties.take(&place, &entry.key, &value)?;
+            let earlier = key.and_then(|key| lines.insert(key.name, entry.line));
+            if let (true, Some(earlier)) = (replaced, earlier) {
+                properties
+                    .warn(format!("{place}{} replaces the value on line {earlier}", entry.key));
+            }
+        }
+        Ok(properties)
+    }
+
+    fn from_variables(variables: impl Iterator<Item = (OsString, OsString)>) -> Result<Self> {
+        let mut properties = Self::new();
+        // Sorted, so that the result does not depend on the environment's order.
+        for (variable, value) in variables.collect::<BTreeMap<_, _>>() {
+            let Some(variable) = variable.to_str().filter(|_| !value.is_empty()) else { continue };
+            let Some(rest) = variable.strip_prefix("KAFKA_") else { continue };
+            let key = rest.to_ascii_lowercase().replace('_', ".");
+            if keys::find(&key).is_some() || foreign::judge(&key, "").is_some() {
+                let not_text = || Error::config(format!("{variable} is not UTF-8 text"));
+                properties.take(
+                    &format!("{variable}: "),
+                    &key,
+                    value.to_str().ok_or_else(not_text)?,
+                )?;
+            } else if let Some(meant) = suggest::near_miss(&key) {
+                let meant = meant.to_ascii_uppercase().replace('.', "_");
+                properties.warn(format!("{variable} is ignored; did you mean KAFKA_{meant}?"));
+            }
+        }
+        Ok(properties)
+    }
+
+    /// Returns whether another value was replaced. `place` starts every message.
+    fn take(&mut self, place: &str, name: &str, value: &str) -> Result<bool> {
+        let name = name.trim();
+        let refuse = |fault: &str| Error::config(format!("{place}{name} {fault}"));
+        let Some(key) = keys::find(name) else {
+            return match foreign::judge(name, value.trim()) {
+                None => Err(Error::config(format!("{place}{}", suggest::unknown(name)))),
+                Some(Verdict::Refused(fix)) => Err(refuse(&format!("is not supported: {fix}"))),
+                Some(Verdict::AlreadySo) => Ok(false),
+                Some(Verdict::Ignored(why)) => {
+                    self.warn(format!("{place}{name} has no effect: {why}"));
+                    Ok(false)
+                }
+            };
+        };
+        let value = key.normalize(name, value).map_err(|fault| refuse(&fault))?;
+        if let Some(doubt) = key.doubt(&value) {
+            self.warn(format!("{place}{name} {doubt}"));
+        }
+        if key.kind == Kind::Jaas && !value.is_empty() {
+            self.values.extend(jaas::settings(&value).map_err(|fault| refuse(&fault))?);
+            return Ok(false);
+        }
+        Ok(self.values.insert(key.name, value.clone()).is_some_and(|old| old != value))
+    }
+
+    fn warn(&mut self, text: String) {
+        // An error's text is safe to print, whatever a file's name or a key holds.
+        self.warnings.push(Error::config(text).to_string());
+    }
+}
+
+/// Reads the text of a `.properties` file.
+impl FromStr for Properties {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::from_text(text, "line")
+    }
+}
+
+impl fmt::Debug for Properties {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown = self.values.iter().map(|(&name, value)| {
+            (name, if keys::find(name).is_some_and(Key::is_secret) { "<hidden>" } else { value })
+        });
+        f.debug_map().entries(shown).finish()
+    }
+}

@@ -1,0 +1,214 @@
+use super::*;
+
+fn load(text: &str) -> Properties {
+    text.parse().unwrap_or_else(|error| panic!("{error}\nin {text}"))
+}
+
+fn refusal(text: &str) -> String {
+    let error = text.parse::<Properties>().expect_err(text);
+    assert_eq!(error.kind(), crate::ErrorKind::Config);
+    error.to_string()
+}
+
+fn from_bytes(bytes: &[u8]) -> Result<Properties> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    Properties::from_file(&file)
+}
+
+const PLAIN: &str =
+    "bootstrap.servers=a:1,b:2\nacks=all\nsecurity.protocol=SASL_SSL\nclient.id=é\n";
+
+#[test]
+fn files_as_people_save_them_give_the_same_result() {
+    let utf16 = |mark: &str, unit: fn(u16) -> [u8; 2]| -> Vec<u8> {
+        format!("{mark}{PLAIN}").encode_utf16().flat_map(unit).collect()
+    };
+    let variants: Vec<Vec<u8>> = vec![
+        PLAIN.replace('\n', "\r\n").into(),
+        PLAIN.replace('\n', "\r").into(),
+        PLAIN.replace('\n', " \t\n\n").into(),
+        format!("\u{feff}{PLAIN}").into(),
+        format!("# a comment \\\n  ! another\n{}", PLAIN.trim_end()).into(),
+        PLAIN.replace('=', ": ").into(),
+        PLAIN.replace('=', " = ").into(),
+        PLAIN.replace('=', " ").into(),
+        PLAIN.replace(",", ",\\\n    ").into(),
+        PLAIN.replace(",", ",\\ \r\n").into(),
+        PLAIN.replace(":", "\\:").replace('é', "\\u00e9").into(),
+        PLAIN.replace("all", "ALL").replace("SASL_SSL", "SASL_ssl").into(),
+        PLAIN.replace("acks=all", "request.required.acks=\"-1\"").into(),
+        PLAIN.chars().map(|c| c as u8).collect(),
+        utf16("\u{feff}", u16::to_le_bytes),
+        utf16("\u{feff}", u16::to_be_bytes),
+        utf16("", u16::to_le_bytes),
+    ];
+    for bytes in variants {
+        let loaded = from_bytes(&bytes).unwrap();
+        assert_eq!(loaded.values, load(PLAIN).values, "{}", bytes.escape_ascii());
+        assert_eq!(loaded.warnings(), [""; 0]);
+    }
+}
+
+#[test]
+fn what_is_not_a_properties_file_is_named() {
+    assert!(from_bytes(b"\x7fELF\0\0").unwrap_err().to_string().contains("not a text file"));
+    assert!(from_bytes(&vec![b'#'; 2 << 20]).unwrap_err().to_string().contains("1 MiB"));
+    assert!(Properties::from_file("no/such").unwrap_err().to_string().contains("no/such"));
+}
+
+#[test]
+fn values_get_one_spelling_and_unit() {
+    for (line, key, expected) in [
+        ("queue.buffering.max.ms=0.5", "linger.ms", Some("0.5")),
+        ("queue.buffering.max.kbytes=2", "buffer.memory", Some("2048")),
+        ("message.timeout.ms=0", "delivery.timeout.ms", Some("2147483647")),
+        ("compression.level=-1", "compression.level", None),
+        ("group.id=", "group.id", None),
+        ("Enable.Idempotence=FALSE", "enable.idempotence", Some("false")),
+        ("auto.offset.reset=smallest", "auto.offset.reset", Some("earliest")),
+        ("auto.offset.reset=by_duration:P1DT1m", "auto.offset.reset", Some("by_duration:PT86460S")),
+        (r"ssl.ca.location=C:\users\new.pem", "ssl.ca.location", Some(r"C:\users\new.pem")),
+        (r"ssl.ca.location=C\:\\users\\new.pem", "ssl.ca.location", Some(r"C:\users\new.pem")),
+        (r"sasl.password=a\nb=#", "sasl.password", Some(r"a\nb=#")),
+        (r"client.id=\ud83e\udda6", "client.id", Some("🦦")),
+        (
+            "partition.assignment.strategy=org.apache.kafka.clients.consumer.StickyAssignor, RANGE",
+            "partition.assignment.strategy",
+            Some("sticky,range"),
+        ),
+    ] {
+        assert_eq!(load(line).get(key), expected, "{line}");
+    }
+}
+
+#[test]
+fn a_refusal_names_the_line_and_the_way_out() {
+    for (line, expected) in [
+        ("boostrap.servers=a", "line 1: \"boostrap.servers\" is not a setting; did you mean boot"),
+        ("\n\nlinger_ms=1", "line 3: \"linger_ms\" is not a setting; did you mean linger.ms?"),
+        ("spring.kafka.consumer.group-id=g", "did you mean group.id?"),
+        ("max.fetch.bytes=1", "did you mean fetch.max.bytes?"),
+        ("key.serialiser=x", "did you mean key.serializer?"),
+        ("no.such.thing.at.all=1", "\"no.such.thing.at.all\" is not a setting"),
+        ("linger.ms=5 # short", "a comment needs a line of its own"),
+        ("request.timeout.ms=30.000", "no separators"),
+        ("linger.ms=NaN", "milliseconds"),
+        ("batch.size=16KB", "a whole number of bytes"),
+        ("acks=2", "one of all, 1, 0"),
+        ("auto.offset.reset=by_duration:P1M", "PT1H30M"),
+        ("bootstrap.servers=a:x", "line 1: bootstrap.servers has \"a:x\", which needs a port"),
+        (r"client.id=\u12", "bad \\u escape"),
+        ("ssl.truststore.location=/etc/kafka.client.truststore.jks", "openssl pkcs12"),
+        ("ssl.keystore.type=PKCS12", "openssl pkcs12"),
+        ("sasl.mechanism=GSSAPI", "Kerberos"),
+        ("sasl.mechanism=AWS_MSK_IAM", "OAUTHBEARER, so"),
+        ("sasl.jaas.config=software.amazon.msk.auth.iam.IAMLoginModule required;", "MSK"),
+        ("enable.ssl.certificate.verification=false", "ssl.ca.location"),
+        ("partitioner.class=com.example.Mine", "ottla::producer::Partitioner"),
+        ("partition.assignment.strategy=range,com.example.Mine", "ottla::consumer::Assignor"),
+    ] {
+        let text = refusal(line);
+        assert!(text.contains(expected), "{line}: {text}");
+    }
+}
+
+#[test]
+fn a_key_that_means_nothing_here_is_a_warning() {
+    for (text, expected) in [
+        ("key.serializer=org.apache.kafka.common.serialization.StringSerializer", "serialize"),
+        ("schema.registry.url=https://registry.example", "line 1: schema.registry.url has no"),
+        ("acks=1\nrequest.required.acks=all", "replaces the value on line 1"),
+        ("security.protocol=SSL\nsasl.mechanism=PLAIN", "because security.protocol is SSL"),
+        ("ssl.endpoint.identification.algorithm=", "host name checks off"),
+        ("group.id=\"g\"", "in quotes"),
+    ] {
+        let warnings = load(text).warnings();
+        assert!(matches!(&warnings[..], [one] if one.contains(expected)), "{text}: {warnings:?}");
+    }
+    assert_eq!(load("client.dns.lookup=use_all_dns_ips\nacks=1\nacks=1").warnings(), [""; 0]);
+}
+
+#[test]
+fn a_jaas_entry_gives_its_credentials() {
+    let module = "sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule";
+    for (options, username, password) in [
+        (r#"required username="a" password="b";"#, "a", "b"),
+        ("required \\\n  username='a' \\\n  password = 'b \"c'", "a", "b \"c"),
+        (r#"REQUIRED username=a password="q\\"\\\\";"#, "a", "q\"\\"),
+        (
+            r#"required username="$Conn" password="Endpoint=sb://x/;Key=y=";"#,
+            "$Conn",
+            "Endpoint=sb://x/;Key=y=",
+        ),
+    ] {
+        let loaded = load(&format!("{module} {options}"));
+        assert_eq!(loaded.get("sasl.username"), Some(username));
+        assert_eq!(loaded.get("sasl.password"), Some(password));
+    }
+    for options in ["username=a password=b;", "required username=a;", "required password=\"b"] {
+        assert!(refusal(&format!("{module} {options}")).contains("must read"), "{options}");
+    }
+}
+
+#[test]
+fn secrets_reach_no_message() {
+    let module = "sasl.jaas.config=ScramLoginModule required";
+    let loaded = load(&format!(
+        "{module} username=a password=hunter2;\nssl.key.pem=hunter2\nssl.key.password=hunter2"
+    ));
+    assert!(!format!("{loaded:?} {:?}", loaded.warnings()).contains("hunter2"));
+    for text in [
+        format!("{module} username=a hunter2"),
+        format!("{module} username=a \\\nx=y\npassword=\"hunter2\";"),
+        "sasl.password=\nhunter2".to_owned(),
+        "bootstrap.servers=app:hunter2@a:1".to_owned(),
+        "ssl.key.location=-----BEGIN hunter2".to_owned(),
+    ] {
+        assert!(!refusal(&text).contains("hunter2"), "{text}");
+    }
+}
+
+#[test]
+fn the_environment_may_hold_other_programs_variables() {
+    let read = |variables: &[(&str, &str)]| {
+        Properties::from_variables(variables.iter().map(|&(k, v)| (k.into(), v.into())))
+    };
+    let loaded = read(&[
+        ("KAFKA_BOOTSTRAP_SERVERS", "a:1"),
+        ("KAFKA_PORT", "tcp://10.0.0.1:9092"),
+        ("KAFKA_SERVICE_HOST", "10.0.0.1"),
+        ("KAFKA_OPTS", "-Xmx1g"),
+        ("KAFKA_GROUP_ID", ""),
+        ("KAFKA_LINGR_MS", "1"),
+        ("ACKS", "0"),
+    ])
+    .unwrap();
+    assert_eq!(loaded.values, load("bootstrap.servers=a:1").values);
+    assert_eq!(loaded.warnings(), ["KAFKA_LINGR_MS is ignored; did you mean KAFKA_LINGER_MS?"]);
+    assert!(read(&[("KAFKA_ACKS", "2")]).unwrap_err().to_string().starts_with("KAFKA_ACKS: "));
+}
+
+#[test]
+fn later_settings_win_under_any_name() {
+    let mut properties = load("linger.ms=1\nacks=0\ngroup.id=g");
+    properties.merge(
+        Properties::from_pairs([("queue.buffering.max.ms", "2"), ("group.id", "")]).unwrap(),
+    );
+    properties.set("acks", "-1").unwrap();
+    let got = ["linger.ms", "acks", "group.id"].map(|key| properties.get(key));
+    assert_eq!(got, [Some("2"), Some("all"), None]);
+}
+
+proptest::proptest! {
+    #[test]
+    fn no_text_makes_it_panic(
+        key in proptest::sample::select(keys::KEYS.iter().map(|key| key.name).collect::<Vec<_>>()),
+        start in "|PlainLoginModule required a=|by_duration:P",
+        rest in r#"[-0-9a-fuDTS.,:;=#'"\\ \né\[\]]{0,24}"#,
+    ) {
+        if let Ok(loaded) = format!("{key}={start}{rest}").parse::<Properties>() {
+            loaded.duration("linger.ms");
+        }
+    }
+}
