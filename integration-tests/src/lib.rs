@@ -1,11 +1,17 @@
 //! What the test binaries share.
 
+pub mod java;
+mod sample;
+pub mod scenarios;
+
+use std::ops::Range;
 use std::time::Duration;
 
 use ottla::admin::NewTopic;
 use ottla::{Client, Error, ErrorKind};
 use ottla_codec::ResponseError;
 use ottla_testkit::{Fault, Kafka, MockCluster};
+pub use sample::{CODECS, Sample, assert_same, varied_keys, write_samples};
 
 /// That many milliseconds.
 pub const fn ms(millis: u64) -> Duration {
@@ -15,6 +21,11 @@ pub const fn ms(millis: u64) -> Duration {
 /// That many seconds.
 pub const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
+}
+
+/// These numbers as text.
+pub fn numbers(range: Range<usize>) -> Vec<String> {
+    range.map(|number| number.to_string()).collect()
 }
 
 /// A name for a topic, group or transactional id that no other test has.

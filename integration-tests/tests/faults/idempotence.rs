@@ -1,15 +1,229 @@
-//! Each record is written once and in order, whatever becomes of its requests.
+//! Order and truthful results when brokers answer with errors, or leaders move.
 
-use ottla::Record;
+use ottla::admin::NewTopic;
+use ottla::producer::{Delivery, Producer};
+use ottla::{Client, ErrorKind, Record};
+use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault};
-use support::{mock, values};
+use support::{apply_and_refuse, assert_error, mock, ms, numbers, refuse, secs, values};
+use tokio::time::sleep;
+
+async fn small_batches(client: &Client) -> Producer {
+    client.producer().batch_size(100).linger(ms(0)).build().await.unwrap()
+}
+
+async fn send(producer: &Producer, partition: i32, value: &str) -> Delivery {
+    producer.send(Record::to("t").partition(partition).value(value)).await.unwrap()
+}
+
+async fn send_numbers(producer: &Producer, range: std::ops::Range<usize>) {
+    for value in numbers(range) {
+        send(producer, 0, &value).await;
+    }
+}
 
 #[tokio::test(start_paused = true)]
-async fn a_lost_reply_makes_no_duplicate() {
+async fn the_second_batch_waits_while_a_partition_refuses_the_first() {
     let (cluster, client) = mock(1).await;
+    let producer = small_batches(&client).await;
+    let opening = cluster.inject(refuse(E::NotLeaderOrFollower).on(Api::Produce).times(1));
+    send_numbers(&producer, 0..50).await;
+    producer.flush().await.unwrap();
+    assert_eq!((opening.count(), values(&cluster, "t", 0)), (1, numbers(0..50)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_sequence_outlives_a_topic_that_is_briefly_unknown() {
+    let (cluster, client) = mock(1).await;
+    let producer = small_batches(&client).await;
+    send(&producer, 0, "0").await.await.unwrap();
+    let unknown = refuse(E::UnknownTopicOrPartition).on(Api::Produce).on(Api::Metadata);
+    let unknown = cluster.inject(unknown);
+    let delivery = send(&producer, 0, "1").await;
+    sleep(secs(3)).await;
+    unknown.remove();
+    assert_eq!(delivery.await.unwrap().offset(), Some(1));
+    send_numbers(&producer, 2..20).await;
+    producer.flush().await.unwrap();
+    assert_eq!(values(&cluster, "t", 0), numbers(0..20));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_that_may_follow_a_write_is_never_reported_as_not_written() {
+    for error in [E::NotLeaderOrFollower, E::NotEnoughReplicasAfterAppend, E::RequestTimedOut] {
+        let (cluster, client) = mock(1).await;
+        let producer = client.producer().build().await.unwrap();
+        cluster.inject(apply_and_refuse(error).on(Api::Produce).times(1));
+        // A definite refusal of the retry says nothing about the first attempt.
+        let denied = cluster.inject(refuse(E::TopicAuthorizationFailed).on(Api::Produce));
+        let failure = send(&producer, 0, "a").await.await.unwrap_err();
+        assert!(failure.may_be_written(), "{error:?}: {failure}");
+        denied.remove();
+        send(&producer, 0, "b").await.await.unwrap();
+        assert_eq!(values(&cluster, "t", 0), ["a", "b"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_definite_refusal_is_reported_as_not_written_and_the_rest_go_on() {
+    let (cluster, client) = mock(1).await;
+    let producer = small_batches(&client).await;
+    send(&producer, 0, "first").await.await.unwrap();
+    cluster.inject(refuse(E::InvalidRecord).on(Api::Produce).times(1));
+    let mut deliveries = Vec::new();
+    for value in numbers(0..40) {
+        deliveries.push((send(&producer, 0, &value).await, value));
+    }
+    let mut expected = vec!["first".to_owned()];
+    for (delivery, value) in deliveries {
+        match delivery.await {
+            Ok(_) => expected.push(value),
+            Err(error) => assert!(!error.may_be_written(), "{error}"),
+        }
+    }
+    assert!((30..41).contains(&expected.len()), "{expected:?}");
+    assert_eq!(values(&cluster, "t", 0), expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn order_holds_when_the_leader_moves_with_requests_outstanding() {
+    let (cluster, client) = mock(1).await;
+    let producer = small_batches(&client).await;
+    cluster.inject(Fault::delay_reply(ms(30)).on(Api::Produce));
+    cluster.inject(Fault::delay_request(ms(40)).on(Api::Produce).broker(2));
+    send_numbers(&producer, 0..400).await;
+    for to in [2, 3, 1, 2, 1, 3] {
+        sleep(ms(130)).await;
+        cluster.move_leader("t", 0, to).unwrap();
+    }
+    producer.flush().await.unwrap();
+    assert!(producer.metrics().retries() >= 6, "{:?}", producer.metrics());
+    assert_eq!(values(&cluster, "t", 0), numbers(0..400));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_hint_is_followed_without_waiting_for_metadata() {
+    let (cluster, client) = mock(1).await;
+    let producer = client.producer().retries(1).build().await.unwrap();
+    send(&producer, 0, "a").await.await.unwrap();
+    cluster.inject(Fault::black_hole().on(Api::Metadata));
+    cluster.move_leader("t", 0, 3).unwrap();
+    let start = tokio::time::Instant::now();
+    send(&producer, 0, "b").await.await.unwrap();
+    assert!(start.elapsed() < ms(50), "it backed off for {:?}", start.elapsed());
+    assert_eq!(cluster.request_count_at(3, Api::Produce), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_that_forgot_the_producer_does_not_wedge_it() {
+    for error in [E::UnknownProducerId, E::OutOfOrderSequenceNumber] {
+        let (cluster, client) = mock(1).await;
+        let producer = small_batches(&client).await;
+        send_numbers(&producer, 0..20).await;
+        producer.flush().await.unwrap();
+        cluster.inject(refuse(error).on(Api::Produce).times(1));
+        send_numbers(&producer, 20..60).await;
+        producer.flush().await.unwrap();
+        assert_eq!(values(&cluster, "t", 0), numbers(0..60));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_epoch_reaches_idle_and_busy_partitions_in_order() {
+    let (cluster, client) = mock(3).await;
+    let producer = small_batches(&client).await;
+    for partition in 0..3 {
+        send(&producer, partition, "0").await.await.unwrap();
+    }
+    cluster.inject(Fault::delay_reply(ms(50)).on(Api::Produce).broker(1));
+    cluster.inject(Fault::drop_reply().on(Api::Produce).broker(1).skip(3).times(1));
+    send_numbers(&producer, 1..100).await;
+    sleep(ms(10)).await;
+    cluster.inject(refuse(E::InvalidRecord).on(Api::Produce).partition("t", 1).times(1));
+    send(&producer, 1, "refused").await.await.unwrap_err();
+    for partition in [1, 2] {
+        send(&producer, partition, "1").await.await.unwrap();
+        assert_eq!(values(&cluster, "t", partition), ["0", "1"]);
+    }
+    producer.flush().await.unwrap();
+    assert_eq!(values(&cluster, "t", 0), numbers(0..100));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_split_batch_keeps_its_order_and_headers_and_an_oversized_record_fails_alone() {
+    let (cluster, client) = mock(1).await;
+    let topic = NewTopic::new("small").config("max.message.bytes", "400");
+    client.admin().create_topic(topic).await.unwrap();
+    let producer = client.producer().linger(secs(1)).build().await.unwrap();
+    let (mut all, mut deliveries) = (numbers(0..100), Vec::new());
+    all[37] = "x".repeat(500);
+    for (timestamp, value) in (1000..).zip(&all) {
+        let record = Record::to("small").value(value).header("h", value).timestamp(timestamp);
+        deliveries.push(producer.send(record).await.unwrap());
+    }
+    let error = deliveries.remove(37).await.unwrap_err();
+    assert_error(&error, ErrorKind::RecordTooLarge, &["max.message.bytes"]);
+    assert!(!error.may_be_written());
+    all.remove(37);
+    producer.flush().await.unwrap();
+    assert_eq!(values(&cluster, "small", 0), all);
+    for (record, delivery) in cluster.records("small", 0).unwrap().iter().zip(deliveries) {
+        let written = delivery.await.unwrap();
+        assert_eq!(written.offset(), Some(record.offset()));
+        assert_eq!(written.timestamp(), record.timestamp());
+        assert_eq!(Vec::from_iter(record.headers()), [(&b"h"[..], record.value())]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn passing_errors_are_retried_until_the_delivery_timeout() {
+    let passing = [
+        E::KafkaStorageError,
+        E::NotEnoughReplicas,
+        E::LeaderNotAvailable,
+        E::CorruptMessage,
+        E::NetworkException,
+        E::FencedLeaderEpoch,
+        E::UnknownTopicId,
+    ];
+    for error in passing {
+        let (cluster, client) = mock(1).await;
+        let producer = client.producer().build().await.unwrap();
+        let fault = cluster.inject(refuse(error).on(Api::Produce));
+        let expires = send(&producer, 0, "expires").await;
+        sleep(secs(60)).await;
+        let survives = send(&producer, 0, "survives").await;
+        let failure = expires.await.unwrap_err();
+        assert_eq!(
+            (failure.kind(), failure.broker_code()),
+            (ErrorKind::Timeout, Some(error.code()))
+        );
+        fault.remove();
+        survives.await.unwrap();
+        assert_eq!(values(&cluster, "t", 0), ["survives"], "{error:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn records_wait_while_every_partition_is_leaderless() {
+    let (cluster, client) = mock(2).await;
+    (0..2).for_each(|partition| cluster.remove_leader("t", partition).unwrap());
     let producer = client.producer().build().await.unwrap();
-    let lost = cluster.inject(Fault::drop_reply().on(Api::Produce).times(1));
-    let written = producer.send(Record::to("t").value("a")).await.unwrap().await.unwrap();
-    assert_eq!((lost.count(), written.offset()), (1, Some(0)));
-    assert_eq!(values(&cluster, "t", 0), ["a"]);
+    let keyless = producer.send(Record::to("t").value("a")).await.unwrap();
+    let keyed = producer.send(Record::to("t").key("k").value("b")).await.unwrap();
+    sleep(secs(100)).await;
+    (0..2).for_each(|partition| cluster.move_leader("t", partition, 3).unwrap());
+    keyless.await.unwrap();
+    keyed.await.unwrap();
+    assert_eq!(values(&cluster, "t", 0).len() + values(&cluster, "t", 1).len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_limits_the_attempts() {
+    let (cluster, client) = mock(1).await;
+    let producer = client.producer().retries(2).build().await.unwrap();
+    cluster.inject(refuse(E::NotEnoughReplicas).on(Api::Produce));
+    let error = send(&producer, 0, "a").await.await.unwrap_err();
+    assert_error(&error, ErrorKind::Broker, &["NOT_ENOUGH_REPLICAS"]);
+    assert_eq!(cluster.request_count(Api::Produce), 3);
 }

@@ -1,3 +1,7 @@
 //! The client under injected faults, on the in-process cluster and mostly in simulated time.
 
+mod bad_input;
 mod idempotence;
+mod producing;
+mod scenarios;
+mod transactions;

@@ -1,3 +1,4 @@
 //! The client against real Apache Kafka, with the Java client and librdkafka as second opinions.
 
+mod java_client;
 mod producing;

@@ -1,0 +1,309 @@
+//! The producer's batching, backpressure, results and shutdown.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+
+use futures_util::FutureExt;
+use ottla::producer::{Acks, PartitionQuery, Partitioner, Partitioning};
+use ottla::{ErrorKind, Record};
+use ottla_codec::ResponseError as E;
+use ottla_testkit::{Api, Fault, MockCluster};
+use support::{assert_error, eventually, mock, ms, numbers, refuse, secs, values};
+use tokio::time::{Instant, sleep};
+
+fn record(value: &str) -> Record<'_> {
+    Record::to("t").value(value)
+}
+
+fn counts<const N: usize>(cluster: &MockCluster) -> [usize; N] {
+    std::array::from_fn(|partition| values(cluster, "t", partition as i32).len())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_leaves_when_it_has_lingered_or_is_full() {
+    let (_cluster, client) = mock(1).await;
+    let large = "x".repeat(600);
+    for (linger, value, wait) in [(0, "a", 0), (250, "a", 250), (250, &*large, 0)] {
+        let producer = client.producer().linger(ms(linger)).batch_size(1000).build().await.unwrap();
+        producer.send(record("warm")).await.unwrap().await.unwrap();
+        let start = Instant::now();
+        let first = producer.send(record(value)).await.unwrap();
+        producer.send(record(value)).await.unwrap();
+        first.await.unwrap();
+        assert!((ms(wait)..=ms(wait + 2)).contains(&start.elapsed()), "{:?}", start.elapsed());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_buffer_makes_send_wait_and_try_send_refuse() {
+    let (cluster, client) = mock(1).await;
+    let producer = client.producer().buffer_memory(64 << 10).max_block(secs(2));
+    let producer = producer.build().await.unwrap();
+    producer.partition_count("t").await.unwrap();
+    cluster.pause(1).unwrap();
+    let (value, mut accepted) = ("x".repeat(1000), 0);
+    let refusal = loop {
+        match producer.try_send(record(&value)) {
+            Ok(_) => accepted += 1,
+            Err(error) => break error,
+        }
+    };
+    assert_error(&refusal, ErrorKind::WouldBlock, &["buffer.memory"]);
+    assert!((32..=65).contains(&accepted) && producer.metrics().buffer_bytes_used() <= 64 << 10);
+
+    let error = producer.send(record(&value)).await.unwrap_err();
+    assert_error(&error, ErrorKind::Timeout, &["max.block.ms", "buffer.memory"]);
+    assert!(producer.send(record(&value)).now_or_never().is_none());
+    let (sent, ()) = tokio::join!(producer.send(record(&value)), async {
+        sleep(secs(1)).await;
+        cluster.resume(1).unwrap();
+    });
+    sent.unwrap().await.unwrap();
+    assert_eq!(counts(&cluster), [accepted + 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn max_in_flight_limits_the_unanswered_requests() {
+    for limit in [1, 3, 5] {
+        let (cluster, client) = mock(1).await;
+        let producer =
+            client.producer().batch_size(100).max_in_flight(limit).build().await.unwrap();
+        producer.send(record("warm")).await.unwrap().await.unwrap();
+        cluster.inject(Fault::black_hole_replies().on(Api::Produce));
+        for value in numbers(0..100) {
+            producer.send(record(&value)).await.unwrap();
+        }
+        sleep(secs(1)).await;
+        assert_eq!(producer.metrics().requests(), 1 + limit as u64);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_clone_reports_a_failure_that_nobody_awaited_once() {
+    let (cluster, client) = mock(1).await;
+    let producer = client.producer().build().await.unwrap();
+    let other = producer.clone();
+    cluster.inject(refuse(E::TopicAuthorizationFailed).on(Api::Produce).times(2));
+    producer.send(record("awaited")).await.unwrap().await.unwrap_err();
+    producer.flush().await.unwrap();
+    producer.send(record("ignored")).await.unwrap();
+    assert_eq!(producer.flush().await.unwrap_err().kind(), ErrorKind::Authorization);
+    producer.flush().await.unwrap();
+    assert_eq!(other.close().await.unwrap_err().kind(), ErrorKind::Authorization);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_delivery_can_be_awaited_again_after_a_timeout() {
+    let (_cluster, client) = mock(1).await;
+    let producer = client.producer().linger(secs(10)).build().await.unwrap();
+    let mut delivery = producer.send(record("a")).await.unwrap();
+    let error = delivery.wait_timeout(secs(1)).await.unwrap_err();
+    assert!(error.kind() == ErrorKind::Timeout && error.may_be_written(), "{error}");
+    assert_eq!(delivery.await.unwrap().offset(), Some(0));
+}
+
+#[tokio::test]
+async fn a_stuck_or_panicking_callback_harms_no_other_record() {
+    let cluster = MockCluster::builder().topic("t", 1).listen().await.unwrap();
+    let producer = cluster.client().build().await.unwrap().producer().build().await.unwrap();
+    let (unstick, stuck) = mpsc::channel::<()>();
+    let called = Arc::new(AtomicUsize::new(0));
+    producer.send(record("a")).await.unwrap().on_complete(move |_| stuck.recv().unwrap());
+    producer.send(record("b")).await.unwrap().on_complete(|_| panic!("on purpose"));
+    for _ in 0..100 {
+        let called = called.clone();
+        producer.send(record("c")).await.unwrap().on_complete(move |result| {
+            called.fetch_add(result.is_ok().into(), Relaxed);
+        });
+    }
+    producer.send(record("d")).await.unwrap().await.unwrap();
+    eventually("the other callbacks run", async || called.load(Relaxed) == 100).await;
+    unstick.send(()).unwrap();
+    producer.close().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn close_writes_what_is_lingering_under_every_acks() {
+    for acks in [Acks::None, Acks::Leader, Acks::All] {
+        let (cluster, client) = mock(1).await;
+        let producer = client.producer().acks(acks).enable_idempotence(false).linger(secs(100));
+        let producer = producer.build().await.unwrap();
+        for value in numbers(0..5000) {
+            producer.send(record(&value)).await.unwrap();
+        }
+        producer.close().await.unwrap();
+        assert_eq!(values(&cluster, "t", 0), numbers(0..5000), "{acks:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn close_keeps_its_deadline_and_settles_what_is_left() {
+    let (cluster, client) = mock(1).await;
+    let producer = client.producer().build().await.unwrap();
+    producer.send(record("warm")).await.unwrap().await.unwrap();
+    cluster.inject(Fault::freeze());
+    let delivery = producer.send(record("a")).await.unwrap();
+    let start = Instant::now();
+    assert_eq!(producer.close_timeout(secs(3)).await.unwrap_err().kind(), ErrorKind::Timeout);
+    assert!(start.elapsed() <= ms(3010), "{:?}", start.elapsed());
+    assert!(delivery.now_or_never().unwrap().unwrap_err().may_be_written());
+    assert_eq!(producer.send(record("b")).await.unwrap_err().kind(), ErrorKind::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn dropping_the_producer_still_sends_and_then_closes_its_sockets() {
+    let (cluster, client) = mock(1).await;
+    let producer = client.producer().linger(secs(100)).build().await.unwrap();
+    let delivery = producer.send(record("a")).await.unwrap();
+    drop((producer, client));
+    assert_eq!(delivery.await.unwrap().offset(), Some(0));
+    eventually("the sockets close", async || cluster.open_connections() == 0).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn a_send_that_races_with_close_is_written_or_refused() {
+    let cluster = MockCluster::builder().topic("t", 2).listen().await.unwrap();
+    let client = cluster.client().build().await.unwrap();
+    let mut written = 0;
+    for round in 0..40 {
+        let producer = client.producer().linger(ms(round % 2)).buffer_memory(16 << 10);
+        let producer = producer.build().await.unwrap();
+        producer.partition_count("t").await.unwrap();
+        let senders = [(); 3].map(|()| {
+            let producer = producer.clone();
+            tokio::spawn(async move {
+                let mut deliveries = Vec::new();
+                loop {
+                    match producer.send(record("v")).await {
+                        Ok(delivery) => deliveries.push(delivery),
+                        Err(error) => break (error.kind(), deliveries),
+                    }
+                }
+            })
+        });
+        sleep(ms(round % 5)).await;
+        producer.close().await.unwrap();
+        for sender in senders {
+            let (refusal, deliveries) = sender.await.unwrap();
+            assert_eq!(refusal, ErrorKind::Closed);
+            written += deliveries.len();
+            deliveries.into_iter().for_each(|d| drop(d.now_or_never().unwrap().unwrap()));
+        }
+    }
+    assert_eq!(counts::<2>(&cluster).iter().sum::<usize>(), written);
+}
+
+/// The sender has no periodic tick, so one lost wake-up would end in a delivery timeout.
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn no_wake_up_is_lost_between_senders_and_the_sender_task() {
+    let cluster = MockCluster::builder().topic("t", 1).listen().await.unwrap();
+    let producer = cluster.client().build().await.unwrap().producer().linger(ms(0));
+    let producer = producer.build().await.unwrap();
+    let tasks = [(); 3].map(|()| {
+        let producer = producer.clone();
+        tokio::spawn(async move {
+            for _ in 0..700 {
+                producer.send(record("v")).await.unwrap().await.unwrap();
+            }
+        })
+    });
+    futures_util::future::try_join_all(tasks).await.unwrap();
+    assert_eq!(counts(&cluster), [2100]);
+}
+
+#[test]
+fn a_runtime_that_shuts_down_fails_waiting_and_later_calls() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let given = runtime();
+    let (_cluster, producer, delivery) = given.block_on(async {
+        let (cluster, client) = mock(1).await;
+        let producer = client.producer().linger(secs(100)).build().await.unwrap();
+        let delivery = producer.send(record("a")).await.unwrap();
+        (cluster, producer, delivery)
+    });
+    drop(given);
+    runtime().block_on(async {
+        assert_error(&delivery.await.unwrap_err(), ErrorKind::Closed, &["runtime"]);
+        assert!(producer.send(record("b")).await.unwrap_err().is_fatal());
+        producer.close().await.unwrap_err();
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn sticky_fills_a_batch_where_round_robin_spreads_it() {
+    for (partitioning, expected) in
+        [(Partitioning::UniformSticky, [0, 0, 30]), (Partitioning::RoundRobin, [10, 10, 10])]
+    {
+        let (cluster, client) = mock(3).await;
+        let producer = client.producer().partitioning(partitioning).build().await.unwrap();
+        for _ in 0..30 {
+            producer.send(record("v")).await.unwrap();
+        }
+        producer.flush().await.unwrap();
+        let mut counts = counts(&cluster);
+        counts.sort();
+        assert_eq!(counts, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn sticky_steers_away_from_a_slow_broker_and_a_leaderless_partition() {
+    let (cluster, client) = mock(3).await;
+    cluster.remove_leader("t", 2).unwrap();
+    cluster.inject(Fault::delay_request(ms(200)).on(Api::Produce).broker(2));
+    let producer = client.producer().batch_size(1000).build().await.unwrap();
+    let value = "x".repeat(100);
+    for _ in 0..3000 {
+        producer.send(record(&value)).await.unwrap();
+        sleep(ms(1)).await;
+    }
+    producer.flush().await.unwrap();
+    let [fast, slow, leaderless] = counts(&cluster);
+    assert!(leaderless == 0 && slow * 2 < fast, "{fast} {slow} {leaderless}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_custom_partition_out_of_range_fails_that_record_alone() {
+    struct ByValue;
+    impl Partitioner for ByValue {
+        fn partition(&self, query: &PartitionQuery<'_>) -> Option<i32> {
+            assert_eq!(
+                (query.topic(), query.partition_count(), query.leader(1)),
+                ("t", 2, Some(2))
+            );
+            str::from_utf8(query.value()?).ok()?.parse().ok()
+        }
+    }
+    let (cluster, client) = mock(2).await;
+    let producer = client.producer().partitioner(ByValue).build().await.unwrap();
+    for value in ["2", "-1"] {
+        let error = producer.send(record(value)).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::UnknownPartition, "{error}");
+        producer.send(record("1")).await.unwrap();
+    }
+    producer.close().await.unwrap();
+    assert_eq!(counts(&cluster), [0, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn added_partitions_are_used_after_a_refresh() {
+    let (cluster, client) = mock(1).await;
+    let producer = client.producer().build().await.unwrap();
+    assert_eq!(producer.partition_count("t").await.unwrap(), 1);
+    cluster.grow_topic("t", 3).unwrap();
+    sleep(secs(310)).await;
+    producer.send(record("a").partition(2)).await.unwrap().await.unwrap();
+    assert_eq!(counts(&cluster), [0, 0, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttled_broker_gets_no_request_until_its_time_is_up() {
+    let (cluster, client) = mock(1).await;
+    let producer = client.producer().build().await.unwrap();
+    cluster.inject(Fault::throttle(secs(40)).on(Api::Produce).times(1));
+    for value in ["a", "b"] {
+        producer.send(record(value)).await.unwrap().await.unwrap();
+    }
+    // The time is above request.timeout.ms, and yet nothing timed out.
+    assert_eq!((producer.metrics().retries(), counts(&cluster)), (0, [2]));
+}

@@ -1,0 +1,207 @@
+//! Transactions when a coordinator answers with errors, moves or forgets. Each test runs under both
+//! transaction versions.
+
+use ottla::producer::{Transaction, TransactionalProducer};
+use ottla::{Client, ErrorKind, Record};
+use ottla_codec::ResponseError as E;
+use ottla_testkit::{Api, MockCluster};
+use support::{apply_and_refuse, assert_error, refuse, secs, values};
+use tokio::time::sleep;
+
+struct Setup {
+    cluster: MockCluster,
+    client: Client,
+    producer: TransactionalProducer,
+}
+
+async fn under_both_versions(test: impl AsyncFn(Setup)) {
+    for version in [1, 2] {
+        println!("transaction.version={version}");
+        test(setup(version).await).await;
+    }
+}
+
+async fn setup(version: i16) -> Setup {
+    let cluster = MockCluster::builder().brokers(3).topic("t", 2).transaction_version(version);
+    let cluster = cluster.in_memory().unwrap();
+    let client = cluster.client().build().await.unwrap();
+    let producer = client.producer().transactional_id("id").build_transactional().await.unwrap();
+    Setup { cluster, client, producer }
+}
+
+fn record(value: &str) -> Record<'_> {
+    Record::to("t").partition(0).value(value)
+}
+
+async fn write(producer: &TransactionalProducer, value: &str) -> Transaction {
+    let transaction = producer.begin().await.unwrap();
+    transaction.send(record(value)).await.unwrap().await.unwrap();
+    transaction
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sequence_error_aborts_before_the_epoch_changes() {
+    under_both_versions(async |Setup { cluster, producer, .. }| {
+        let transaction = write(&producer, "first half").await;
+        cluster.inject(refuse(E::OutOfOrderSequenceNumber).on(Api::Produce).times(1));
+        let error = transaction.send(record("refused")).await.unwrap().await.unwrap_err();
+        assert!(error.requires_abort(), "{error}");
+        assert!(transaction.send(record("second half")).await.unwrap_err().requires_abort());
+        assert!(transaction.commit().await.unwrap_err().requires_abort());
+        write(&producer, "next").await.commit().await.unwrap();
+        assert_eq!(values(&cluster, "t", 0), ["next"]);
+
+        let apis = cluster.requests().into_iter().map(|request| request.api());
+        let apis =
+            Vec::from_iter(apis.filter(|api| [Api::InitProducerId, Api::EndTxn].contains(api)));
+        assert_eq!(apis[..2], [Api::InitProducerId, Api::EndTxn]);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_that_is_not_accepted_rules_the_commit_out() {
+    under_both_versions(async |Setup { cluster, producer, .. }| {
+        let transaction = write(&producer, "a").await;
+        transaction.send(record("b").partition(9)).await.unwrap_err();
+        let error = transaction.commit().await.unwrap_err();
+        assert_error(&error, ErrorKind::UnknownPartition, &["cannot commit"]);
+        write(&producer, "next").await.commit().await.unwrap();
+        assert_eq!(values(&cluster, "t", 0), ["next"]);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_fails_if_nothing_ever_reached_the_coordinator() {
+    under_both_versions(async |Setup { cluster, producer, .. }| {
+        let denied = refuse(E::TopicAuthorizationFailed).on(Api::AddPartitionsToTxn);
+        let denied = cluster.inject(denied.on(Api::Produce));
+        let transaction = producer.begin().await.unwrap();
+        transaction.send(record("a")).await.unwrap();
+        let error = transaction.commit().await.unwrap_err();
+        assert!(error.requires_abort() && error.kind() == ErrorKind::Authorization, "{error}");
+        denied.remove();
+        write(&producer, "next").await.commit().await.unwrap();
+        assert_eq!(values(&cluster, "t", 0), ["next"]);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unexplained_error_on_commit_is_an_unknown_outcome() {
+    for fault in [refuse(E::UnknownServerError), apply_and_refuse(E::UnknownServerError)] {
+        under_both_versions(async |Setup { cluster, producer, .. }| {
+            cluster.inject(fault.clone().on(Api::EndTxn));
+            let error = write(&producer, "a").await.commit().await.unwrap_err();
+            assert!(error.may_be_written() && !error.requires_abort(), "{error}");
+        })
+        .await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_expired_transactional_id_is_fatal_and_never_taken_again() {
+    under_both_versions(async |Setup { cluster, producer, .. }| {
+        write(&producer, "a").await.commit().await.unwrap();
+        cluster.forget_transactional_id("id");
+        let transaction = producer.begin().await.unwrap();
+        transaction.send(record("b")).await.unwrap();
+        transaction.commit().await.unwrap_err();
+        let error = producer.begin().await.unwrap_err();
+        assert!(error.is_fatal() && error.kind() == ErrorKind::Fenced, "{error}");
+        assert_eq!(cluster.request_count(Api::InitProducerId), 1);
+        assert_eq!(values(&cluster, "t", 0), ["a"]);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_transaction_that_outlasts_its_timeout_does_not_commit() {
+    under_both_versions(async |Setup { cluster, producer, .. }| {
+        let transaction = write(&producer, "a").await;
+        sleep(secs(90)).await;
+        let error = transaction.commit().await.unwrap_err();
+        assert!(error.is_fatal() || error.requires_abort(), "{error}");
+        assert!(!error.may_be_written() && values(&cluster, "t", 0).is_empty());
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_transaction_survives_its_coordinator_and_its_leader() {
+    under_both_versions(async |Setup { cluster, producer, .. }| {
+        let transaction = write(&producer, "a").await;
+        cluster.kill(cluster.transaction_coordinator("id").unwrap()).unwrap();
+        cluster.kill(cluster.leader("t", 0).unwrap()).unwrap();
+        for busy in [E::ConcurrentTransactions, E::CoordinatorLoadInProgress] {
+            cluster.inject(refuse(busy).on(Api::EndTxn).on(Api::AddPartitionsToTxn).times(3));
+        }
+        transaction.send(record("b")).await.unwrap();
+        transaction.send(record("c").partition(1)).await.unwrap();
+        transaction.commit().await.unwrap();
+        assert_eq!([values(&cluster, "t", 0), values(&cluster, "t", 1)].concat(), ["a", "b", "c"]);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_producer_goes_on_when_its_epochs_run_out() {
+    under_both_versions(async |Setup { cluster, client, .. }| {
+        cluster.set_producer_epoch("id", i16::MAX - 4).unwrap();
+        let producer =
+            client.producer().transactional_id("id").build_transactional().await.unwrap();
+        for _ in 0..6 {
+            // A failed batch costs an epoch under either version.
+            cluster.inject(refuse(E::InvalidRecord).on(Api::Produce).skip(1).times(1));
+            let failing = write(&producer, "aborted").await;
+            failing.send(record("refused")).await.unwrap();
+            failing.commit().await.unwrap_err();
+            write(&producer, "v").await.commit().await.unwrap();
+        }
+        assert_eq!(values(&cluster, "t", 0), ["v"; 6]);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upgrade_takes_effect_only_between_transactions() {
+    let Setup { cluster, producer, .. } = setup(1).await;
+    let transaction = write(&producer, "a").await;
+    cluster.set_transaction_version(2);
+    (1..=3).for_each(|broker| cluster.disconnect(broker).unwrap());
+    transaction.send(record("b").partition(1)).await.unwrap();
+    transaction.commit().await.unwrap();
+    assert_eq!(cluster.request_count(Api::AddPartitionsToTxn), 2);
+    write(&producer, "c").await.commit().await.unwrap();
+
+    let ends = cluster.requests().into_iter().filter(|request| request.api() == Api::EndTxn);
+    assert_eq!(Vec::from_iter(ends.map(|request| request.version())), [4, 5]);
+    assert_eq!(cluster.request_count(Api::AddPartitionsToTxn), 2);
+    assert_eq!(values(&cluster, "t", 0), ["a", "c"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn close_aborts_what_is_open() {
+    under_both_versions(async |Setup { cluster, client, producer }| {
+        let open = write(&producer, "open").await;
+        producer.close().await.unwrap();
+        open.commit().await.unwrap_err();
+        let plain = client.producer().build().await.unwrap();
+        plain.send(record("behind it")).await.unwrap().await.unwrap();
+        assert_eq!(values(&cluster, "t", 0), ["behind it"]);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_that_the_broker_refuses_names_both_settings() {
+    let builder = setup(2).await;
+    let long = builder.client.producer().transactional_id("other").transaction_timeout(secs(3600));
+    let error = long.build_transactional().await.unwrap_err();
+    assert_error(
+        &error,
+        ErrorKind::Config,
+        &["transaction.timeout.ms", "transaction.max.timeout.ms"],
+    );
+}
