@@ -136,7 +136,7 @@ impl<W: AsyncWrite + Unpin, U: Upstream> Link<'_, W, U> {
 
     /// Returns `None` if the connection has become a black hole.
     async fn forward(&mut self, request: &Arrival, mut frame: Bytes) -> io::Result<Option<Reply>> {
-        let mut in_records = None;
+        let (mut in_records, mut flipped) = (None, None);
         let hits = self.rig.hits(request, |effect| match effect {
             Effect::CorruptRecords => {
                 in_records = corrupt::in_request(request, &frame);
@@ -152,12 +152,15 @@ impl<W: AsyncWrite + Unpin, U: Upstream> Link<'_, W, U> {
                 (Effect::BlackHole, _) => return Ok(None),
                 (&Effect::FlipRequest(index), _) | (Effect::CorruptRecords, Some(index)) => {
                     frame = corrupt::flip(&frame, index);
+                    // The byte may be in the header, which the broker must get as it now is.
+                    let header = frame::peek(self.broker, &frame)?;
+                    flipped = Some(Arrival { number: request.number, ..header });
                 }
                 _ => {}
             }
         }
         thawed(self.rig, self.broker).await;
-        self.upstream.call(request, frame).await.map(Some)
+        self.upstream.call(flipped.as_ref().unwrap_or(request), frame).await.map(Some)
     }
 
     async fn reply(&mut self, request: &Arrival, mut frame: Bytes) -> io::Result<()> {

@@ -4,5 +4,9 @@
 
 mod client;
 mod conformance;
+mod controls;
+mod faults;
 mod history;
+#[cfg(feature = "kcat")]
+mod kcat;
 mod wire;

@@ -173,10 +173,14 @@ impl Target {
         self.dial(&self.bootstrap).await.unwrap()
     }
 
-    pub(crate) async fn broker(&self, id: i32) -> Connection {
+    pub(crate) async fn address(&self, id: i32) -> String {
         let brokers = self.any().await.call(12, &MetadataRequest::default()).await.brokers;
         let broker = brokers.iter().find(|broker| broker.node_id == id).unwrap();
-        self.dial(&format!("{}:{}", broker.host, broker.port)).await.unwrap()
+        format!("{}:{}", broker.host, broker.port)
+    }
+
+    pub(crate) async fn broker(&self, id: i32) -> Connection {
+        self.dial(&self.address(id).await).await.unwrap()
     }
 
     /// `key_type` is 0 for a group and 1 for a transactional id.
@@ -324,6 +328,17 @@ pub(crate) fn first_timestamp() -> i64 {
 
 pub(crate) fn batch(values: &[&str]) -> Bytes {
     encode(values, Stamp::NONE, Compression::None)
+}
+
+/// A batch of an idempotent producer.
+pub(crate) fn numbered(
+    producer_id: i64,
+    producer_epoch: i16,
+    base_sequence: i32,
+    count: usize,
+) -> Bytes {
+    let stamp = Stamp { producer_id, producer_epoch, base_sequence, transactional: false };
+    encode(&vec!["x"; count], stamp, Compression::None)
 }
 
 pub(crate) fn encode(values: &[&str], stamp: Stamp, compression: Compression) -> Bytes {

@@ -8,6 +8,9 @@ pub(crate) mod offsets;
 mod produce;
 pub(crate) mod transactions;
 
+pub(crate) use classic_groups::Member;
+pub(crate) use consumer_groups::Consumer;
+
 /// Makes two tests of each scenario.
 macro_rules! on_both {
     ($($name:ident),* $(,)?) => {

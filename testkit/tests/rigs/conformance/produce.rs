@@ -1,4 +1,3 @@
-use bytes::Bytes;
 use ottla_codec::{Compression, ResponseError::*, Stamp, messages::*};
 
 use crate::wire::*;
@@ -17,11 +16,6 @@ super::on_both! {
 async fn new_producer(target: &Target) -> i64 {
     let request = InitProducerIdRequest::default().with_transactional_id(None);
     target.any().await.settle(5, &request, |reply| reply.error_code).await.producer_id.0
-}
-
-fn numbered(producer_id: i64, producer_epoch: i16, base_sequence: i32, count: usize) -> Bytes {
-    let stamp = Stamp { producer_id, producer_epoch, base_sequence, transactional: false };
-    encode(&vec!["x"; count], stamp, Compression::None)
 }
 
 async fn every_version_and_codec_appends(target: &Target) {
