@@ -4,6 +4,7 @@
 #![allow(dead_code, unused_imports)] // Until the producer and the consumer use these modules.
 
 pub mod admin;
+pub mod consumer;
 pub mod producer;
 
 mod backoff;
