@@ -1,6 +1,7 @@
 //! A record as plain data, for comparing what one client wrote with what another read.
 
 use std::fmt;
+use std::time::UNIX_EPOCH;
 
 use ottla::producer::{Compression, ProducerBuilder};
 use ottla::{Header, Record};
@@ -20,7 +21,9 @@ pub struct Sample {
 impl Sample {
     /// A record for partition 0 with only this value.
     pub fn of(value: &str) -> Self {
-        Self { value: Some(value.into()), timestamp: 1 << 40, ..Self::default() }
+        // Brokers refuse times far ahead, and retention removes a segment of old ones.
+        let timestamp = UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
+        Self { value: Some(value.into()), timestamp, ..Self::default() }
     }
 
     /// Records for an empty partition 0 that cover what the format can hold: null and empty
@@ -41,7 +44,8 @@ impl Sample {
             samples.push(Self { value: Some(value), ..Self::of("") });
         }
         for (offset, sample) in (0..).zip(&mut samples) {
-            (sample.offset, sample.timestamp) = (offset, 1_800_000_000_000 - rng.i64(0..1 << 33));
+            sample.offset = offset;
+            sample.timestamp -= rng.i64(0..1 << (offset % 36));
         }
         samples
     }
