@@ -19,6 +19,7 @@ mod net;
 mod offsets;
 mod record;
 mod runtime;
+mod watch;
 
 pub use client::Client;
 pub use config::{ClientBuilder, Properties};

@@ -40,7 +40,7 @@ pub(crate) struct Cluster {
 struct Shared {
     context: Arc<Context>,
     any_broker: AnyBroker,
-    snapshot: tokio::sync::watch::Sender<Arc<Snapshot>>,
+    snapshot: crate::watch::Sender<Arc<Snapshot>>,
     wanted: Mutex<Wanted>,
     wake: Notify,
 }
@@ -50,7 +50,7 @@ impl Cluster {
         let snapshot = bootstrap::first_snapshot(&context).await?;
         let shared = Arc::new(Shared {
             any_broker: AnyBroker::new(context.clone(), &snapshot),
-            snapshot: tokio::sync::watch::Sender::new(Arc::new(snapshot)),
+            snapshot: crate::watch::Sender::new(Arc::new(snapshot)),
             wanted: Mutex::default(),
             wake: Notify::new(),
             context: context.clone(),
@@ -77,7 +77,7 @@ impl Cluster {
 
     /// Signals after every refresh, whether or not it worked or changed anything, and after every
     /// leader hint that did. It never closes while this handle lives.
-    pub(crate) fn snapshots(&self) -> tokio::sync::watch::Receiver<Arc<Snapshot>> {
+    pub(crate) fn snapshots(&self) -> crate::watch::Receiver<Arc<Snapshot>> {
         self.shared.snapshot.subscribe()
     }
 

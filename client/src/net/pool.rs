@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::debug;
 
@@ -15,6 +14,7 @@ use crate::buffers::BufferPool;
 use crate::context::Context;
 use crate::error::Result;
 use crate::runtime::shut_down;
+use crate::watch;
 
 /// The connections for one kind of traffic. A broker answers each connection in order, so traffic
 /// that may wait long gets a pool of its own. Clones share the connections.
@@ -124,7 +124,7 @@ impl Pool {
             tokio::select! {
                 biased;
                 () = sender.closed() => {}
-                dialled = dial => drop(sender.send(Some(dialled))),
+                dialled = dial => drop(sender.send_replace(Some(dialled))),
             }
         });
         receiver

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::sync::watch;
 use tracing::warn;
 
 use super::budget::Budget;
@@ -24,6 +23,7 @@ use crate::cluster::Cluster;
 use crate::config::capped;
 use crate::error::{Error, Result};
 use crate::runtime::Runtime;
+use crate::watch;
 
 /// A topic and partition that `try_send` is looking up, with the failure if that has ended in one.
 type Lookups = BTreeMap<(Arc<str>, Option<i32>), Option<Error>>;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::delivery::Delivery;
 use super::inbox::Token;
@@ -15,6 +15,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ids::TopicPartition;
 use crate::offsets::{GroupMetadata, OffsetAndMetadata};
 use crate::record::Record;
+use crate::watch;
 
 /// Writes records in transactions, one transaction at a time.
 ///

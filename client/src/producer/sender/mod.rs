@@ -111,7 +111,7 @@ impl Sender {
 
     async fn serve(&mut self) -> Result<()> {
         let shared = self.shared.clone();
-        let next_snapshot = |mut snapshots: tokio::sync::watch::Receiver<_>| async move {
+        let next_snapshot = |mut snapshots: crate::watch::Receiver<_>| async move {
             let _ = snapshots.changed().await;
             snapshots
         };

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::super::inbox::Token;
 use super::super::state::{Call, Pieces, Session, Slot, Status, Step, Transactions};
@@ -11,6 +11,7 @@ use super::super::transaction::Command;
 use super::{Done, Sender};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::TopicPartition;
+use crate::watch;
 
 pub(super) struct TransactionDriver {
     pub(super) machine: Transactions,
