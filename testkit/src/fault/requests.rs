@@ -105,6 +105,13 @@ impl RequestLog {
             self.forgotten += 1;
         }
         arrival.number = self.forgotten + self.entries.len();
+        let Arrival { number, broker, api, version, client_id, .. } = &*arrival;
+        tracing::debug!(
+            broker,
+            connection,
+            request = number,
+            "{client_id:?} sent {api} v{version}"
+        );
         *self.counts.entry((arrival.api, arrival.broker)).or_default() += 1;
         self.entries.push_back(LoggedRequest {
             elapsed,

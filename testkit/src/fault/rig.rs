@@ -153,6 +153,7 @@ impl Rig {
             taken |= !effect.adds_up();
             progress.fired += 1;
             progress.under_way += 1;
+            tracing::debug!(broker, request = request.map(|it| it.number), "fault: {effect:?}");
             if let Some(request) = request {
                 log.note_fault(request, effect);
             }

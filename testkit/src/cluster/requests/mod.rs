@@ -12,7 +12,7 @@ mod produce;
 mod topics;
 mod transactions;
 
-use std::{collections::BTreeMap, io, ops::RangeInclusive};
+use std::{collections::BTreeMap, fmt::Debug, io, ops::RangeInclusive};
 
 use bytes::{BufMut, Bytes, BytesMut};
 pub(super) use call::Call;
@@ -81,7 +81,7 @@ pub(super) async fn answer(shared: &Shared, arrival: &Arrival, frame: &Bytes) ->
 
     macro_rules! request {
         () => {
-            frame::decode_request(frame, version)?
+            traced(&call, frame::decode_request(frame, version)?)
         };
     }
     macro_rules! read {
@@ -128,7 +128,12 @@ pub(super) async fn answer(shared: &Shared, arrival: &Arrival, frame: &Bytes) ->
     }
 }
 
-fn encode<M: Encodable + HeaderVersion + Decorate>(
+fn traced<M: Debug>(call: &Call, message: M) -> M {
+    tracing::trace!(call.broker, call.client_id, "{message:?}");
+    message
+}
+
+fn encode<M: Encodable + HeaderVersion + Decorate + Debug>(
     shared: &Shared,
     call: &Call,
     mut reply: M,
@@ -143,7 +148,7 @@ fn encode<M: Encodable + HeaderVersion + Decorate>(
     let mut bytes = BytesMut::new();
     bytes.put_u32(0);
     header.encode(&mut bytes, M::header_version(call.version)).map_err(frame::invalid)?;
-    reply.encode(&mut bytes, call.version).map_err(frame::invalid)?;
+    traced(call, reply).encode(&mut bytes, call.version).map_err(frame::invalid)?;
     let length = (bytes.len() - frame::PREFIX) as u32;
     bytes[..frame::PREFIX].copy_from_slice(&length.to_be_bytes());
     Ok(Reply { frame: Some(bytes.freeze()), throttle })

@@ -1,0 +1,130 @@
+//! A client that can crash.
+//!
+//! Dropping a client's handles says goodbye to the brokers. A crash cuts its network first.
+
+use std::{
+    io,
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use ottla::{Client, Connector, Socket};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    time::{Instant, sleep_until},
+};
+use tracing::{Instrument, info, info_span};
+
+use crate::world::{World, within};
+
+/// Runs `program` with a new client each time, until it returns `Some`. While the storm lasts, it
+/// may be stopped at any await, by a crash or as `?` would.
+pub(crate) async fn keep_running(
+    world: &World,
+    name: &str,
+    mut program: impl AsyncFnMut(Client) -> Option<()>,
+) {
+    let dice = &world.dice;
+    for life in 1.. {
+        let (crashed, started) = (Arc::new(AtomicBool::new(false)), Instant::now());
+        let end =
+            started + dice.time(world.plan.storm.as_millis() as u64 * 2) + world.plan.storm / 10;
+        let is_doomed = !world.plan.patient && end < world.storm_ends && dice.one_in(2);
+        let run = async { program(connect(world, name, crashed.clone()).await?).await };
+        let mut run = Box::pin(run.instrument(info_span!("client", name, life)));
+        tokio::select! {
+            biased;
+            () = sleep_until(end), if is_doomed => {
+                crashed.store(!dice.one_in(3), Relaxed);
+                info!("{name} {}", if crashed.load(Relaxed) { "crashes" } else { "drops everything" });
+            }
+            ended = &mut run => match ended {
+                Some(()) => return,
+                None => assert!(started < world.calm_begins(), "{name} failed long after the storm"),
+            }
+        }
+        drop(run);
+        dice.pause(1000).await;
+    }
+}
+
+async fn connect(world: &World, name: &str, crashed: Arc<AtomicBool>) -> Option<Client> {
+    let (plan, dice) = (&world.plan, &world.dice);
+    let limit = plan.deadline(dice);
+    let backoff = Duration::from_millis(dice.pick(&[20, 100]));
+    let client = (world.cluster.client())
+        .connector(Mortal { inner: world.cluster.connector(), crashed })
+        .client_id(name)
+        .request_timeout(plan.request_timeout)
+        .connection_setup_timeout(plan.request_timeout)
+        .bootstrap_timeout(limit)
+        .api_timeout(plan.deadline(dice))
+        .unknown_topic_timeout(plan.deadline(dice))
+        .retry_backoff(backoff, Duration::from_secs(1))
+        .reconnect_backoff(backoff * 2, Duration::from_secs(1))
+        .connections_max_idle(Duration::from_secs(dice.pick(&[2, 540, 540])))
+        .metadata_max_age(Duration::from_secs(dice.pick(&[5, 300, 300])));
+    let client = within(limit, "connecting", client.build()).await;
+    client.inspect_err(|error| world.tolerate("connecting", error)).ok()
+}
+
+/// A connector, or one of its sockets.
+struct Mortal<T> {
+    inner: T,
+    crashed: Arc<AtomicBool>,
+}
+
+impl<T> Mortal<T> {
+    fn check(&self) -> io::Result<()> {
+        if self.crashed.load(Relaxed) { Err(io::ErrorKind::NetworkDown.into()) } else { Ok(()) }
+    }
+}
+
+impl<T: Connector> Connector for Mortal<T> {
+    fn connect<'a>(
+        &'a self,
+        host: &'a str,
+        port: u16,
+    ) -> Pin<Box<dyn Future<Output = io::Result<Box<dyn Socket>>> + Send + 'a>> {
+        Box::pin(async move {
+            self.check()?;
+            let inner = self.inner.connect(host, port).await?;
+            Ok(Box::new(Mortal { inner, crashed: self.crashed.clone() }) as Box<dyn Socket>)
+        })
+    }
+}
+
+impl AsyncRead for Mortal<Box<dyn Socket>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.check()?;
+        Pin::new(&mut self.inner).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Mortal<Box<dyn Socket>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.check()?;
+        Pin::new(&mut self.inner).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_shutdown(context)
+    }
+}

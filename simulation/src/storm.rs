@@ -1,0 +1,137 @@
+//! Makes things go wrong until the storm ends, and then puts everything right.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use ottla_testkit::{Api, Error, Fault};
+use tokio::time::{Instant, sleep, sleep_until};
+use tracing::info;
+
+use crate::{
+    faults,
+    world::{CLIENTS, GROUP, INPUT, OUTPUT, World},
+};
+
+pub(crate) async fn blow(world: Arc<World>) {
+    let (dice, cluster) = (&world.dice, &world.cluster);
+    shape_cluster(&world);
+    // With no latency nothing would overlap, and a retry loop would stop the clock.
+    let latency = Fault::delay_reply(Duration::from_millis(dice.pick(&[1, 3, 15])));
+    cluster.inject(latency.clone());
+    cluster.inject(Fault::delay_request(Duration::from_millis(4)).probability(0.2));
+
+    let strikes = (0..dice.pick(&[3, 8, 16, 24])).map(|_| async {
+        sleep(Duration::from_millis(dice.number(0..world.plan.storm.as_millis() as u64))).await;
+        // A control is refused when it names a broker that is dead just now.
+        let _ = strike(&world).await;
+    });
+    join_all(strikes).await;
+    sleep_until(world.storm_ends).await;
+
+    info!("the storm is over");
+    cluster.clear_faults();
+    cluster.inject(latency);
+    for topic in [INPUT, OUTPUT] {
+        for partition in 0..world.partitions(topic) {
+            if cluster.leader(topic, partition).is_none() {
+                cluster.move_leader(topic, partition, 1).unwrap();
+            }
+        }
+    }
+}
+
+/// Makes the cluster an older one, or one of another vendor.
+fn shape_cluster(world: &World) {
+    let (dice, cluster) = (&world.dice, &world.cluster);
+    cluster.add_unknown_tags(dice.one_in(6));
+    cluster.reverse_aborted_list(dice.one_in(3));
+    cluster.hide_leader_epochs(dice.one_in(10));
+    if dice.one_in(4) {
+        // Above the largest record, so that batches are split and no record is refused.
+        cluster.set_topic_config(INPUT, "max.message.bytes", 450).unwrap();
+    }
+    if world.plan.transaction_version == 2 || dice.one_in(2) {
+        return;
+    }
+    // From the versions of Kafka 2.8 on.
+    for (api, oldest) in [
+        (Api::ApiVersions, 3),
+        (Api::Metadata, 11),
+        (Api::Produce, 9),
+        (Api::Fetch, 12),
+        (Api::ListOffsets, 6),
+        (Api::FindCoordinator, 3),
+        (Api::InitProducerId, 4),
+        (Api::EndTxn, 3),
+        (Api::TxnOffsetCommit, 3),
+        (Api::JoinGroup, 7),
+        (Api::LeaveGroup, 4),
+    ] {
+        let max = oldest + dice.pick(&[-2, 0, 0, 1]);
+        let max = if matches!(api, Api::InitProducerId | Api::TxnOffsetCommit) {
+            max.max(3)
+        } else {
+            max
+        };
+        info!("{api} is capped at version {max}");
+        cluster.cap_version(api, max);
+    }
+}
+
+async fn strike(world: &World) -> Result<(), Error> {
+    let (dice, cluster) = (&world.dice, &world.cluster);
+    let broker = 1 + dice.below(world.plan.brokers);
+    let topic = dice.pick(&[INPUT, INPUT, OUTPUT]);
+    let partition = dice.below(world.partitions(topic));
+    let a_while = sleep_until(world.storm_ends.min(Instant::now() + dice.time(10_000)));
+    macro_rules! control {
+        ($name:ident($($argument:expr),*)) => {{
+            info!("{}{:?}", stringify!($name), ($($argument,)*));
+            cluster.$name($($argument),*)
+        }};
+    }
+    match dice.number(0..32) {
+        0..3 => control!(move_leader(topic, partition, broker)),
+        3 => {
+            control!(remove_leader(topic, partition))?;
+            a_while.await;
+            control!(move_leader(topic, partition, broker))
+        }
+        4..6 => {
+            control!(move_group_coordinator(GROUP, broker))?;
+            CLIENTS.iter().try_for_each(|id| control!(move_transaction_coordinator(id, broker)))
+        }
+        6..8 => {
+            control!(kill(broker))?;
+            a_while.await;
+            control!(restart(broker))
+        }
+        8 => {
+            control!(pause(broker))?;
+            a_while.await;
+            control!(resume(broker))
+        }
+        9 => control!(disconnect(broker)),
+        // Broker 1 keeps its address, or a client could lose the cluster for good.
+        10 if broker > 1 => control!(move_broker(broker)),
+        11..13 => {
+            control!(freeze_metadata(broker))?;
+            let _ = control!(move_leader(topic, partition, broker % world.plan.brokers + 1));
+            a_while.await;
+            control!(thaw_metadata(broker))
+        }
+        13 if dice.one_in(2) => control!(grow_topic(topic, world.partitions(topic) + 1)),
+        _ => {
+            let fault = faults::draw(world);
+            info!("injects {fault:?}");
+            let fault = cluster.inject(fault);
+            a_while.await;
+            // What it holds arrives late, after retries have got through.
+            fault.remove();
+            sleep_until(world.storm_ends.min(Instant::now() + dice.time(5000))).await;
+            info!("releases {fault:?}");
+            fault.release();
+            Ok(())
+        }
+    }
+}

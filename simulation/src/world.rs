@@ -1,0 +1,113 @@
+//! What all parts of a run share.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use ottla::{Error, ErrorKind};
+use ottla_testkit::{History, MockCluster, Report};
+use tokio::time::{Instant, timeout};
+
+use crate::{dice::Dice, plan::Plan};
+
+pub(crate) const INPUT: &str = "input";
+pub(crate) const OUTPUT: &str = "output";
+pub(crate) const GROUP: &str = "group";
+/// The names of the clients. A transactional producer has its name as its id.
+pub(crate) const CLIENTS: [&str; 3] = ["a", "b", "c"];
+
+/// Enough for what the storm broke to time out, and for the longest backoff after that.
+const RECOVERY: Duration = Duration::from_secs(10);
+
+pub(crate) struct World {
+    pub(crate) plan: Plan,
+    pub(crate) dice: Dice,
+    pub(crate) cluster: MockCluster,
+    pub(crate) history: History,
+    /// When the last fault is removed.
+    pub(crate) storm_ends: Instant,
+    next_value: AtomicU64,
+}
+
+impl World {
+    pub(crate) fn new(seed: u64) -> Arc<Self> {
+        let dice = Dice::new(seed);
+        let plan = Plan::draw(seed, &dice);
+        let cluster = MockCluster::builder()
+            .seed(dice.number(0..u64::MAX))
+            .brokers(plan.brokers as usize)
+            .transaction_version(plan.transaction_version)
+            .topic(INPUT, plan.partitions)
+            .topic(OUTPUT, dice.pick(&[1, 2]))
+            .in_memory()
+            .unwrap();
+        let storm_ends = Instant::now() + plan.storm;
+        let (history, next_value) = (History::new(), AtomicU64::new(0));
+        Arc::new(Self { plan, dice, cluster, history, storm_ends, next_value })
+    }
+
+    pub(crate) fn is_stormy(&self) -> bool {
+        Instant::now() < self.storm_ends
+    }
+
+    /// From then on, everything must work at the first try.
+    pub(crate) fn calm_begins(&self) -> Instant {
+        self.storm_ends + RECOVERY
+    }
+
+    /// A value that no other record has, and a payload that starts with it.
+    pub(crate) fn new_record(&self) -> (u64, Vec<u8>) {
+        let value = self.next_value.fetch_add(1, Relaxed);
+        let mut payload = format!("{value} ").into_bytes();
+        payload.resize(self.dice.pick(&[8, 8, 20, 60, 300]), b'.');
+        (value, payload)
+    }
+
+    pub(crate) fn values_drawn(&self) -> u64 {
+        self.next_value.load(Relaxed)
+    }
+
+    pub(crate) fn partitions(&self, topic: &str) -> i32 {
+        (0..).find(|index| self.cluster.offsets(topic, *index).is_err()).unwrap_or_default()
+    }
+
+    /// Takes an error that the storm can explain, and fails on any other.
+    #[track_caller]
+    pub(crate) fn tolerate(&self, what: &str, error: &Error) {
+        use ErrorKind::{Config, Internal, Unsupported};
+        tracing::info!("{what} failed: {error}");
+        let is_never_right = matches!(error.kind(), Config | Internal | Unsupported);
+        assert!(!self.plan.patient && !is_never_right, "{what} failed: {error:?}");
+    }
+
+    /// Adds the cluster's own logs to the history, and checks it.
+    pub(crate) fn audit(&self) -> Report {
+        let reader = self.history.reader("the log");
+        for topic in [INPUT, OUTPUT] {
+            for partition in 0..self.partitions(topic) {
+                for record in self.cluster.committed_records(topic, partition).unwrap() {
+                    reader.delivered(topic, partition, record.offset(), value_of(record.value()));
+                }
+            }
+        }
+        self.history.check()
+    }
+}
+
+pub(crate) fn value_of(payload: Option<&[u8]>) -> u64 {
+    let text = std::str::from_utf8(payload.expect("a record lost its value")).unwrap();
+    let (value, padding) = text.split_once(' ').expect("a record was altered");
+    assert!(padding.bytes().all(|byte| byte == b'.'), "a record was altered: {text:?}");
+    value.parse().unwrap()
+}
+
+/// Fails if a wait outlasts the limit that the client promises for it.
+pub(crate) async fn within<T>(limit: Duration, what: &str, wait: impl Future<Output = T>) -> T {
+    // Timers round up to the next millisecond, and a wait may use several.
+    let ended = timeout(limit + Duration::from_millis(10), wait).await;
+    ended.unwrap_or_else(|_| panic!("{what} did not end within {limit:?}"))
+}
