@@ -10,6 +10,9 @@ use crate::ids::TopicPartition;
 /// A result whose error is Ottla's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Any error, as your own code hands it to the library.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why something failed. It is cheap to clone, and its text names the whole chain of causes.
 ///
 /// Faults that a retry can cure are retried inside the library, so an error means that a deadline
@@ -47,6 +50,8 @@ pub enum ErrorKind {
     WouldBlock,
     /// A record batch failed its checksum or could not be decoded.
     Corrupt,
+    /// A key or a value could not be serialized or deserialized.
+    Serialization,
     /// The broker did not accept our credentials.
     Authentication,
     /// The broker's ACLs do not allow the operation.
@@ -185,6 +190,10 @@ impl Error {
         source: impl std::error::Error + Send + Sync + 'static,
     ) -> Self {
         self.edit(|e| e.source = Some(Source::Foreign(Arc::new(source))))
+    }
+
+    pub(crate) fn with_boxed_source(self, source: BoxError) -> Self {
+        self.edit(|e| e.source = Some(Source::Foreign(source.into())))
     }
 
     pub(crate) fn with_topic(self, topic: impl Into<Arc<str>>) -> Self {

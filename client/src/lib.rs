@@ -6,6 +6,7 @@
 pub mod admin;
 pub mod consumer;
 pub mod producer;
+pub mod serialize;
 
 mod backoff;
 mod buffers;
@@ -23,7 +24,7 @@ mod watch;
 
 pub use client::Client;
 pub use config::{ClientBuilder, Properties};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{BoxError, Error, ErrorKind, Result};
 pub use ids::TopicPartition;
 pub use net::{Connector, Socket};
 pub use offsets::{GroupMetadata, OffsetAndMetadata};

@@ -11,6 +11,7 @@ use super::metrics::ProducerMetrics;
 use super::shared::{Running, Shared};
 use crate::error::Result;
 use crate::record::Record;
+use crate::serialize::{Serializer, TypedRecord};
 
 /// Writes records. Get one from [`Client::producer`](crate::Client::producer).
 ///
@@ -48,6 +49,25 @@ impl Producer {
     #[inline]
     pub fn try_send(&self, record: Record<'_>) -> Result<Delivery> {
         self.shared.try_send(&record, Token::PLAIN)
+    }
+
+    /// Serializes a record of a [`TypedTopic`](crate::serialize::TypedTopic), then does as
+    /// [`send`](Self::send) does. If the future is dropped, the record will not be written.
+    #[inline]
+    pub async fn send_typed<K: Serializer, V: Serializer>(
+        &self,
+        record: TypedRecord<'_, K, V>,
+    ) -> Result<Delivery> {
+        self.shared.send_typed(record, Token::PLAIN).await
+    }
+
+    /// Serializes a record, then does as [`try_send`](Self::try_send) does.
+    #[inline]
+    pub fn try_send_typed<K: Serializer, V: Serializer>(
+        &self,
+        record: TypedRecord<'_, K, V>,
+    ) -> Result<Delivery> {
+        self.shared.try_send_typed(record, Token::PLAIN)
     }
 
     /// How many partitions a topic has. It waits for metadata as [`send`](Self::send) does, and

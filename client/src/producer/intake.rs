@@ -72,11 +72,16 @@ impl Shared {
     pub(super) async fn partition_count(&self, topic: &str) -> Result<i32> {
         let deadline = self.runtime().now() + self.settings.max_block;
         loop {
-            if let Some(route) = self.routes.table().get(topic) {
-                return Ok(route.queues.len() as i32);
+            if let Some(count) = self.known_partition_count(topic) {
+                return Ok(count);
             }
             self.look_up(topic, None, deadline).await?;
         }
+    }
+
+    #[inline]
+    pub(super) fn known_partition_count(&self, topic: &str) -> Option<i32> {
+        Some(self.routes.table().get(topic)?.queues.len() as i32)
     }
 
     /// The one synchronous step in which a record is accepted.
@@ -145,9 +150,7 @@ impl Shared {
         if route.queue(partition).is_some() || (record.partition.is_some() && partition >= 0) {
             return Ok(Choice { partition, sticky: false });
         }
-        let message = format!("the topic has only partitions 0 to {}", route.queues.len() - 1);
-        let error = Error::new(ErrorKind::UnknownPartition, message);
-        Err(Stall::Failed(error.with_partition(&(record.topic, partition).into())))
+        Err(Stall::Failed(no_such_partition(record.topic, partition, route.queues.len() as i32)))
     }
 
     async fn wait_and_offer(
@@ -210,7 +213,11 @@ impl Shared {
 
     /// The error for `try_send`: that it must come back later, or what the last lookup found.
     #[cold]
-    fn look_up_in_background(self: &Arc<Self>, record: &Record<'_>, token: Token) -> Error {
+    pub(super) fn look_up_in_background(
+        self: &Arc<Self>,
+        record: &Record<'_>,
+        token: Token,
+    ) -> Error {
         if let Err(error) = self.inbox.check_admits(token).and(check_topic_name(record.topic)) {
             return error;
         }
@@ -243,6 +250,12 @@ impl Shared {
         Error::new(ErrorKind::WouldBlock, "the topic's metadata is still being fetched")
             .with_topic(record.topic)
     }
+}
+
+#[cold]
+pub(super) fn no_such_partition(topic: &str, partition: i32, count: i32) -> Error {
+    let message = format!("the topic has only partitions 0 to {}", count - 1);
+    Error::new(ErrorKind::UnknownPartition, message).with_partition(&(topic, partition).into())
 }
 
 #[cold]

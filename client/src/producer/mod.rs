@@ -44,6 +44,7 @@ mod settings;
 mod shared;
 mod state;
 mod transaction;
+mod typed;
 
 pub use builder::ProducerBuilder;
 pub use delivery::{Delivery, RecordMetadata};

@@ -15,6 +15,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ids::TopicPartition;
 use crate::offsets::{GroupMetadata, OffsetAndMetadata};
 use crate::record::Record;
+use crate::serialize::{Serializer, TypedRecord};
 use crate::watch;
 
 /// Writes records in transactions, one transaction at a time.
@@ -137,10 +138,29 @@ impl Transaction {
     /// transaction as it was. See [`Producer::try_send`](super::Producer::try_send).
     #[inline]
     pub fn try_send(&self, record: Record<'_>) -> Result<Delivery> {
-        self.0.shared.try_send(&record, self.0.token).map_err(|error| match error.kind() {
-            ErrorKind::WouldBlock => error,
-            _ => self.fail(error),
-        })
+        self.0.shared.try_send(&record, self.0.token).map_err(|error| self.fail_unless_busy(error))
+    }
+
+    /// Serializes a record of a [`TypedTopic`](crate::serialize::TypedTopic), then does as
+    /// [`send`](Self::send) does. One that cannot be serialized rules a commit out too.
+    ///
+    /// If the future is dropped, the record is not part of the transaction.
+    #[inline]
+    pub async fn send_typed<K: Serializer, V: Serializer>(
+        &self,
+        record: TypedRecord<'_, K, V>,
+    ) -> Result<Delivery> {
+        self.0.shared.send_typed(record, self.0.token).await.map_err(|error| self.fail(error))
+    }
+
+    /// Serializes a record, then does as [`try_send`](Self::try_send) does.
+    #[inline]
+    pub fn try_send_typed<K: Serializer, V: Serializer>(
+        &self,
+        record: TypedRecord<'_, K, V>,
+    ) -> Result<Delivery> {
+        let sent = self.0.shared.try_send_typed(record, self.0.token);
+        sent.map_err(|error| self.fail_unless_busy(error))
     }
 
     /// Makes a consumer group's offsets part of the transaction. `group` must be from the poll
@@ -213,6 +233,10 @@ impl Transaction {
             }
             (Err(refusal), _) => refusal,
         }
+    }
+
+    fn fail_unless_busy(&self, error: Error) -> Error {
+        if error.kind() == ErrorKind::WouldBlock { error } else { self.fail(error) }
     }
 
     async fn wait(&self, call: &str, is_done: impl Fn(&Status) -> bool) -> Result<()> {

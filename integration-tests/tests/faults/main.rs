@@ -4,4 +4,5 @@ mod bad_input;
 mod idempotence;
 mod producing;
 mod scenarios;
+mod serializers;
 mod transactions;

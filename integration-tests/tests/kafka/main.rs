@@ -2,3 +2,4 @@
 
 mod java_client;
 mod producing;
+mod serializers;

@@ -1,0 +1,110 @@
+//! Typed records, through producers and transactions.
+
+use std::collections::BTreeMap;
+
+use ottla::ErrorKind;
+use ottla::serialize::{I32, Json, Null, Nullable, Raw, TypedTopic, Utf8};
+use support::{assert_error, mock, values};
+
+/// JSON has no form for such a map unless it is empty.
+type Awkward = BTreeMap<(u8, u8), u8>;
+
+#[tokio::test(start_paused = true)]
+async fn a_typed_record_keeps_all_its_parts() {
+    let (cluster, client) = mock(2).await;
+    let producer = client.producer().build().await.unwrap();
+    let sending = async move {
+        let topic = TypedTopic::new("t", I32, Nullable(Utf8));
+        let text = String::from("lamp");
+        for value in [Some(&*text), Some(""), None] {
+            let record = topic.record(258, value).partition(1).timestamp(7).header("h", "v");
+            producer.send_typed(record).await.unwrap();
+        }
+        producer.close().await.unwrap();
+    };
+    tokio::spawn(sending).await.unwrap();
+
+    let records = cluster.records("t", 1).unwrap();
+    let stored = Vec::from_iter(records.iter().map(|record| record.value()));
+    assert_eq!(stored, [Some(&b"lamp"[..]), Some(b""), None]);
+    for record in &records {
+        assert_eq!((record.key(), record.timestamp()), (Some(&[0, 0, 1, 2][..]), 7));
+        assert_eq!(Vec::from_iter(record.headers()), [(&b"h"[..], Some(&b"v"[..]))]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_that_cannot_be_serialized_fails_alone_and_leaves_no_bytes_behind() {
+    let (cluster, client) = mock(1).await;
+    let producer = client.producer().build().await.unwrap();
+    let topic = TypedTopic::new("t", Null, Json::<Awkward>::new());
+    let error = producer.send_typed(topic.record((), &[((1, 2), 3)].into())).await.unwrap_err();
+    assert_error(&error, ErrorKind::Serialization, &["\"t\"", "the value", "must be a string"]);
+    assert!(!error.may_be_written());
+
+    producer.send_typed(topic.record((), &Awkward::new())).await.unwrap();
+    producer.close().await.unwrap();
+    assert_eq!(values(&cluster, "t", 0), ["{}"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_typed_partitioner_sees_the_key_and_value_before_they_are_bytes() {
+    let (_cluster, client) = mock(5).await;
+    let producer = client.producer().build().await.unwrap();
+    let topic = TypedTopic::new("t", Utf8, I32)
+        .partitioner(|key, value, partitions| (key == "back").then_some(partitions - value));
+
+    let unknown = producer.try_send_typed(topic.record("back", 1)).unwrap_err();
+    assert_eq!(unknown.kind(), ErrorKind::WouldBlock);
+    let place = async |record| producer.send_typed(record).await?.await.map(|it| it.partition());
+    assert_eq!(place(topic.record("back", 1)).await.unwrap(), 4);
+    assert_eq!(place(topic.record("back", 1).partition(2)).await.unwrap(), 2);
+    assert_eq!(place(topic.record("abc", 1)).await.unwrap(), 479470107 % 5);
+    for outside in [0, 6] {
+        let error = place(topic.record("back", outside)).await.unwrap_err();
+        assert_error(&error, ErrorKind::UnknownPartition, &["only partitions 0 to 4"]);
+    }
+    let delivery = producer.try_send_typed(topic.record("back", 2)).unwrap();
+    assert_eq!(delivery.await.unwrap().partition(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn tasks_that_wait_for_memory_keep_their_own_bytes() {
+    let (cluster, client) = mock(4).await;
+    let producer = client.producer().buffer_memory(4096).batch_size(1024).build().await.unwrap();
+    let topic = TypedTopic::new("t", Raw, Json::<[i32]>::new());
+    let tasks = (0..4).map(|task| {
+        let (producer, topic) = (producer.clone(), topic.clone());
+        tokio::spawn(async move {
+            for number in 0..200 {
+                let value = [task, number];
+                producer.send_typed(topic.record(&[0; 99], &value).partition(task)).await.unwrap();
+            }
+        })
+    });
+    futures_util::future::try_join_all(tasks).await.unwrap();
+    producer.close().await.unwrap();
+    for task in 0..4 {
+        let expected = Vec::from_iter((0..200).map(|number| format!("[{task},{number}]")));
+        assert_eq!(values(&cluster, "t", task), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_transaction_commits_typed_records_unless_one_cannot_be_serialized() {
+    let (cluster, client) = mock(1).await;
+    let producer = client.producer().transactional_id("x").build_transactional().await.unwrap();
+    let topic = TypedTopic::new("t", Json::<Awkward>::new(), Utf8);
+
+    let transaction = producer.begin().await.unwrap();
+    transaction.send_typed(topic.record(&Awkward::new(), "lost")).await.unwrap().await.unwrap();
+    let error = transaction.try_send_typed(topic.record(&[((1, 2), 3)].into(), "")).unwrap_err();
+    assert!(error.requires_abort());
+    assert_error(&transaction.commit().await.unwrap_err(), ErrorKind::Serialization, &["the key"]);
+    drop(transaction);
+
+    let transaction = producer.begin().await.unwrap();
+    transaction.send_typed(topic.record(&Awkward::new(), "kept")).await.unwrap();
+    transaction.commit().await.unwrap();
+    assert_eq!(values(&cluster, "t", 0), ["kept"]);
+}
