@@ -44,6 +44,8 @@ pub enum ErrorKind {
     InvalidTopic,
     /// The topic exists already.
     TopicExists,
+    /// The group does not exist.
+    UnknownGroup,
     /// A record is over a limit of the producer, the consumer or the broker.
     RecordTooLarge,
     /// The record could not be accepted without waiting.
@@ -320,6 +322,7 @@ fn kind_of(code: i16) -> ErrorKind {
         Some(E::UnknownTopicOrPartition | E::UnknownTopicId) => ErrorKind::UnknownTopic,
         Some(E::InvalidTopicException) => ErrorKind::InvalidTopic,
         Some(E::TopicAlreadyExists) => ErrorKind::TopicExists,
+        Some(E::GroupIdNotFound) => ErrorKind::UnknownGroup,
         Some(E::MessageTooLarge | E::RecordListTooLarge) => ErrorKind::RecordTooLarge,
         Some(E::CorruptMessage) => ErrorKind::Corrupt,
         Some(

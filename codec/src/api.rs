@@ -55,6 +55,8 @@ pub trait Request: Send + Sync + 'static {
     /// | OffsetFetch | `group_id`, `topics` | up to 7 |
     /// | OffsetFetch | `groups` | 8+ |
     /// | OffsetFetch | `require_stable` | 7+ |
+    /// | FindCoordinator | `key` | up to 3 |
+    /// | FindCoordinator | `coordinator_keys` | 4+ |
     /// | LeaveGroup | `member_id` | up to 2 |
     /// | LeaveGroup | `members` | 3+ |
     /// | JoinGroup | `group_instance_id` | 5+ |
@@ -104,22 +106,31 @@ requests! {
     3 "Metadata" 4..=13 MetadataRequest -> MetadataResponse;
     8 "OffsetCommit" 2..=9 OffsetCommitRequest -> OffsetCommitResponse;
     9 "OffsetFetch" 1..=9 OffsetFetchRequest -> OffsetFetchResponse;
-    10 "FindCoordinator" 1..=3 FindCoordinatorRequest -> FindCoordinatorResponse;
+    10 "FindCoordinator" 1..=4 FindCoordinatorRequest -> FindCoordinatorResponse;
     11 "JoinGroup" 2..=9 JoinGroupRequest -> JoinGroupResponse;
     12 "Heartbeat" 1..=4 HeartbeatRequest -> HeartbeatResponse;
     13 "LeaveGroup" 1..=5 LeaveGroupRequest -> LeaveGroupResponse;
     14 "SyncGroup" 1..=5 SyncGroupRequest -> SyncGroupResponse;
+    15 "DescribeGroups" 1..=6 DescribeGroupsRequest -> DescribeGroupsResponse;
+    16 "ListGroups" 1..=5 ListGroupsRequest -> ListGroupsResponse;
     18 "ApiVersions" 0..=4 ApiVersionsRequest -> ApiVersionsResponse by decode_api_versions;
     19 "CreateTopics" 2..=7 CreateTopicsRequest -> CreateTopicsResponse;
     20 "DeleteTopics" 1..=5 DeleteTopicsRequest -> DeleteTopicsResponse;
+    21 "DeleteRecords" 0..=2 DeleteRecordsRequest -> DeleteRecordsResponse;
     22 "InitProducerId" 0..=5 InitProducerIdRequest -> InitProducerIdResponse;
     23 "OffsetForLeaderEpoch" 2..=4 OffsetForLeaderEpochRequest -> OffsetForLeaderEpochResponse;
     24 "AddPartitionsToTxn" 0..=3 AddPartitionsToTxnRequest -> AddPartitionsToTxnResponse;
     25 "AddOffsetsToTxn" 0..=4 AddOffsetsToTxnRequest -> AddOffsetsToTxnResponse;
     26 "EndTxn" 0..=5 EndTxnRequest -> EndTxnResponse;
     28 "TxnOffsetCommit" 0..=5 TxnOffsetCommitRequest -> TxnOffsetCommitResponse;
+    32 "DescribeConfigs" 1..=4 DescribeConfigsRequest -> DescribeConfigsResponse;
+    33 "AlterConfigs" 0..=2 AlterConfigsRequest -> AlterConfigsResponse;
     37 "CreatePartitions" 0..=3 CreatePartitionsRequest -> CreatePartitionsResponse;
+    42 "DeleteGroups" 0..=2 DeleteGroupsRequest -> DeleteGroupsResponse;
+    44 "IncrementalAlterConfigs" 0..=1 IncrementalAlterConfigsRequest -> IncrementalAlterConfigsResponse;
+    47 "OffsetDelete" 0..=0 OffsetDeleteRequest -> OffsetDeleteResponse;
     68 "ConsumerGroupHeartbeat" 0..=1 ConsumerGroupHeartbeatRequest -> ConsumerGroupHeartbeatResponse;
+    69 "ConsumerGroupDescribe" 0..=1 ConsumerGroupDescribeRequest -> ConsumerGroupDescribeResponse;
 }
 
 /// What one broker speaks, from its ApiVersions response.

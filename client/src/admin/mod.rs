@@ -1,29 +1,68 @@
-//! Managing a cluster.
+//! Managing a cluster: its topics, configs, offsets and groups.
+//!
+//! ```no_run
+//! use ottla::admin::NewTopic;
+//!
+//! # async fn run(client: ottla::Client) -> ottla::Result<()> {
+//! let admin = client.admin();
+//! admin.create_topic(NewTopic::new("orders").partitions(12)).await?;
+//!
+//! let lag = admin.group_lag("billing").await?;
+//! println!("billing is {} records behind", lag.total());
+//! # Ok(()) }
+//! ```
 
-mod retry;
+mod batch;
+mod configs;
+mod configs_wire;
+mod group_description;
+mod group_offsets;
+mod groups;
+mod lag;
+mod metadata;
+mod offsets;
+mod route;
+mod spread;
 mod topics;
+mod unread;
+mod wire;
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
+pub use configs::{ConfigChange, ConfigEntry, ConfigResource, ConfigSource};
+pub use group_description::{GroupDescription, GroupListing, GroupMember, GroupState, GroupType};
+pub use lag::{GroupLag, PartitionLag};
+pub use metadata::{Broker, ClusterDescription, PartitionDescription, TopicDescription};
+pub use offsets::{ListedOffset, OffsetSpec};
+use parking_lot::Mutex;
 pub use topics::NewTopic;
+pub use unread::Unread;
 
 use crate::cluster::Cluster;
-use crate::net::Pool;
+use crate::net::{self, Pool};
 
-/// Makes administrative calls. Get one from [`Client::admin`](crate::Client::admin).
+/// Makes administrative calls. Get one from [`Client::admin`](crate::Client::admin), and keep it:
+/// clones share its connections and the coordinators that it has found.
+///
+/// A call that takes many items sends each broker its share in few requests, and returns one
+/// result for each item, in their order. One item's failure leaves the others alone.
 ///
 /// Each call retries passing faults until the client's
 /// [API timeout](crate::ClientBuilder::api_timeout). Dropping a call's future stops its retries,
 /// but a request that was already sent may still take effect.
 #[derive(Clone)]
+#[doc(alias = "AdminClient")]
 pub struct Admin {
     cluster: Cluster,
     pool: Pool,
+    coordinators: Arc<Mutex<BTreeMap<String, net::Broker>>>,
 }
 
 impl Admin {
     pub(crate) fn new(cluster: Cluster) -> Self {
-        Self { pool: Pool::new(cluster.context().clone()), cluster }
+        Self { pool: Pool::new(cluster.context().clone()), cluster, coordinators: Arc::default() }
     }
 }
 

@@ -1,16 +1,19 @@
-//! Creating topics.
+//! Creating, growing and deleting topics.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use ottla_codec::messages::CreateTopicsRequest;
+use ottla_codec::messages::create_partitions_request::CreatePartitionsTopic;
 use ottla_codec::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
-use parking_lot::Mutex;
+use ottla_codec::messages::{CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
 
 use super::Admin;
-use crate::cluster::Recovery;
-use crate::config::{millis, require};
+use super::batch::{Answers, Item, Link, Subject};
+use super::metadata::View;
+use super::route::Target;
+use super::spread::Change;
+use super::wire::{in_order, named, only};
+use crate::config::{require, require_short};
 use crate::error::{Error, ErrorKind, Result, check_code};
-use crate::ids::check_topic_name;
 use crate::net::wire_string;
 
 /// The first version in which -1 asks for the broker's default (KIP-464).
@@ -63,14 +66,6 @@ impl NewTopic {
         self
     }
 
-    fn check(&self) -> Result<()> {
-        check_topic_name(&self.name)?;
-        let counts = [self.partitions, self.replication_factor.map(i32::from)];
-        require(counts.into_iter().flatten().all(|count| count > 0), || {
-            "partitions and the replication factor must be at least 1".to_owned()
-        })
-    }
-
     fn to_wire(&self, version: i16) -> Result<CreatableTopic> {
         let uses_defaults = self.partitions.is_none() || self.replication_factor.is_none();
         if uses_defaults && version < FIRST_VERSION_WITH_DEFAULTS {
@@ -91,74 +86,190 @@ impl NewTopic {
 }
 
 impl Admin {
-    /// Creates a topic. Producers and consumers can use it as soon as this returns.
+    /// Creates a topic. Producers, consumers and admin calls can use it as soon as this returns.
     ///
     /// If it is there already, the error's kind is [`ErrorKind::TopicExists`]. That is also the
-    /// result when the reply to a first attempt, which did create it, was lost.
+    /// result when the reply to a first attempt, which did create it, was lost. If the future is
+    /// dropped, the topic may or may not be created.
     pub async fn create_topic(&self, topic: NewTopic) -> Result<()> {
-        self.create_topics([topic]).await.into_iter().collect()
+        only(self.create_topics([topic]).await)
     }
 
-    /// Creates several topics in one request, and returns a result for each, in their order.
+    /// [`create_topic`](Self::create_topic) for several topics.
     #[must_use = "each topic has its own result"]
     pub async fn create_topics(
         &self,
         topics: impl IntoIterator<Item = NewTopic>,
     ) -> Vec<Result<()>> {
-        let topics: Vec<_> = topics.into_iter().collect();
-        let mut names = BTreeSet::new();
-        let refuse_early = topics.iter().map(|topic| {
-            let once =
-                require(names.insert(&topic.name), || "the topic is listed twice".to_owned());
-            topic.check().and(once).err().map(Err)
-        });
-        let results = Mutex::new(refuse_early.collect::<Vec<_>>());
-        let attempt = || self.try_create(&topics, &results);
-        let overall = self.retry("create the topic", self.deadline(), attempt).await;
-        let named = results.into_inner().into_iter().zip(&topics).map(|(result, topic)| {
-            let result = result.unwrap_or_else(|| overall.clone());
-            result.map_err(|error| {
-                if error.topic().is_some() { error } else { error.with_topic(&*topic.name) }
-            })
-        });
-        named.collect()
+        self.resize(Vec::from_iter(topics), |topic| topic.partitions.unwrap_or(1)).await
     }
 
-    /// Sends the topics that have no result yet. It fails if any is left without one.
-    async fn try_create(
+    /// Deletes a topic and its records.
+    ///
+    /// If it is missing, the error's kind is [`ErrorKind::UnknownTopic`]. That is also the result
+    /// when the reply to a first attempt, which did delete it, was lost. If the future is dropped,
+    /// the topic may or may not be deleted.
+    pub async fn delete_topic(&self, topic: &str) -> Result<()> {
+        only(self.delete_topics([topic]).await)
+    }
+
+    /// [`delete_topic`](Self::delete_topic) for several topics.
+    #[must_use = "each topic has its own result"]
+    pub async fn delete_topics(
         &self,
-        topics: &[NewTopic],
-        results: &Mutex<Vec<Option<Result<()>>>>,
-    ) -> Result<()> {
-        if results.lock().iter().all(Option::is_some) {
-            return Ok(());
+        topics: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Vec<Result<()>> {
+        self.resize(named(topics, Deletion), |_| 0).await
+    }
+
+    /// Adds partitions to each topic until it has the **total** given with it. Keys then map to
+    /// other partitions than before. If the future is dropped, they may or may not be added.
+    #[must_use = "each topic has its own result"]
+    #[doc(alias = "add_partitions")]
+    pub async fn create_partitions(
+        &self,
+        totals: impl IntoIterator<Item = (impl AsRef<str>, i32)>,
+    ) -> Vec<Result<()>> {
+        let growths = Vec::from_iter(
+            totals.into_iter().map(|(topic, total)| Growth { topic: topic.as_ref().into(), total }),
+        );
+        self.resize(growths, |growth| growth.total).await
+    }
+
+    async fn resize<I: Item<Output = ()>>(
+        &self,
+        items: Vec<I>,
+        size: fn(&I) -> i32,
+    ) -> Vec<Result<()>> {
+        let results = self.run(&items).await;
+        let mut sizes = BTreeMap::new();
+        for (item, result) in items.iter().zip(&results) {
+            if let (Subject::Topic(name), Ok(())) = (item.subject(), result) {
+                sizes.insert(name, size(item));
+            }
         }
-        let connection = self.controller().await?;
-        let version = connection.version::<CreateTopicsRequest>()?;
-        let timeout = self.cluster.context().settings.request_timeout;
-        // The broker gives up a little before we do, so that we hear why.
-        let mut request = CreateTopicsRequest::default().with_timeout_ms(millis(timeout * 9 / 10));
-        for (topic, result) in topics.iter().zip(&mut *results.lock()).filter(|(_, r)| r.is_none())
-        {
+        if !sizes.is_empty() {
+            self.wait_for_brokers(&Sizes(sizes)).await;
+        }
+        results
+    }
+}
+
+/// The least number of partitions that each topic now has, or 0 if it is gone.
+struct Sizes<'a>(BTreeMap<&'a str, i32>);
+
+impl Change for Sizes<'_> {
+    async fn is_known_to(&self, link: &Link) -> Result<bool> {
+        let names = Vec::from_iter(self.0.keys().copied());
+        let view = View::from_wire(&link.call(View::request(Some(&names))).await?)?;
+        Ok(self.0.iter().all(|(name, &size)| match view.topic(name) {
+            Ok(topic) => size > 0 && topic.partitions().len() >= size as usize,
+            Err(error) => size == 0 || error.kind() == ErrorKind::Authorization,
+        }))
+    }
+}
+
+impl Item for NewTopic {
+    type Output = ();
+    const WHAT: &'static str = "create the topic";
+
+    fn subject(&self) -> Subject<'_> {
+        Subject::Topic(&self.name)
+    }
+
+    fn target(&self) -> Target<'_> {
+        Target::Controller
+    }
+
+    fn check(&self) -> Result<()> {
+        for (key, value) in &self.configs {
+            require_short("a config's name", key).and(require_short(key, value))?;
+        }
+        let counts = [self.partitions, self.replication_factor.map(i32::from)];
+        require(counts.into_iter().flatten().all(|count| count > 0), || {
+            "partitions and the replication factor must be at least 1".to_owned()
+        })
+    }
+
+    /// KRaft refuses a request that makes more than 10,000 partitions.
+    fn limit(_: &Link) -> usize {
+        50
+    }
+
+    async fn ask(link: &Link, topics: &[&Self]) -> Answers<()> {
+        let version = link.connection.version::<CreateTopicsRequest>()?;
+        let mut request = CreateTopicsRequest::default().with_timeout_ms(link.broker_timeout_ms());
+        let mut refused = Vec::new();
+        for topic in topics {
             match topic.to_wire(version) {
                 Ok(entry) => request.topics.push(entry),
-                Err(error) => *result = Some(Err(error)),
+                Err(error) => refused.push((topic.name.as_str(), Err(error))),
             }
         }
-        let reply = connection.send(&request, version, timeout).await?;
-        let answers: BTreeMap<_, _> = reply.topics.iter().map(|t| (t.name.as_str(), t)).collect();
-        let mut passing = Ok(());
-        for (topic, result) in topics.iter().zip(&mut *results.lock()).filter(|(_, r)| r.is_none())
-        {
-            let answer = match answers.get(topic.name.as_str()) {
-                Some(answer) => check_code(answer.error_code, answer.error_message.as_deref()),
-                None => Err(Error::new(ErrorKind::Protocol, "the reply leaves the topic out")),
-            };
-            match answer {
-                Err(error) if Recovery::of(&error) != Recovery::Fail => passing = Err(error),
-                settled => *result = Some(settled),
-            }
-        }
-        passing
+        let reply = link.call(request).await?;
+        let answers = (reply.topics.iter())
+            .map(|it| (it.name.as_str(), check_code(it.error_code, it.error_message.as_deref())));
+        Ok(in_order(topics.iter().map(|topic| topic.name.as_str()), answers.chain(refused)))
+    }
+}
+
+struct Deletion(String);
+
+impl Item for Deletion {
+    type Output = ();
+    const WHAT: &'static str = "delete the topic";
+
+    fn subject(&self) -> Subject<'_> {
+        Subject::Topic(&self.0)
+    }
+
+    fn target(&self) -> Target<'_> {
+        Target::Controller
+    }
+
+    async fn ask(link: &Link, topics: &[&Self]) -> Answers<()> {
+        let request = DeleteTopicsRequest::default()
+            .with_topic_names(topics.iter().map(|topic| wire_string(&topic.0).into()).collect())
+            .with_timeout_ms(link.broker_timeout_ms());
+        let reply = link.call(request).await?;
+        let answers = reply.responses.iter().filter_map(|it| {
+            let result = check_code(it.error_code, it.error_message.as_deref());
+            Some((it.name.as_ref()?.as_str(), result))
+        });
+        Ok(in_order(topics.iter().map(|topic| topic.0.as_str()), answers))
+    }
+}
+
+struct Growth {
+    topic: String,
+    total: i32,
+}
+
+impl Item for Growth {
+    type Output = ();
+    const WHAT: &'static str = "add partitions";
+
+    fn subject(&self) -> Subject<'_> {
+        Subject::Topic(&self.topic)
+    }
+
+    fn target(&self) -> Target<'_> {
+        Target::Controller
+    }
+
+    async fn ask(link: &Link, growths: &[&Self]) -> Answers<()> {
+        let topics = Vec::from_iter(growths.iter().map(|growth| {
+            CreatePartitionsTopic::default()
+                .with_name(wire_string(&growth.topic).into())
+                .with_count(growth.total)
+                .with_assignments(None)
+        }));
+        let request = CreatePartitionsRequest::default()
+            .with_topics(topics)
+            .with_timeout_ms(link.broker_timeout_ms());
+        let reply = link.call(request).await?;
+        let answers = (reply.results.iter())
+            .map(|it| (it.name.as_str(), check_code(it.error_code, it.error_message.as_deref())));
+        Ok(in_order(growths.iter().map(|growth| growth.topic.as_str()), answers))
     }
 }

@@ -1,11 +1,17 @@
 //! Finding the coordinator of a group or a transactional id.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use ottla_codec::ResponseError;
 use ottla_codec::messages::FindCoordinatorRequest;
 
 use super::Cluster;
 use crate::error::{Error, Result, check_code};
-use crate::net::{Broker, wire_string};
+use crate::net::{Broker, Connection, wire_string};
+
+/// From this version on (Kafka 3.0), one request serves many keys.
+const FIRST_VERSION_WITH_BATCHES: i16 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum CoordinatorKind {
@@ -21,14 +27,57 @@ impl Cluster {
         kind: CoordinatorKind,
         key: &str,
     ) -> Result<Broker> {
-        let request =
-            FindCoordinatorRequest::default().with_key(wire_string(key)).with_key_type(kind as i8);
+        self.find_coordinators(kind, &[key]).await?.remove(0)
+    }
+
+    /// One attempt, with a result for each of `keys`, in their order.
+    pub(crate) async fn find_coordinators(
+        &self,
+        kind: CoordinatorKind,
+        keys: &[&str],
+    ) -> Result<Vec<Result<Broker>>> {
         let any_broker = &self.shared.any_broker;
-        let (asked, reply) = any_broker.call(|_| request).await?;
+        let (asked, found) =
+            any_broker.attempt(|open, timeout| look_up(open, timeout, kind, keys)).await?;
         // Its answer may be out of date, and a caller who finds that out should hear another's.
         any_broker.move_on(&asked, false);
-        check_code(reply.error_code, reply.error_message.as_deref())?;
-        Broker::from_wire(*reply.node_id, &reply.host, reply.port, None)
-            .ok_or_else(|| Error::from_code(ResponseError::CoordinatorNotAvailable.code(), None))
+        Ok(found)
     }
+}
+
+async fn look_up(
+    open: Connection,
+    timeout: Duration,
+    kind: CoordinatorKind,
+    keys: &[&str],
+) -> Result<Vec<Result<Broker>>> {
+    let version = open.version::<FindCoordinatorRequest>()?;
+    let request = FindCoordinatorRequest::default().with_key_type(kind as i8);
+    if version < FIRST_VERSION_WITH_BATCHES {
+        let mut found = Vec::new();
+        for key in keys {
+            let it =
+                open.send(&request.clone().with_key(wire_string(key)), version, timeout).await?;
+            let checked = check_code(it.error_code, it.error_message.as_deref());
+            found.push(checked.and_then(|()| coordinator(*it.node_id, &it.host, it.port)));
+        }
+        return Ok(found);
+    }
+    let request = request.with_coordinator_keys(keys.iter().map(|key| wire_string(key)).collect());
+    let reply = open.send(&request, version, timeout).await?;
+    let answers: BTreeMap<_, _> = reply.coordinators.iter().map(|it| (&*it.key, it)).collect();
+    let found = keys.iter().map(|key| {
+        let it = answers.get(key).ok_or_else(not_available)?;
+        check_code(it.error_code, it.error_message.as_deref())?;
+        coordinator(*it.node_id, &it.host, it.port)
+    });
+    Ok(found.collect())
+}
+
+fn coordinator(id: i32, host: &str, port: i32) -> Result<Broker> {
+    Broker::from_wire(id, host, port, None).ok_or_else(not_available)
+}
+
+fn not_available() -> Error {
+    Error::from_code(ResponseError::CoordinatorNotAvailable.code(), None)
 }

@@ -23,7 +23,9 @@ macro_rules! each_request {
             SyncGroupRequest ApiVersionsRequest CreateTopicsRequest DeleteTopicsRequest
             InitProducerIdRequest OffsetForLeaderEpochRequest AddPartitionsToTxnRequest
             AddOffsetsToTxnRequest EndTxnRequest TxnOffsetCommitRequest CreatePartitionsRequest
-            ConsumerGroupHeartbeatRequest)
+            ConsumerGroupHeartbeatRequest DescribeGroupsRequest ListGroupsRequest
+            DeleteRecordsRequest DescribeConfigsRequest AlterConfigsRequest DeleteGroupsRequest
+            IncrementalAlterConfigsRequest OffsetDeleteRequest ConsumerGroupDescribeRequest)
     };
     ($check:ident $arguments:tt: $($request:ident)*) => {{ $($check::<$request> $arguments;)* }};
 }

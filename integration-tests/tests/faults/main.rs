@@ -1,5 +1,6 @@
 //! The client under injected faults, on the in-process cluster and mostly in simulated time.
 
+mod admin;
 mod bad_input;
 mod idempotence;
 mod producing;

@@ -24,7 +24,7 @@ apis! {
     LeaveGroup SyncGroup DescribeGroups ListGroups SaslHandshake ApiVersions CreateTopics
     DeleteTopics DeleteRecords InitProducerId OffsetForLeaderEpoch AddPartitionsToTxn
     AddOffsetsToTxn EndTxn TxnOffsetCommit DescribeConfigs SaslAuthenticate CreatePartitions
-    DeleteGroups ConsumerGroupHeartbeat
+    DeleteGroups ConsumerGroupHeartbeat ConsumerGroupDescribe
 }
 
 impl Api {

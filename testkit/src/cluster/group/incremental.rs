@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use ottla_codec::messages::consumer_group_describe_response as described;
 use ottla_codec::{
     ResponseError::{self, UnknownMemberId},
     StrBytes,
@@ -262,6 +263,32 @@ impl IncrementalGroup {
             member.expires = Some(now + member.session_timeout);
             member.revoke_by = member.revoke_by.map(|_| now + member.rebalance_timeout);
         }
+    }
+
+    /// As ConsumerGroupDescribe shows it, but for patterns and target assignments.
+    pub(crate) fn to_wire(&self, state: &State) -> described::DescribedGroup {
+        let members = self.members.iter().map(|(id, member)| {
+            let owned = member.assigned.iter().filter_map(|&(topic, index)| {
+                let name = StrBytes::from(state.topic_name(topic)?.to_owned());
+                let entry = described::TopicPartitions::default().with_topic_id(topic);
+                Some(entry.with_topic_name(name.into()).with_partitions(vec![index]))
+            });
+            described::Member::default()
+                .with_member_id(id.clone())
+                .with_instance_id(member.instance_id.clone())
+                .with_member_epoch(member.epoch)
+                .with_client_id(member.client_id.clone().into())
+                .with_client_host("/127.0.0.1".into())
+                .with_subscribed_topic_names(member.names.clone())
+                .with_assignment(
+                    described::Assignment::default().with_topic_partitions(owned.collect()),
+                )
+        });
+        let settled = self.members.values().all(|member| member.assigned == member.target);
+        described::DescribedGroup::default()
+            .with_group_state(if settled { "Stable" } else { "Reconciling" }.into())
+            .with_group_epoch(self.epoch)
+            .with_members(members.collect())
     }
 
     pub(super) fn describe(&self, state: &State) -> impl Iterator<Item = GroupMember> {

@@ -68,5 +68,9 @@ decorate! {
     EndTxnResponse {}
     TxnOffsetCommitResponse { topics { partitions {} } }
     CreatePartitionsResponse { results {} }
+    ListGroupsResponse { groups {} }
+    DescribeGroupsResponse { groups { members {} } }
+    ConsumerGroupDescribeResponse { groups { members {} } }
+    DeleteGroupsResponse { results {} }
     ConsumerGroupHeartbeatResponse { assignment { topic_partitions {} } }
 }

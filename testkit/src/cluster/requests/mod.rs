@@ -5,6 +5,7 @@ mod commits;
 mod decorate;
 mod fetch;
 mod fetch_session;
+mod group_admin;
 mod groups;
 mod list_offsets;
 mod metadata;
@@ -44,6 +45,8 @@ pub(super) fn versions() -> BTreeMap<Api, RangeInclusive<i16>> {
         (Api::Heartbeat, 0..=4),
         (Api::LeaveGroup, 0..=5),
         (Api::SyncGroup, 0..=5),
+        (Api::DescribeGroups, 0..=6),
+        (Api::ListGroups, 0..=5),
         (Api::ApiVersions, 0..=4),
         (Api::CreateTopics, 2..=7),
         (Api::DeleteTopics, 1..=5),
@@ -54,7 +57,9 @@ pub(super) fn versions() -> BTreeMap<Api, RangeInclusive<i16>> {
         (Api::EndTxn, 0..=5),
         (Api::TxnOffsetCommit, 0..=5),
         (Api::CreatePartitions, 0..=3),
+        (Api::DeleteGroups, 0..=2),
         (Api::ConsumerGroupHeartbeat, 0..=1),
+        (Api::ConsumerGroupDescribe, 0..=1),
     ])
 }
 
@@ -111,11 +116,15 @@ pub(super) async fn answer(shared: &Shared, arrival: &Arrival, frame: &Bytes) ->
         Api::ListOffsets => read!(list_offsets::list_offsets),
         Api::OffsetForLeaderEpoch => read!(list_offsets::offset_for_leader_epoch),
         Api::OffsetFetch => read!(commits::offset_fetch),
+        Api::ListGroups => read!(group_admin::list),
+        Api::DescribeGroups => read!(group_admin::describe_classic),
+        Api::ConsumerGroupDescribe => read!(group_admin::describe_incremental),
         // These two only put deadlines off, which the timer finds out when it wakes.
         Api::OffsetCommit => read!(commits::offset_commit),
         Api::Heartbeat => read!(groups::heartbeat),
         Api::LeaveGroup => update!(groups::leave),
         Api::ConsumerGroupHeartbeat => update!(groups::consumer_group_heartbeat),
+        Api::DeleteGroups => update!(group_admin::delete),
         Api::CreateTopics => update!(topics::create_topics),
         Api::DeleteTopics => update!(topics::delete_topics),
         Api::CreatePartitions => update!(topics::create_partitions),

@@ -6,6 +6,7 @@ mod rebalance;
 use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
+use ottla_codec::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use ottla_codec::{
     Assignment,
     ResponseError::{self, IllegalGeneration, RebalanceInProgress, UnknownMemberId},
@@ -175,6 +176,34 @@ impl ClassicGroup {
             epoch: self.generation,
             assignment: assigned_partitions(&member.assignment),
         })
+    }
+
+    /// As DescribeGroups shows it: what members subscribe to and own is hidden in a rebalance.
+    pub(crate) fn to_wire(&self) -> DescribedGroup {
+        let protocol = self.protocol.as_ref().filter(|_| self.phase == Phase::Stable);
+        let members = self.members.iter().map(|(id, member)| {
+            let chosen = member.protocols.iter().find(|it| Some(&it.name) == protocol);
+            DescribedGroupMember::default()
+                .with_member_id(id.clone())
+                .with_group_instance_id(member.instance_id.clone())
+                .with_client_id(member.client_id.clone().into())
+                .with_client_host("/127.0.0.1".into())
+                .with_member_metadata(chosen.map(|it| it.metadata.clone()).unwrap_or_default())
+                .with_member_assignment(
+                    chosen.map(|_| member.assignment.clone()).unwrap_or_default(),
+                )
+        });
+        let phase = match self.phase {
+            Phase::Empty => "Empty",
+            Phase::Preparing { .. } => "PreparingRebalance",
+            Phase::Completing => "CompletingRebalance",
+            Phase::Stable => "Stable",
+        };
+        DescribedGroup::default()
+            .with_group_state(phase.into())
+            .with_protocol_type(self.protocol_type.clone().unwrap_or_default())
+            .with_protocol_data(protocol.cloned().unwrap_or_default())
+            .with_members(members.collect())
     }
 
     fn static_member(&self, instance_id: &StrBytes) -> Option<StrBytes> {

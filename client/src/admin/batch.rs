@@ -1,0 +1,248 @@
+//! The one retry loop: it shares a call's items out among brokers until each has a result.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use ottla_codec::Request;
+use parking_lot::Mutex;
+
+use super::Admin;
+use super::route::Target;
+use crate::cluster::Recovery;
+use crate::config::{millis, require_short};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::{TopicPartition, check_topic_name};
+use crate::net::{Broker, Connection};
+
+/// Requests that one call keeps under way at one broker.
+const MAX_IN_FLIGHT: usize = 5;
+
+/// One result for each item of a request, in their order, unless the request failed as a whole.
+pub(super) type Answers<T> = Result<Vec<Result<T>>>;
+
+/// One part of a call, which succeeds or fails by itself.
+pub(super) trait Item: Sized + Send + Sync {
+    type Output: Send;
+
+    /// Completes "could not".
+    const WHAT: &'static str;
+
+    fn subject(&self) -> Subject<'_>;
+
+    fn target(&self) -> Target<'_>;
+
+    /// Refuses what no broker would take, beyond a bad name.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The most items in one request.
+    fn limit(_link: &Link) -> usize {
+        2000
+    }
+
+    /// No two of `items` have the same subject.
+    fn ask(link: &Link, items: &[&Self]) -> impl Future<Output = Answers<Self::Output>> + Send;
+}
+
+/// What an item is about.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Subject<'a> {
+    Topic(&'a str),
+    Partition(&'a TopicPartition),
+    Group(&'a str),
+    Broker(i32),
+    AllBrokers,
+}
+
+impl Subject<'_> {
+    fn check(self) -> Result<()> {
+        match self {
+            Self::Topic(name) => check_topic_name(name),
+            Self::Partition(partition) => check_topic_name(partition.topic()),
+            Self::Group(id) => require_short("group.id", id),
+            Self::Broker(_) | Self::AllBrokers => Ok(()),
+        }
+    }
+
+    pub(super) fn blame(self, error: Error) -> Error {
+        match self {
+            Self::Topic(_) if error.topic().is_some() => error,
+            Self::Topic(name) => error.with_topic(name),
+            Self::Partition(partition) => error.with_partition(partition),
+            Self::Group(id) => {
+                error.context(format!("group {:?}", id.chars().take(255).collect::<String>()))
+            }
+            Self::Broker(id) => error.context(format!("broker {id}")),
+            Self::AllBrokers => error,
+        }
+    }
+}
+
+/// An open connection to the broker that some items belong to.
+pub(super) struct Link {
+    pub(super) admin: Admin,
+    pub(super) broker: Broker,
+    pub(super) connection: Connection,
+}
+
+impl Link {
+    pub(super) async fn call<R: Request>(&self, request: R) -> Result<R::Response> {
+        self.connection.call(self.timeout(), |_| request).await
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
+        self.admin.cluster.context().settings.request_timeout
+    }
+
+    /// The broker gives up a little before we do, so that we hear why.
+    pub(super) fn broker_timeout_ms(&self) -> i32 {
+        millis(self.timeout() * 9 / 10)
+    }
+}
+
+enum Slot<T> {
+    /// With the last fault that was retried.
+    Open(Option<Error>),
+    Settled(Result<T>),
+}
+
+struct Batch<'a, I: Item> {
+    admin: &'a Admin,
+    items: &'a [I],
+    slots: Mutex<Vec<Slot<I::Output>>>,
+}
+
+impl Admin {
+    pub(super) async fn run<I: Item>(&self, items: &[I]) -> Vec<Result<I::Output>> {
+        let slots = items.iter().map(|item| match item.subject().check().and(item.check()) {
+            Ok(()) => Slot::Open(None),
+            Err(error) => Slot::Settled(Err(error)),
+        });
+        let batch = Batch { admin: self, items, slots: Mutex::new(slots.collect()) };
+        // A round fails only with a fault that may pass, so an open slot means a timeout.
+        let _ = self.retry(I::WHAT, || batch.round()).await;
+        let results = batch.slots.into_inner().into_iter().zip(items).map(|(slot, item)| {
+            let result = match slot {
+                Slot::Settled(result) => result,
+                Slot::Open(cause) => Err(Error::timeout(self.too_late(I::WHAT), cause)),
+            };
+            result.map_err(|error| item.subject().blame(error))
+        });
+        results.collect()
+    }
+
+    /// Repeats `attempt` while it fails in a way that may pass. `what` completes "could not".
+    pub(super) async fn retry<T, F: Future<Output = Result<T>>>(
+        &self,
+        what: &str,
+        attempt: impl FnMut() -> F,
+    ) -> Result<T> {
+        let context = self.cluster.context();
+        let deadline = context.runtime.now() + context.settings.api_timeout;
+        self.cluster.retry(deadline, || self.too_late(what), attempt).await
+    }
+
+    pub(super) async fn link(&self, broker: Broker) -> Result<Link> {
+        let connection = self.pool.connect(&broker).await?;
+        Ok(Link { admin: self.clone(), broker, connection })
+    }
+
+    fn too_late(&self, what: &str) -> String {
+        let limit = self.cluster.context().settings.api_timeout;
+        format!("could not {what} within default.api.timeout.ms ({limit:?})")
+    }
+}
+
+impl<I: Item> Batch<'_, I> {
+    /// Tries every open item once. It fails if any stays open.
+    async fn round(&self) -> Result<()> {
+        let (open, targets) = self.open_items();
+        let mut shares: BTreeMap<i32, (Broker, Vec<usize>)> = BTreeMap::new();
+        for (index, route) in open.into_iter().zip(self.admin.route(&targets).await) {
+            match route {
+                Ok(broker) => shares.entry(broker.id).or_insert((broker, Vec::new())).1.push(index),
+                Err(error) => self.record(index, Err(error), false),
+            }
+        }
+        let visits: Vec<_> = shares.into_values().map(|share| self.visit(share)).collect();
+        join_all(visits).await;
+        let slots = self.slots.lock();
+        let faults = slots.iter().filter_map(|slot| match slot {
+            Slot::Open(cause) => cause.as_ref(),
+            Slot::Settled(_) => None,
+        });
+        let worst = faults.max_by_key(|fault| Recovery::of(fault) == Recovery::Rediscover);
+        worst.cloned().map_or(Ok(()), Err)
+    }
+
+    fn open_items(&self) -> (Vec<usize>, Vec<Target<'_>>) {
+        let slots = self.slots.lock();
+        let open = (0..slots.len()).filter(|&index| matches!(slots[index], Slot::Open(_)));
+        open.map(|index| (index, self.items[index].target())).unzip()
+    }
+
+    async fn visit(&self, (broker, share): (Broker, Vec<usize>)) {
+        let link = match self.admin.link(broker).await {
+            Ok(link) => link,
+            Err(error) => return self.fail(&share, &error),
+        };
+        let mut under_way = FuturesUnordered::new();
+        for request in self.requests(share, I::limit(&link)) {
+            if under_way.len() == MAX_IN_FLIGHT {
+                under_way.next().await;
+            }
+            under_way.push(self.ask(&link, request));
+        }
+        while under_way.next().await.is_some() {}
+    }
+
+    /// Brokers refuse a request that names a subject twice, so repeats go into later ones.
+    fn requests(&self, share: Vec<usize>, limit: usize) -> Vec<Vec<usize>> {
+        let mut repeats = BTreeMap::new();
+        let mut waves: Vec<Vec<usize>> = Vec::new();
+        for index in share {
+            let wave = repeats.entry(self.items[index].subject()).or_insert(0);
+            waves.resize_with(waves.len().max(*wave + 1), Vec::new);
+            waves[*wave].push(index);
+            *wave += 1;
+        }
+        waves.iter().flat_map(|wave| wave.chunks(limit)).map(<[usize]>::to_vec).collect()
+    }
+
+    async fn ask(&self, link: &Link, request: Vec<usize>) {
+        let items: Vec<_> = request.iter().map(|&index| &self.items[index]).collect();
+        match I::ask(link, &items).await {
+            Ok(answers) => {
+                for (index, answer) in request.into_iter().zip(answers) {
+                    let from_leader = matches!(self.items[index].target(), Target::Leader(_));
+                    self.record(index, answer, from_leader);
+                }
+            }
+            Err(error) => self.fail(&request, &error),
+        }
+    }
+
+    fn fail(&self, indexes: &[usize], error: &Error) {
+        indexes.iter().for_each(|&index| self.record(index, Err(error.clone()), false));
+    }
+
+    fn record(&self, index: usize, result: Result<I::Output>, from_leader: bool) {
+        let recovery = match &result {
+            // A leader that does not know its topic is behind. From anyone else it is the answer.
+            Err(error) if error.kind() != ErrorKind::UnknownTopic || from_leader => {
+                Recovery::of(error)
+            }
+            _ => Recovery::Fail,
+        };
+        if recovery == Recovery::Rediscover {
+            self.admin.forget(self.items[index].target());
+        }
+        self.slots.lock()[index] = match recovery {
+            Recovery::Fail => Slot::Settled(result),
+            _ => Slot::Open(result.err()),
+        };
+    }
+}

@@ -1,0 +1,102 @@
+//! Finding the broker that an item belongs to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ottla_codec::ResponseError;
+
+use super::Admin;
+use super::metadata::View;
+use crate::cluster::CoordinatorKind;
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::TopicPartition;
+use crate::net::Broker;
+
+/// Bounds the memory of a long-lived handle on a cluster whose groups come and go.
+const MAX_COORDINATOR_BYTES: usize = 8 << 20;
+const KEYS_PER_LOOKUP: usize = 1000;
+
+#[derive(Clone, Copy)]
+pub(super) enum Target<'a> {
+    /// The controller, or under KRaft the broker that forwards to it.
+    Controller,
+    Broker(i32),
+    Leader(&'a TopicPartition),
+    Coordinator(&'a str),
+}
+
+impl Admin {
+    /// One attempt at finding each target's broker.
+    pub(super) async fn route(&self, targets: &[Target<'_>]) -> Vec<Result<Broker>> {
+        let (mut topics, mut groups) = (BTreeSet::new(), BTreeSet::new());
+        let mut needs_view = false;
+        for target in targets {
+            match *target {
+                Target::Controller => {}
+                Target::Broker(_) => needs_view = true,
+                Target::Leader(partition) => drop(topics.insert(partition.topic())),
+                Target::Coordinator(group) => drop(groups.insert(group)),
+            }
+        }
+        let view = match needs_view || !topics.is_empty() {
+            true => self.view(Some(&Vec::from_iter(topics))).await,
+            false => Ok(View::default()),
+        };
+        let view = view.as_ref().map_err(Error::clone);
+        let coordinators = self.find_coordinators(groups).await;
+        let brokers = targets.iter().map(|target| match *target {
+            Target::Controller => self.controller(),
+            Target::Broker(id) => view.clone()?.brokers.get(&id).cloned().ok_or_else(|| {
+                Error::new(ErrorKind::Broker, "the cluster has no running broker with that id")
+            }),
+            Target::Leader(partition) => view.clone()?.leader(partition),
+            Target::Coordinator(group) => coordinators[group].clone(),
+        });
+        brokers.collect()
+    }
+
+    /// Makes the next attempt look the target up again.
+    pub(super) fn forget(&self, target: Target<'_>) {
+        if let Target::Coordinator(group) = target {
+            self.coordinators.lock().remove(group);
+        }
+    }
+
+    fn controller(&self) -> Result<Broker> {
+        let snapshot = self.cluster.snapshot();
+        if let Some(fatal) = &snapshot.fatal {
+            return Err(fatal.clone());
+        }
+        let controller = snapshot.controller.and_then(|id| snapshot.brokers.get(&id));
+        controller
+            .cloned()
+            .ok_or_else(|| Error::from_code(ResponseError::NotController.code(), None))
+    }
+
+    async fn find_coordinators<'a>(
+        &self,
+        groups: BTreeSet<&'a str>,
+    ) -> BTreeMap<&'a str, Result<Broker>> {
+        let (mut found, mut unknown) = (BTreeMap::new(), Vec::new());
+        for group in groups {
+            match self.coordinators.lock().get(group) {
+                Some(broker) => drop(found.insert(group, Ok(broker.clone()))),
+                None => unknown.push(group),
+            }
+        }
+        for keys in unknown.chunks(KEYS_PER_LOOKUP) {
+            let answers = self.cluster.find_coordinators(CoordinatorKind::Group, keys).await;
+            let answers = answers.unwrap_or_else(|error| vec![Err(error); keys.len()]);
+            let mut known = self.coordinators.lock();
+            if known.keys().map(|id| id.len() + 128).sum::<usize>() > MAX_COORDINATOR_BYTES {
+                known.clear();
+            }
+            for (&group, answer) in keys.iter().zip(answers) {
+                if let Ok(broker) = &answer {
+                    known.insert(group.to_owned(), broker.clone());
+                }
+                found.insert(group, answer);
+            }
+        }
+        found
+    }
+}
