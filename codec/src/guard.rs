@@ -15,8 +15,11 @@ use crate::Error;
 
 /// Tags are varints too, and vendors number theirs from 10,000.
 const ALWAYS_ALLOWED: u64 = 16_384;
-/// An item takes up to 200 times more memory than its one byte on the wire, so in a large frame the
-/// bytes left are not bound enough. A number above this is presumed to be a byte length.
+/// An item can take over 200 bytes of memory, so a count above this needs [`BYTES_PER_ITEM`].
+const SMALL_COUNT: usize = 1 << 16;
+/// Less than a topic, a partition or an aborted transaction takes on the wire.
+const BYTES_PER_ITEM: usize = 16;
+/// The most items in one array, however large the message.
 const MAX_ITEMS: usize = 1 << 20;
 /// Fine as a plain number, but refused as a count or a length.
 const INVALID_COUNT: i32 = -2;
@@ -30,48 +33,75 @@ pub fn decode_guarded<M: Decodable>(
     version: i16,
     flexible: bool,
 ) -> Result<M, Error> {
-    if !flexible {
-        Guard::new(&mut bytes.clone(), Mode::Trial).decode::<M>(version)?;
+    if flexible {
+        return Guard::new(bytes, Mode::CheckVarints).decode(version);
     }
-    Guard::new(bytes, if flexible { Mode::CheckVarints } else { Mode::Trust }).decode(version)
+    let mut rest = bytes.clone();
+    let mut first = Guard::new(&mut rest, Mode::FindLengths);
+    let found = first.decode(version);
+    let Guard { doubtful, mut lengths, .. } = first;
+    if doubtful == lengths.len() {
+        *bytes = rest;
+        return found;
+    }
+    drop(found);
+    lengths.reverse();
+    Guard { lengths, ..Guard::new(&mut bytes.clone(), Mode::RefuseCounts) }.decode::<M>(version)?;
+    Guard::new(bytes, Mode::Trust).decode(version)
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
     CheckVarints,
-    /// Replaces large `i32`s. The values come out wrong, but success shows that the counts are safe.
-    Trial,
+    /// Replaces each doubtful `i32` with 1, to see whether it is used as a byte length.
+    FindLengths,
+    /// Makes the other doubtful `i32`s invalid as counts. The values come out wrong, but success
+    /// shows that none of them is a count.
+    RefuseCounts,
     Trust,
 }
 
 struct Guard<'a> {
     bytes: &'a mut Bytes,
     mode: Mode,
-    /// A number above [`MAX_ITEMS`] that was replaced, until it is used as a byte length.
-    replaced: Option<usize>,
+    /// The doubtful number that was last replaced and the bytes left after it, until it is used as
+    /// a byte length.
+    replaced: Option<(usize, usize)>,
+    /// How many `i32`s were too large for a count.
+    doubtful: usize,
+    /// The bytes left after each of those that is a byte length.
+    lengths: Vec<usize>,
     /// The bytes that were left when a varint was refused.
     refused: Option<usize>,
 }
 
 impl<'a> Guard<'a> {
     fn new(bytes: &'a mut Bytes, mode: Mode) -> Self {
-        Self { bytes, mode, replaced: None, refused: None }
+        Self { bytes, mode, replaced: None, doubtful: 0, lengths: Vec::new(), refused: None }
     }
 
-    fn decode<M: Decodable>(mut self, version: i16) -> Result<M, Error> {
-        let result = M::decode(&mut self, version);
-        if self.mode == Mode::CheckVarints && self.replaced.is_some() {
-            return Err(Error::malformed(format_args!("a count is above {MAX_ITEMS}")));
-        }
-        result.map_err(|cause| match self.refused {
-            Some(left) => Error::malformed(format_args!(
-                "a count or length is impossible with {left} bytes left"
-            )),
-            None if cause.to_string().ends_with(&format!("negative ({INVALID_COUNT})")) => {
-                Error::malformed("a count or length is negative or larger than the bytes left")
+    fn decode<M: Decodable>(&mut self, version: i16) -> Result<M, Error> {
+        let result = M::decode(self, version);
+        let unused = self.replaced.filter(|_| self.mode == Mode::CheckVarints);
+        let left = match (unused.map(|(_, left)| left).or(self.refused), result) {
+            (Some(left), _) => left,
+            (None, Ok(message)) => return Ok(message),
+            (None, Err(cause)) => {
+                if !cause.to_string().ends_with(&format!("negative ({INVALID_COUNT})")) {
+                    return Err(Error::malformed(cause));
+                }
+                self.bytes.len()
             }
-            None => Error::malformed(cause),
-        })
+        };
+        Err(Error::malformed(format_args!(
+            "a count or length is impossible or past the limit with {left} bytes left"
+        )))
+    }
+
+    /// The largest count that the bytes left can back.
+    fn max_count(&self) -> usize {
+        let left = self.bytes.len();
+        (left / BYTES_PER_ITEM).clamp(left.min(SMALL_COUNT), MAX_ITEMS)
     }
 
     /// The varint that starts at the next byte, and its length.
@@ -104,10 +134,13 @@ impl Buf for Guard<'_> {
         }
         let allowed = ALWAYS_ALLOWED.max(available as u64);
         match self.peek_varint().filter(|&(value, _)| value <= allowed && self.replaced.is_none()) {
-            Some((value, _)) if value <= MAX_ITEMS as u64 => self.bytes.try_get_u8(),
+            // A compact count is stored plus one.
+            Some((value, _)) if value <= ALWAYS_ALLOWED.max(self.max_count() as u64 + 1) => {
+                self.bytes.try_get_u8()
+            }
             Some((value, len)) => {
                 self.bytes.advance(len);
-                self.replaced = Some(value as usize);
+                self.replaced = Some((value as usize, self.bytes.len()));
                 Ok(1)
             }
             None => {
@@ -119,14 +152,19 @@ impl Buf for Guard<'_> {
 
     fn try_get_i32(&mut self) -> Result<i32, TryGetError> {
         let value = self.bytes.try_get_i32()?;
-        Ok(match usize::try_from(value) {
-            _ if self.mode != Mode::Trial => value,
-            Ok(count) if count > self.bytes.len() => INVALID_COUNT,
-            Ok(count) if count >= MAX_ITEMS => {
-                self.replaced = Some(count);
-                MAX_ITEMS as i32
+        let left = self.bytes.len();
+        let Some(number) = usize::try_from(value).ok().filter(|&it| it > self.max_count()) else {
+            return Ok(value);
+        };
+        self.doubtful += 1;
+        Ok(match self.mode {
+            Mode::FindLengths if number <= left => {
+                self.replaced = Some((number, left));
+                1
             }
-            _ => value,
+            Mode::RefuseCounts if self.lengths.pop_if(|at| *at == left).is_some() => value,
+            Mode::FindLengths | Mode::RefuseCounts => INVALID_COUNT,
+            Mode::CheckVarints | Mode::Trust => value,
         })
     }
 }
@@ -141,11 +179,15 @@ impl ByteBuf for Guard<'_> {
     }
 
     fn try_get_bytes(&mut self, size: usize) -> Result<Bytes, NotEnoughBytesError> {
-        let size = match (self.mode, size) {
+        let left = self.bytes.len();
+        let size = match (self.mode, self.replaced.take_if(|(_, at)| *at == left)) {
             // The stand-in 1 means no bytes as a compact length, and one as a tagged field's size.
-            (Mode::CheckVarints, 0 | 1) => self.replaced.take().map_or(size, |it| it - 1 + size),
-            (Mode::Trial, MAX_ITEMS) => self.replaced.take().unwrap_or(size),
-            _ => size,
+            (Mode::CheckVarints, Some((number, _))) => number - 1 + size,
+            (_, Some((number, _))) => {
+                self.lengths.push(left);
+                number
+            }
+            (_, None) => size,
         };
         self.bytes.try_get_bytes(size)
     }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
-use ottla_codec::{EncodedHeaders, RecordFields, put_header};
+use ottla_codec::{EncodedHeaders, MAX_HEADERS, RecordFields, put_header};
 use tokio::time::Instant;
 
 use super::accumulator::Refusal;
@@ -114,14 +114,17 @@ impl Shared {
         let appended = if record.headers.is_empty() {
             queue.append(self, &fields, token, choice.sticky, credit)
         } else {
+            let count = record.headers.iter().count();
+            if count > MAX_HEADERS as usize {
+                return Err(Stall::Failed(too_many_headers(record, count)));
+            }
             let mut scratch = HEADER_SCRATCH.try_with(Cell::take).unwrap_or_default();
             scratch.clear();
             record
                 .headers
                 .iter()
                 .for_each(|header| put_header(&mut scratch, header.key, header.value));
-            fields.headers =
-                EncodedHeaders { count: record.headers.iter().count() as u32, bytes: &scratch };
+            fields.headers = EncodedHeaders { count: count as u32, bytes: &scratch };
             let appended = queue.append(self, &fields, token, choice.sticky, credit);
             if scratch.capacity() <= MAX_KEPT_SCRATCH {
                 let _ = HEADER_SCRATCH.try_with(|kept| kept.set(scratch));
@@ -250,6 +253,13 @@ impl Shared {
         Error::new(ErrorKind::WouldBlock, "the topic's metadata is still being fetched")
             .with_topic(record.topic)
     }
+}
+
+/// Our own consumer would refuse such a record.
+#[cold]
+fn too_many_headers(record: &Record<'_>, count: usize) -> Error {
+    let text = format!("the record has {count} headers, and the limit is {MAX_HEADERS}");
+    Error::new(ErrorKind::RecordTooLarge, text).with_topic(record.topic)
 }
 
 #[cold]

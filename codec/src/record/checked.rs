@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::{Buf, Bytes};
 
 use super::raw::batch_error;
-use super::{BatchHeader, EncodedHeaders};
+use super::{BatchHeader, EncodedHeaders, MAX_HEADERS};
 use crate::{Error, ErrorKind, varint};
 
 /// One fetched record, borrowed from its batch.
@@ -46,8 +46,14 @@ impl CheckedRecords {
         let mut rest = &records[..];
         let mut last_offset = header.base_offset - 1;
         for index in 0..count {
-            let Some(record) = base.take(&mut rest).filter(|it| it.headers.is_well_formed()) else {
+            let taken = base.take(&mut rest);
+            let Some(record) = taken.filter(|it| it.headers.is_well_formed()) else {
                 let number = index + 1;
+                if taken.is_some_and(|it| it.headers.count > MAX_HEADERS) {
+                    let cause =
+                        format!("has over {MAX_HEADERS} headers in record {number} of {count}");
+                    return Err(batch_error(ErrorKind::TooLarge, header.base_offset, cause));
+                }
                 return Err(broken(format!("has a bad length in record {number} of {count}")));
             };
             let offset = record.offset;

@@ -4,6 +4,9 @@ use bytes::BufMut;
 
 use crate::varint;
 
+/// The most headers that a record may have. A batch of 2 MiB cannot hold more.
+pub const MAX_HEADERS: u32 = 1 << 20;
+
 /// A record's headers in wire form, without their count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct EncodedHeaders<'a> {
@@ -20,11 +23,13 @@ impl<'a> EncodedHeaders<'a> {
         HeaderIter { left: self.count, bytes: self.bytes }
     }
 
-    /// Whether `bytes` holds exactly `count` headers.
+    /// Whether `bytes` holds exactly `count` headers, and those are not too many.
     #[inline]
     pub(super) fn is_well_formed(self) -> bool {
         let mut bytes = self.bytes;
-        (0..self.count).all(|_| take_header(&mut bytes).is_some()) && bytes.is_empty()
+        self.count <= MAX_HEADERS
+            && (0..self.count).all(|_| take_header(&mut bytes).is_some())
+            && bytes.is_empty()
     }
 }
 

@@ -299,3 +299,20 @@ fn markers_are_told_apart() {
     }
     assert_eq!(control_kind(&compacted(&[]).unwrap()), ControlKind::Other);
 }
+
+#[test]
+fn a_record_may_have_a_million_headers_and_no_more() {
+    let with_headers = |count: u32| {
+        let bytes = vec![0; 2 * count as usize];
+        let headers = EncodedHeaders { count, bytes: &bytes };
+        let mut builder = BatchBuilder::new(Vec::new());
+        builder.append(&RecordFields { timestamp: 0, key: None, value: None, headers });
+        let (payload, info) = builder.finish();
+        let batch = SealedBatch { info, compression: Compression::None, payload: payload.into() };
+        let batch = first_batch(&wire(&batch)).unwrap().unwrap();
+        CheckedRecords::check(&batch.header, batch.payload())
+    };
+    assert_eq!(with_headers(1 << 20).unwrap().len(), 1);
+    let refused = with_headers((1 << 20) + 1);
+    assert_fails(refused, TooLarge, "over 1048576 headers");
+}

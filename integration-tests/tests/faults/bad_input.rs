@@ -101,3 +101,12 @@ async fn weaker_acks_need_idempotence_turned_off() {
     }
     assert_eq!(cluster.request_count(Api::InitProducerId), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_record_with_more_headers_than_a_consumer_reads_is_refused() {
+    let (_cluster, client) = mock(1).await;
+    let producer = client.producer().max_request_size(8 << 20).build().await.unwrap();
+    let headers = std::iter::repeat_n(ottla::Header::new("", None), (1 << 20) + 1);
+    let error = producer.send(Record::to("t").headers(headers)).await.unwrap_err();
+    assert_error(&error, ErrorKind::RecordTooLarge, &["1048577 headers"]);
+}
