@@ -1,6 +1,8 @@
 //! Tests of the codec through its public API, in one binary so that they link once.
 
 mod compression;
+mod damage;
+mod hostile;
 mod member;
 mod produce;
 mod records;

@@ -5,37 +5,15 @@ use std::fmt::Debug;
 use bytes::{Buf, Bytes};
 use ottla_codec::ErrorKind::{Malformed, Unsupported};
 use ottla_codec::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey};
-use ottla_codec::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+use ottla_codec::messages::fetch_response::{
+    AbortedTransaction, FetchableTopicResponse, PartitionData,
+};
 use ottla_codec::messages::*;
 use ottla_codec::protocol::{self, Encodable, HeaderVersion};
 use ottla_codec::{Api, ApiVersions, Request};
-use proptest::collection::vec;
-use proptest::prelude::*;
 
+use crate::hostile::replies::{each_request, reply};
 use crate::support::*;
-
-/// Calls a function that is generic over the request with each of `kafka-protocol`'s that we send.
-macro_rules! each_request {
-    ($check:ident $arguments:tt) => {
-        each_request!($check $arguments:
-            FetchRequest ListOffsetsRequest MetadataRequest OffsetCommitRequest OffsetFetchRequest
-            FindCoordinatorRequest JoinGroupRequest HeartbeatRequest LeaveGroupRequest
-            SyncGroupRequest ApiVersionsRequest CreateTopicsRequest DeleteTopicsRequest
-            InitProducerIdRequest OffsetForLeaderEpochRequest AddPartitionsToTxnRequest
-            AddOffsetsToTxnRequest EndTxnRequest TxnOffsetCommitRequest CreatePartitionsRequest
-            ConsumerGroupHeartbeatRequest DescribeGroupsRequest ListGroupsRequest
-            DeleteRecordsRequest DescribeConfigsRequest AlterConfigsRequest DeleteGroupsRequest
-            IncrementalAlterConfigsRequest OffsetDeleteRequest ConsumerGroupDescribeRequest)
-    };
-    ($check:ident $arguments:tt: $($request:ident)*) => {{ $($check::<$request> $arguments;)* }};
-}
-
-fn reply<M: Encodable + HeaderVersion>(message: &M, version: i16) -> Bytes {
-    let mut out = Vec::new();
-    ResponseHeader::default().encode(&mut out, M::header_version(version)).unwrap();
-    message.encode(&mut out, version).unwrap();
-    out.into()
-}
 
 fn fetched(partition: PartitionData) -> FetchResponse {
     let topic = FetchableTopicResponse::default().with_partitions(vec![partition; 2]);
@@ -140,45 +118,42 @@ fn a_huge_count_at_any_position_reserves_little() {
 
 #[test]
 fn a_large_frame_does_not_excuse_a_large_count() {
-    // Up to the partition count of the first topic, which claims 16 million.
-    let starts: [(i16, &[u8], u64); 2] = [
-        (4, b"\0\0\0\0\0\0\0\0\0\0\0\x01\0\0\x01\0\0\0", 300 << 20),
-        (12, b"\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x02\x01\x80\x80\x80\x08", 1 << 20),
-    ];
-    for (version, start, memory) in starts {
-        let frame = [start, &vec![0x81; 17 << 20]].concat().into();
-        let result = within_memory(memory, || FetchRequest::decode_response(frame, version));
-        assert_fails(result, Malformed, if version == 12 { "count is above" } else { "negative" });
+    let compact = |count: u32| [0, 7, 14, 21].map(|n| ((count + 1) >> n) as u8 | 0x80);
+    for (count, len) in [(65_537, 1 << 20), (1 << 20, 2 << 20), ((1 << 20) + 1, 17 << 20)] {
+        // Up to the partition count of the first topic. Zeros are well-formed partitions in v4.
+        let starts = [
+            (4, [&b"\0\0\0\0\0\0\0\0\0\0\0\x01\0\0"[..], &u32::to_be_bytes(count)].concat()),
+            (12, [&[0; 15][..], b"\x02\x01", &compact(count), b"\0"].concat()),
+        ];
+        for (version, start) in starts {
+            let frame = [start, vec![0; len]].concat().into();
+            let result = within_memory(1 << 16, || FetchRequest::decode_response(frame, version));
+            assert_fails(result, Malformed, "past the limit");
+        }
     }
 }
 
 #[test]
+fn long_arrays_that_are_really_there_are_read() {
+    let aborted = vec![AbortedTransaction::default(); 100_000];
+    let sent = fetched(PartitionData::default().with_aborted_transactions(Some(aborted)));
+    for version in [11, 12] {
+        assert!(FetchRequest::decode_response(reply(&sent, version), version).unwrap() == sent);
+    }
+    let widest = vec![("t".to_owned(), Vec::from_iter(0..65_536))];
+    let assignment = ottla_codec::Assignment { partitions: widest, user_data: None };
+    assert!(ottla_codec::Assignment::decode(assignment.encode().unwrap()).unwrap() == assignment);
+}
+
+#[test]
 fn byte_fields_and_numbers_may_be_larger_than_any_count() {
-    for len in ((1 << 20) - 2..(1 << 20) + 2).chain([3 << 20]) {
+    for len in (65_534..65_539).chain([1 << 20, 3 << 20]) {
         let bytes = Bytes::from(vec![0xff; len]);
         let partition = PartitionData::default().with_partition_index(1 << 20);
         let mut sent = fetched(partition.with_records(Some(bytes.clone())));
         assert!(FetchRequest::decode_response(reply(&sent, 11), 11).unwrap() == sent);
         sent.unknown_tagged_fields.insert(50, bytes);
         assert!(FetchRequest::decode_response(reply(&sent, 12), 12).unwrap() == sent);
-    }
-}
-
-proptest! {
-    #![proptest_config(seeded())]
-
-    #[test]
-    fn random_replies_never_panic_or_reserve_much(
-        bytes in vec(prop_oneof![4 => Just(0), 2 => 1..4u8, 1 => any::<u8>()], 0..200),
-    ) {
-        fn check<R: Request>(frame: &Bytes) {
-            for version in R::API.min..=R::API.max {
-                within_memory(8 << 20, || drop(R::decode_response(frame.clone(), version)));
-            }
-        }
-        let frame = Bytes::from(bytes);
-        each_request!(check(&frame));
-        check::<ottla_codec::ProduceRequest>(&frame);
     }
 }
 

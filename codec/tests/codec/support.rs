@@ -10,6 +10,8 @@ use proptest::option;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+pub(crate) use crate::hostile::within_memory;
+
 pub(crate) const STAMP: Stamp =
     Stamp { producer_id: 77, producer_epoch: 3, base_sequence: 500, transactional: true };
 
@@ -131,13 +133,4 @@ pub(crate) fn assert_fails<T>(result: Result<T, Error>, kind: ErrorKind, words: 
     let error = result.err().expect("an error");
     assert_eq!(error.kind(), kind, "{error}");
     assert!(error.to_string().contains(words), "{error}");
-}
-
-/// Runs `work`, and fails if this thread ever holds more than `bytes` of new memory meanwhile.
-#[track_caller]
-pub(crate) fn within_memory<T>(bytes: u64, work: impl FnOnce() -> T) -> T {
-    let mut result = None;
-    let peak = allocation_counter::measure(|| result = Some(work())).bytes_max;
-    assert!(peak <= bytes, "held {peak} bytes");
-    result.unwrap()
 }

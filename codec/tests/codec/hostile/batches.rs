@@ -1,0 +1,87 @@
+//! A partition's fetched bytes. A wrong CRC does not stop the check, so it reaches what lies behind.
+
+use bytes::Bytes;
+use ottla_codec::{
+    BatchBuilder, CheckedRecords, Compression, Decompressor, EncodedHeaders, Error, RawBatch,
+    RecordFields, RecordView, SealedBatch, Stamp, control_kind, put_header,
+};
+
+use super::compression::{compressed, memory};
+use super::within_memory;
+
+const LIMIT: usize = 1 << 16;
+
+pub(crate) fn seeds() -> Vec<Vec<u8>> {
+    let mut headers = Vec::new();
+    put_header(&mut headers, b"trace", Some(b"a1"));
+    put_header(&mut headers, b"trace", None);
+    let batch = |compression| {
+        let mut builder = BatchBuilder::new(Vec::new());
+        for n in 0..4 {
+            builder.append(&RecordFields {
+                timestamp: 1 << (n * 12),
+                key: (n % 2 == 0).then_some(&[0, 0, 0, 1]),
+                value: (n > 0).then_some(b"value value value"),
+                headers: match n {
+                    2 => EncodedHeaders { count: 2, bytes: &headers },
+                    _ => EncodedHeaders::default(),
+                },
+            });
+        }
+        let (plain, info) = builder.finish();
+        let payload = compressed(compression, &plain).into();
+        let batch = SealedBatch { info, compression, payload };
+        [&batch.header(Stamp::NONE)[..], &batch.payload].concat()
+    };
+    let mut seeds = Vec::from(Compression::ALL.map(batch));
+    seeds.push(seeds[0].repeat(3));
+    seeds
+}
+
+pub(crate) fn check(input: &[u8]) -> bool {
+    let mut rest = Bytes::copy_from_slice(input);
+    let (mut decompressor, mut taken, mut consumed) = (Decompressor::default(), false, 0);
+    while let Ok(Some(batch)) = RawBatch::split_off(&mut rest) {
+        consumed += batch.bytes().len();
+        let _ = batch.check_crc();
+        if let Ok(records) = within_memory(memory(LIMIT), || open(&batch, &mut decompressor)) {
+            check_records(&batch, &records);
+            taken = true;
+        }
+    }
+    assert_eq!(rest, input[consumed..]);
+    taken
+}
+
+fn open(batch: &RawBatch, decompressor: &mut Decompressor) -> Result<CheckedRecords, Error> {
+    let mut plain = Vec::new();
+    decompressor.decompress(batch.header.compression, &batch.payload(), LIMIT, &mut plain)?;
+    CheckedRecords::check(&batch.header, plain.into())
+}
+
+/// Records that were checked can be read, cut and skipped through, and always agree.
+fn check_records(batch: &RawBatch, records: &CheckedRecords) {
+    let all = Vec::from_iter(records.iter());
+    assert_eq!(all.len(), batch.header.count as usize);
+    assert!(all.is_sorted_by(|a, b| a.offset < b.offset));
+    for record in &all {
+        assert!((batch.header.base_offset..batch.header.next_offset()).contains(&record.offset));
+        assert_eq!(record.headers.iter().count(), record.headers.count as usize);
+    }
+    control_kind(records);
+    for at in [0, 1, all.len() / 2, all.len()].map(|at| at.min(all.len())) {
+        let mut back = records.clone();
+        assert_holds(&back.split_to(at), &all[..at]);
+        assert_holds(&back, &all[at..]);
+        let mut skipped = records.clone();
+        skipped.skip_below(all.get(at).map_or(i64::MAX, |record| record.offset));
+        assert_holds(&skipped, &all[at..]);
+    }
+}
+
+fn assert_holds(records: &CheckedRecords, expected: &[RecordView<'_>]) {
+    assert!(records.iter().eq(expected.iter().copied()));
+    assert_eq!(records.len(), expected.len());
+    assert_eq!(records.first_offset(), expected.first().map(|record| record.offset));
+    assert_eq!(records.last_offset(), expected.last().map(|record| record.offset));
+}

@@ -1,0 +1,47 @@
+//! The default build's zstd against the C library, in both directions.
+#![no_main]
+
+use ottla_codec::Compression::Zstd;
+use ottla_codec::{Compressor, Decompressor};
+
+const LIMIT: usize = 1 << 19;
+
+ottla_fuzz::target!(seeds, check);
+
+fn seeds() -> Vec<Vec<u8>> {
+    let text = |words| {
+        Vec::from_iter((0..words).flat_map(|n: u32| (n * n % 977).to_string().into_bytes()))
+    };
+    let mut seeds = vec![text(500)];
+    for level in [-5, 1, 3, 19] {
+        for plain in [text(20), text(1_500), b"ab".repeat(100_000)] {
+            seeds.push(zstd::bulk::compress(&plain, level).unwrap());
+            seeds.push(zstd::encode_all(&plain[..], level).unwrap());
+        }
+    }
+    seeds
+}
+
+fn ours(packed: &[u8]) -> Result<Vec<u8>, ottla_codec::Error> {
+    let mut out = Vec::new();
+    Decompressor::default().decompress(Zstd, packed, LIMIT, &mut out).map(|()| out)
+}
+
+fn theirs(packed: &[u8]) -> std::io::Result<Vec<u8>> {
+    zstd::bulk::decompress(packed, LIMIT)
+}
+
+fn check(input: &[u8]) {
+    // As a frame. The two may differ on which damage they notice, but never on the content.
+    let read = theirs(input);
+    if let (Ok(ours), Ok(theirs)) = (ours(input), &read) {
+        assert!(&ours == theirs, "the decoders give different bytes");
+    }
+    // As content: each side reads what the other wrote. Decoded frames give the long inputs.
+    let plain = read.as_deref().unwrap_or(input);
+    let mut packed = Vec::new();
+    Compressor::default().compress(Zstd, None, plain, &mut packed).unwrap();
+    assert!(theirs(&packed).unwrap() == plain, "the C library misreads our frame");
+    let level = [-3, 1, 3, 7][input.len() % 4];
+    assert!(ours(&zstd::bulk::compress(plain, level).unwrap()).unwrap() == plain);
+}
