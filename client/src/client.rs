@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::admin::Admin;
 use crate::cluster::Cluster;
 use crate::config::ClientBuilder;
+use crate::consumer::ConsumerBuilder;
 use crate::error::Result;
 use crate::producer::ProducerBuilder;
 
@@ -38,6 +39,11 @@ impl Client {
     /// Starts the settings of a new producer.
     pub fn producer(&self) -> ProducerBuilder {
         ProducerBuilder::new(self.cluster.clone())
+    }
+
+    /// Starts the settings of a new consumer.
+    pub fn consumer(&self) -> ConsumerBuilder {
+        ConsumerBuilder::new(self.cluster.clone())
     }
 
     /// A handle for managing the cluster. It opens connections as it needs them.

@@ -54,6 +54,14 @@ pub enum ErrorKind {
     Corrupt,
     /// A key or a value could not be serialized or deserialized.
     Serialization,
+    /// The consumer does not own the partition, or has lost it.
+    NotAssigned,
+    /// The partition has no committed offset, and `auto.offset.reset` is none.
+    NoOffset,
+    /// The position is outside the partition's log, and `auto.offset.reset` is none.
+    OffsetOutOfRange,
+    /// The log has lost records that were already read, and `auto.offset.reset` is none.
+    Truncated,
     /// The broker did not accept our credentials.
     Authentication,
     /// The broker's ACLs do not allow the operation.

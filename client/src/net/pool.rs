@@ -76,6 +76,11 @@ impl Pool {
         self.slots.lock().remove(&broker_id);
     }
 
+    /// Lets go of every connection.
+    pub(crate) fn clear(&self) {
+        self.slots.lock().clear();
+    }
+
     fn current_dial(&self, broker: &Broker) -> watch::Receiver<Option<Dialled>> {
         let mut slots = self.slots.lock();
         let mut last_dial = None;

@@ -93,6 +93,12 @@ impl CheckedRecords {
         &self.bytes
     }
 
+    /// Whether the broker's clock gave the timestamps.
+    #[inline]
+    pub fn has_log_append_time(&self) -> bool {
+        self.base.timestamp_mask == 0
+    }
+
     /// The first record's offset.
     #[inline]
     pub fn first_offset(&self) -> Option<i64> {

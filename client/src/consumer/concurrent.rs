@@ -1,0 +1,232 @@
+//! Running a handler on many records at once.
+
+use std::any::Any;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
+use std::panic::{AssertUnwindSafe, resume_unwind};
+use std::pin::pin;
+
+use bytes::Bytes;
+use futures_util::stream::{FuturesUnordered, StreamFuture};
+use futures_util::{FutureExt, StreamExt};
+use tokio::task::JoinSet;
+
+use super::poll::Consumer;
+use super::record::OwnedRecord;
+use super::stream::{PartitionStream, StreamRecord};
+use crate::config::require;
+use crate::error::Error;
+use crate::ids::TopicPartition;
+use crate::runtime::shut_down;
+
+/// How many of a partition's records may wait for their keys, for each handler that may run. More
+/// would find more keys to work on, but they all have to be drained at a revocation.
+const WAITING_PER_HANDLER: usize = 4;
+
+/// Which records [`Consumer::for_each_concurrent`] handles one after another, in offset order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Order {
+    /// Those of one partition.
+    Partition,
+    /// Those of one partition that have the same key. All null keys count as one.
+    Key,
+    /// None.
+    Unordered,
+}
+
+impl Consumer {
+    /// Runs `handler` on every record, with up to `limit` at once as tasks on the caller's runtime.
+    /// A record is acknowledged when its handler returns `Ok`.
+    ///
+    /// It returns when the consumer is [closed](super::ConsumerHandle::close), at the
+    /// [end](super::ConsumerBuilder::stop_at_end), or at the first error of a handler or of the
+    /// consumer. In each case the handlers that run get the
+    /// [drain timeout](super::ConsumerBuilder::drain_timeout) to finish, and the consumer commits
+    /// and closes. A handler's panic is resumed after that. A record whose handler failed is not
+    /// committed, nor is any after it in its partition.
+    ///
+    /// Dropping the future aborts the handlers, and starts a close in the background.
+    ///
+    /// ```no_run
+    /// use ottla::consumer::Order;
+    ///
+    /// # async fn bill(_: Option<&[u8]>) -> ottla::Result<()> { Ok(()) }
+    /// # async fn run(consumer: ottla::consumer::Consumer) -> ottla::Result<()> {
+    /// consumer.for_each_concurrent(32, Order::Key, |it| async move { bill(it.value()).await }).await
+    /// # }
+    /// ```
+    pub async fn for_each_concurrent<F, E>(
+        self,
+        limit: usize,
+        order: Order,
+        handler: impl FnMut(OwnedRecord) -> F,
+    ) -> Result<(), E>
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: From<Error> + Send + 'static,
+    {
+        let shared = self.shared.clone();
+        require(limit > 0, || "for_each_concurrent needs a limit of at least 1".to_owned())?;
+        require(shared.settings.auto_commit || shared.settings.group_id.is_none(), || {
+            "for_each_concurrent commits by itself, so it needs enable.auto.commit=true".to_owned()
+        })?;
+        let mut partitions = self.into_partition_streams();
+        let mut pool = Pool {
+            handler,
+            order,
+            max_waiting: limit.saturating_mul(WAITING_PER_HANDLER),
+            running: JoinSet::new(),
+            readable: FuturesUnordered::new(),
+            partitions: BTreeMap::new(),
+        };
+        let (mut failure, mut has_ended) = (None, false);
+        let mut closed = pin!(shared.closed());
+        while !(pool.running.is_empty()
+            && (failure.is_some() || has_ended && pool.readable.is_empty()))
+        {
+            let goes_on = failure.is_none();
+            let result = tokio::select! {
+                biased;
+                Some(ended) = pool.running.join_next() => match ended {
+                    Ok((lane, Ok(()))) if goes_on => pool.finish(lane),
+                    Ok((_, result)) => result,
+                    Err(_) => Err(Failure::Error(shut_down("handler").into())),
+                },
+                next = partitions.next(), if goes_on && !has_ended => {
+                    has_ended = next.is_none();
+                    let added = next.transpose().map_err(|error| Failure::Error(error.into()));
+                    added.map(|stream| pool.readable.extend(stream.map(StreamExt::into_future)))
+                }
+                Some((next, stream)) = pool.readable.next(), if goes_on && pool.running.len() < limit => {
+                    match next {
+                        Some(Ok(record)) => pool.admit(record, stream),
+                        Some(Err(error)) => {
+                            shared.start_close(None);
+                            Err(Failure::Error(error.into()))
+                        }
+                        None => Ok(()),
+                    }
+                }
+                // The drain timeout has passed.
+                _ = &mut closed => break,
+            };
+            if let Err(first) = result {
+                failure.get_or_insert(first);
+                shared.start_close(None);
+                pool.partitions.clear();
+            }
+        }
+        pool.running.abort_all();
+        let closed = shared.close(None).await;
+        match failure {
+            Some(Failure::Error(error)) => Err(error),
+            Some(Failure::Panic(panic)) => resume_unwind(panic),
+            None => Ok(closed?),
+        }
+    }
+}
+
+enum Failure<E> {
+    Error(E),
+    Panic(Box<dyn Any + Send>),
+}
+
+/// Records that are handled one after another. It outlives an ownership, so a partition that comes
+/// back waits for a handler that is still running.
+type Lane = Option<(TopicPartition, Option<Bytes>)>;
+
+struct Pool<H, E> {
+    handler: H,
+    order: Order,
+    max_waiting: usize,
+    running: JoinSet<(Lane, Result<(), Failure<E>>)>,
+    /// The streams that may be read from, which take turns.
+    readable: FuturesUnordered<StreamFuture<PartitionStream>>,
+    /// Those that have a handler running.
+    partitions: BTreeMap<TopicPartition, Busy>,
+}
+
+#[derive(Default)]
+struct Busy {
+    /// For each key with a running handler, the records that wait for it.
+    lanes: BTreeMap<Option<Bytes>, VecDeque<StreamRecord>>,
+    waiting: usize,
+    highest_started: i64,
+    /// Its streams that have been read far enough.
+    parked: Vec<PartitionStream>,
+}
+
+impl<H, F, E> Pool<H, E>
+where
+    H: FnMut(OwnedRecord) -> F,
+    F: Future<Output = Result<(), E>> + Send + 'static,
+    E: Send + 'static,
+{
+    fn admit(&mut self, record: StreamRecord, stream: PartitionStream) -> Result<(), Failure<E>> {
+        if self.order == Order::Unordered {
+            self.readable.push(stream.into_future());
+            return self.start(None, record);
+        }
+        let partition = stream.partition().clone();
+        let key = if self.order == Order::Key { record.key_bytes() } else { None };
+        let busy = self.partitions.entry(partition.clone()).or_default();
+        let startable = match busy.lanes.entry(key.clone()) {
+            Entry::Occupied(lane) => {
+                lane.into_mut().push_back(record);
+                busy.waiting += 1;
+                None
+            }
+            Entry::Vacant(lane) => {
+                lane.insert(VecDeque::new());
+                busy.highest_started = record.offset();
+                Some(record)
+            }
+        };
+        match self.order == Order::Partition || busy.waiting >= self.max_waiting {
+            true => busy.parked.push(stream),
+            false => self.readable.push(stream.into_future()),
+        }
+        startable.map_or(Ok(()), |record| self.start(Some((partition, key)), record))
+    }
+
+    /// The lane's next record takes over the handler's place, so it waits only for its own key.
+    fn finish(&mut self, lane: Lane) -> Result<(), Failure<E>> {
+        let Some((partition, key)) = &lane else { return Ok(()) };
+        let Some(busy) = self.partitions.get_mut(partition) else { return Ok(()) };
+        let next = loop {
+            let Some(record) = busy.lanes.get_mut(key).and_then(VecDeque::pop_front) else {
+                busy.lanes.remove(key);
+                break None;
+            };
+            busy.waiting -= 1;
+            // A partition that is going needs only the gaps filled for a commit to cover all work.
+            let is_surplus = record.tally().is_stopped() && record.offset() > busy.highest_started;
+            if !is_surplus && !record.tally().is_void() {
+                busy.highest_started = busy.highest_started.max(record.offset());
+                break Some(record);
+            }
+        };
+        if busy.lanes.is_empty() || (self.order == Order::Key && busy.waiting < self.max_waiting) {
+            self.readable.extend(busy.parked.drain(..).map(StreamExt::into_future));
+        }
+        if busy.lanes.is_empty() {
+            self.partitions.remove(partition);
+        }
+        next.map_or(Ok(()), |record| self.start(lane, record))
+    }
+
+    fn start(&mut self, lane: Lane, record: StreamRecord) -> Result<(), Failure<E>> {
+        let call = AssertUnwindSafe(|| (self.handler)(record.as_record().into_owned()));
+        let work = std::panic::catch_unwind(call).map_err(Failure::Panic)?;
+        self.running.spawn(async move {
+            let ended = AssertUnwindSafe(work).catch_unwind().await.map_err(Failure::Panic);
+            let result = ended.and_then(|result| result.map_err(Failure::Error));
+            if result.is_ok() {
+                record.ack();
+            }
+            (lane, result)
+        });
+        Ok(())
+    }
+}

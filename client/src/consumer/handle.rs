@@ -1,0 +1,286 @@
+//! What any task may do to a consumer.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::metrics::ConsumerMetrics;
+use super::settings::IsolationLevel;
+use super::shared::Shared;
+use super::state::group::Command;
+use super::state::inbox::{Inbox, Offset};
+use super::state::position::{Mark, Position, Target};
+use super::subscription::Wish;
+use crate::config::require;
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::TopicPartition;
+use crate::offsets::{GroupMetadata, OffsetAndMetadata};
+
+/// Commits, seeks, pauses and closes a [`Consumer`](super::Consumer), from any task.
+///
+/// Clones are cheap, and do not keep the consumer open. A call that asks a broker retries for up
+/// to the client's [API timeout](crate::ClientBuilder::api_timeout).
+#[derive(Clone)]
+pub struct ConsumerHandle {
+    pub(super) shared: Arc<Shared>,
+}
+
+/// A place in a partition to seek to. A plain `i64` is an offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SeekTo {
+    /// This offset. If the log does not have it, `auto.offset.reset` applies.
+    Offset(i64),
+    /// The oldest record.
+    Beginning,
+    /// After the newest record.
+    End,
+    /// The first record whose timestamp, in milliseconds since the Unix epoch, is this or later.
+    /// Without one, the end.
+    #[doc(alias = "offsetsForTimes")]
+    Timestamp(i64),
+}
+
+impl From<i64> for SeekTo {
+    fn from(offset: i64) -> Self {
+        Self::Offset(offset)
+    }
+}
+
+impl SeekTo {
+    fn position(self) -> Result<Position> {
+        Ok(match self {
+            Self::Offset(offset) => {
+                require(offset >= 0, || format!("cannot seek to the negative offset {offset}"))?;
+                Position::At(Mark::at(offset))
+            }
+            Self::Beginning => Position::Seeking(Target::Beginning),
+            Self::End => Position::Seeking(Target::End),
+            Self::Timestamp(millis) => Position::Seeking(Target::Time(millis)),
+        })
+    }
+}
+
+impl ConsumerHandle {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        Self { shared }
+    }
+
+    /// Commits all that is processed, which includes every [`Records`](super::Records) that has
+    /// been dropped and leaves out those that are still alive.
+    ///
+    /// It fails with [`ErrorKind::NotAssigned`] if partitions were lost first. After a timeout, or
+    /// if the future is dropped after its first poll, the commit may still be made.
+    #[doc(alias = "commitSync", alias = "commitAsync")]
+    pub async fn commit(&self) -> Result<()> {
+        self.commit_with(|inbox| {
+            inbox.mark_dropped();
+            inbox.check_not_lost(|lost| !lost.is_empty())?;
+            Ok(inbox.uncommitted())
+        })
+        .await
+    }
+
+    /// Commits offsets of your choice, each that of the next record to read, for partitions that
+    /// the consumer owns. Errors and dropping are as for [`commit`](Self::commit).
+    pub async fn commit_offsets(
+        &self,
+        offsets: impl IntoIterator<Item = (impl Into<TopicPartition>, OffsetAndMetadata)>,
+    ) -> Result<()> {
+        let offsets: Vec<_> = offsets.into_iter().map(|(at, value)| (at.into(), value)).collect();
+        self.commit_with(|inbox| offsets.into_iter().map(|(at, it)| inbox.offset(at, it)).collect())
+            .await
+    }
+
+    async fn commit_with(
+        &self,
+        take: impl FnOnce(&mut Inbox) -> Result<Vec<Offset>>,
+    ) -> Result<()> {
+        self.shared.group_id("committing")?;
+        let command = self.shared.command(|inbox, reply| {
+            if inbox.commits_forbidden {
+                let message = "this consumer's offsets are committed only by its transactions";
+                return Err(Error::new(ErrorKind::InvalidState, message));
+            }
+            Ok(Command::Commit(take(inbox)?, reply))
+        });
+        command.await
+    }
+
+    /// What the group has committed for a partition, whoever owns it. It waits for offsets in an
+    /// open transaction. Dropping the future has no effect.
+    pub async fn committed(
+        &self,
+        partition: impl Into<TopicPartition>,
+    ) -> Result<Option<OffsetAndMetadata>> {
+        Ok(self.committed_offsets([partition]).await?.into_values().next())
+    }
+
+    /// Like [`committed`](Self::committed), for many partitions in one request. Those without an
+    /// offset are left out.
+    pub async fn committed_offsets(
+        &self,
+        partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
+    ) -> Result<BTreeMap<TopicPartition, OffsetAndMetadata>> {
+        self.shared.committed(partitions.into_iter().map(Into::into).collect()).await
+    }
+
+    /// Makes an owned partition go on from another place. Nothing that was fetched before is
+    /// handed out, and commits follow the new position, also backwards.
+    ///
+    /// Straight after subscribing, it applies if the first assignment has that partition.
+    pub fn seek(&self, partition: impl Into<TopicPartition>, to: impl Into<SeekTo>) -> Result<()> {
+        let (partition, to) = (partition.into(), to.into().position()?);
+        self.shared.mailbox.with(|inbox| inbox.seek(partition, to))
+    }
+
+    /// Does a [`seek`](Self::seek) on every owned partition. Straight after subscribing, it applies
+    /// to those of the first assignment.
+    #[doc(alias = "seekToBeginning", alias = "seekToEnd")]
+    pub fn seek_all(&self, to: impl Into<SeekTo>) -> Result<()> {
+        let to = to.into().position()?;
+        self.shared.mailbox.with(|inbox| inbox.seek_all(to))
+    }
+
+    /// The offset from which an owned partition's next records will be handed out. It waits for the
+    /// first assignment, and while that offset is being looked up. Dropping the future has no effect.
+    pub async fn position(&self, partition: impl Into<TopicPartition>) -> Result<i64> {
+        let (partition, shared) = (partition.into(), &self.shared);
+        let found = shared.watch_inbox(|inbox| inbox.position(&partition).transpose());
+        shared.runtime().until(shared.api_deadline(), found).await.unwrap_or_else(|| {
+            let cause = shared.mailbox.with(|inbox| inbox.last_failure.clone());
+            Err(Error::timeout("no position in time", cause).with_partition(&partition))
+        })
+    }
+
+    /// From any partition's oldest offset to the end that this consumer's isolation level can see.
+    /// Dropping the future has no effect.
+    #[doc(alias = "beginningOffsets", alias = "endOffsets")]
+    pub async fn watermarks(&self, partition: impl Into<TopicPartition>) -> Result<Range<i64>> {
+        self.shared.watermarks(partition.into()).await
+    }
+
+    /// Stops handing out these partitions' records, until they are resumed or revoked. Keep
+    /// polling meanwhile. If one of them is not owned, none is paused.
+    ///
+    /// A stream first yields the records that it has already taken, which are fewer than 64.
+    pub fn pause(
+        &self,
+        partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
+    ) -> Result<()> {
+        self.set_paused(partitions.into_iter().map(Into::into).collect(), true)
+    }
+
+    /// Undoes [`pause`](Self::pause).
+    pub fn resume(
+        &self,
+        partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
+    ) -> Result<()> {
+        self.set_paused(partitions.into_iter().map(Into::into).collect(), false)
+    }
+
+    fn set_paused(&self, partitions: Vec<TopicPartition>, paused: bool) -> Result<()> {
+        self.shared.mailbox.with(|inbox| inbox.set_paused(&partitions, paused))
+    }
+
+    /// The paused partitions, in order.
+    pub fn paused(&self) -> Vec<TopicPartition> {
+        self.shared.mailbox.with(|inbox| {
+            let paused = inbox.slots().filter(|(_, slot)| slot.paused);
+            paused.map(|(_, slot)| slot.partition.clone()).collect()
+        })
+    }
+
+    /// The partitions that the consumer owns now, in order. `poll` may not have told of them yet.
+    pub fn assignment(&self) -> Vec<TopicPartition> {
+        self.shared.mailbox.with(|inbox| inbox.assignment())
+    }
+
+    /// Replaces the subscription, with the checks of [`build`](super::ConsumerBuilder::build).
+    /// Partitions of other topics are revoked. With no topics, the member leaves its group.
+    ///
+    /// A consumer either subscribes or assigns, for its whole life. If the future is dropped, the
+    /// change is made whole or not at all.
+    #[doc(alias = "unsubscribe")]
+    pub async fn subscribe(&self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
+        self.shared.follow(Wish::subscribe(topics)).await
+    }
+
+    /// Like [`subscribe`](Self::subscribe), by
+    /// [pattern](super::ConsumerBuilder::subscribe_pattern).
+    pub async fn subscribe_pattern(&self, pattern: impl Into<String>) -> Result<()> {
+        self.shared.follow(Wish::Pattern(pattern.into())).await
+    }
+
+    /// Replaces a manual assignment. Partitions that stay keep their positions, and the others are
+    /// revoked. Checks and dropping are as for [`subscribe`](Self::subscribe).
+    pub async fn assign(
+        &self,
+        partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
+    ) -> Result<()> {
+        self.shared.follow(Wish::assign(partitions)).await
+    }
+
+    /// Like [`assign`](Self::assign), for all partitions of these topics.
+    pub async fn assign_topics(
+        &self,
+        topics: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<()> {
+        self.shared.follow(Wish::assign_topics(topics)).await
+    }
+
+    /// The member's identity now, if it has a group. For a transaction, take
+    /// [`Records::group_metadata`](super::Records::group_metadata), which belongs to those records.
+    pub fn group_metadata(&self) -> Option<GroupMetadata> {
+        self.shared.mailbox.with(|inbox| inbox.identity.as_deref().cloned())
+    }
+
+    /// A snapshot of the consumer's counters, and of each partition's lag.
+    pub fn metrics(&self) -> ConsumerMetrics {
+        let now = self.shared.runtime().now();
+        self.shared.mailbox.with(|inbox| inbox.snapshot_metrics(now))
+    }
+
+    /// Ends delivery, lets a stream's records drain, commits if commits are automatic, and leaves
+    /// the group. `poll` then fails with [`ErrorKind::Closed`], and streams end.
+    ///
+    /// It commits only what is already processed. To include the last [`Records`](super::Records),
+    /// drop it and call [`commit`](Self::commit) first.
+    ///
+    /// It takes at most the client's [request timeout](crate::ClientBuilder::request_timeout), and
+    /// with streams the [drain timeout](super::ConsumerBuilder::drain_timeout) on top. If the
+    /// future is dropped, the close goes on in the background.
+    pub async fn close(&self) -> Result<()> {
+        self.shared.close(None).await
+    }
+
+    /// Like [`close`](Self::close), with one limit for all steps. Draining gets up to three
+    /// quarters of it.
+    pub async fn close_timeout(&self, timeout: Duration) -> Result<()> {
+        self.shared.close(Some(timeout)).await
+    }
+
+    /// From now on the consumer commits nothing, by itself or when asked.
+    pub(crate) fn forbid_commits(&self) {
+        self.shared.mailbox.with(|inbox| inbox.commits_forbidden = true);
+    }
+
+    pub(crate) fn isolation_level(&self) -> IsolationLevel {
+        self.shared.settings.isolation_level
+    }
+
+    /// Reads every owned partition again from its committed offset, or else from where this
+    /// ownership began.
+    pub(crate) fn rewind_to_committed(&self) {
+        self.shared.mailbox.with(Inbox::rewind_to_committed);
+    }
+}
+
+impl fmt::Debug for ConsumerHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let group = &self.shared.settings.group_id;
+        f.debug_struct("ConsumerHandle").field("group", group).finish_non_exhaustive()
+    }
+}

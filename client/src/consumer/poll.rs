@@ -1,0 +1,85 @@
+//! The consumer, and its poll loop.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::ops::Deref;
+
+use super::events::Event;
+use super::handle::ConsumerHandle;
+use super::shared::Shared;
+use crate::error::Result;
+
+/// Reads records. Get one from [`Client::consumer`](crate::Client::consumer).
+///
+/// It dereferences to its [`ConsumerHandle`], which has the methods to commit, seek, pause and
+/// close. Await [`close`](ConsumerHandle::close) before the process ends: dropping the consumer
+/// only starts a close in the background.
+pub struct Consumer {
+    handle: ConsumerHandle,
+}
+
+impl Consumer {
+    pub(super) fn new(handle: ConsumerHandle) -> Self {
+        Self { handle }
+    }
+
+    /// Waits for records, or for news of the consumer's partitions.
+    ///
+    /// Every [`Records`](super::Records) that was dropped before the call counts as processed.
+    ///
+    /// Faults that a retry can cure never come out of it. After an error that is not
+    /// [fatal](crate::Error::is_fatal) you may poll on: other partitions stay readable, and the
+    /// error repeats about once a second for as long as its cause lasts.
+    ///
+    /// Dropping the future loses nothing, so it is safe in `select!` and under a timeout.
+    pub async fn poll(&mut self) -> Result<Event> {
+        // A consumer that always has records must still let other tasks run.
+        tokio::task::coop::consume_budget().await;
+        let shared = &*self.handle.shared;
+        let mut waiting = Waiting(Some(shared));
+        let next = poll_fn(|cx| {
+            let now = shared.runtime().now();
+            shared.mailbox.read(None, cx, |inbox| inbox.poll(now))
+        });
+        let next = next.await;
+        waiting.0 = None;
+        Ok(Event::new(next?, &self.handle))
+    }
+
+    /// A handle for other tasks, which works while [`poll`](Self::poll) waits.
+    pub fn handle(&self) -> ConsumerHandle {
+        self.handle.clone()
+    }
+}
+
+/// Starts the poll clock if a waiting poll is dropped.
+struct Waiting<'a>(Option<&'a Shared>);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if let Some(shared) = self.0 {
+            let now = shared.runtime().now();
+            shared.mailbox.with(|inbox| inbox.away_since = Some(now));
+        }
+    }
+}
+
+impl Deref for Consumer {
+    type Target = ConsumerHandle;
+
+    fn deref(&self) -> &ConsumerHandle {
+        &self.handle
+    }
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        self.handle.shared.start_close(None);
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer").field("settings", &self.shared.settings).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,79 @@
+//! Questions that the application asks of brokers, apart from the consumer's tasks.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use ottla_codec::ResponseError;
+
+use super::shared::Shared;
+use super::state::fetch::Question;
+use super::state::position::Target;
+use super::subscription::check_index;
+use super::{fetch_calls, offset_calls};
+use crate::cluster::CoordinatorKind;
+use crate::error::{Error, Result};
+use crate::ids::{TopicPartition, check_topic_name};
+use crate::offsets::OffsetAndMetadata;
+
+impl Shared {
+    /// `purpose` is "committing" or the like.
+    pub(super) fn group_id(&self, purpose: &str) -> Result<&str> {
+        let id = self.settings.group_id.as_deref();
+        id.ok_or_else(|| Error::config(format!("{purpose} needs a group.id")))
+    }
+
+    pub(super) async fn committed(
+        &self,
+        partitions: Vec<TopicPartition>,
+    ) -> Result<BTreeMap<TopicPartition, OffsetAndMetadata>> {
+        let group = self.group_id("reading committed offsets")?;
+        self.check_question(&partitions)?;
+        let attempt = || async {
+            let coordinator = self.cluster.find_coordinator(CoordinatorKind::Group, group).await?;
+            let open = self.lookups.connect(&coordinator).await?;
+            let answers = offset_calls::committed(&open, &self.settings, &partitions).await?;
+            let found = partitions.iter().zip(answers).filter_map(|(partition, answer)| {
+                Some(answer.transpose()?.map(|offset| (partition.clone(), offset)))
+            });
+            found.collect()
+        };
+        let too_late = || "no committed offsets in time".to_owned();
+        self.cluster.retry(self.api_deadline(), too_late, attempt).await
+    }
+
+    pub(super) async fn watermarks(&self, partition: TopicPartition) -> Result<Range<i64>> {
+        self.check_question(std::slice::from_ref(&partition))?;
+        let (deadline, TopicPartition { topic, partition: index }) =
+            (self.api_deadline(), &partition);
+        let _watch = self.cluster.watch_topic(topic.clone());
+        self.cluster.wait_for_topic(topic, Some(*index), deadline).await?;
+        let attempt = || async {
+            // In this order, retention cannot move the beginning past the end.
+            let beginning = self.bound(&partition, Target::Beginning).await?;
+            Ok(beginning..self.bound(&partition, Target::End).await?)
+        };
+        let too_late = || "no watermarks in time".to_owned();
+        let found = self.cluster.retry(deadline, too_late, attempt).await;
+        found.map_err(|error| error.with_partition(&partition))
+    }
+
+    async fn bound(&self, partition: &TopicPartition, about: Target) -> Result<i64> {
+        let leaderless = || Error::from_code(ResponseError::LeaderNotAvailable.code(), None);
+        let snapshot = self.cluster.snapshot();
+        let topic = snapshot.topics.get(&partition.topic);
+        let known =
+            topic.and_then(|it| it.partition(partition.partition)).ok_or_else(leaderless)?;
+        let leader =
+            known.leader.and_then(|id| snapshot.brokers.get(&id)).ok_or_else(leaderless)?;
+        let question =
+            Question { partition: partition.clone(), leader_epoch: known.leader_epoch, about };
+        let open = self.lookups.connect(leader).await?;
+        let mut found = fetch_calls::list_offsets(&open, &self.settings, 0, &[&question]).await?;
+        found.pop().ok_or_else(leaderless)?
+    }
+
+    fn check_question(&self, partitions: &[TopicPartition]) -> Result<()> {
+        self.mailbox.with(|inbox| inbox.check_open())?;
+        partitions.iter().try_for_each(|it| check_topic_name(&it.topic).and(check_index(it)))
+    }
+}

@@ -1,0 +1,418 @@
+//! Membership of a classic group: a round of join and sync for each generation, and heartbeats.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ottla_codec::ResponseError as E;
+use ottla_codec::messages::JoinGroupResponse;
+use tokio::time::Instant;
+
+use super::member::Member;
+use super::{Action, Call, Farewell, Turn};
+use crate::cluster::Recovery;
+use crate::consumer::assignor::{Assignor, Roster};
+use crate::consumer::state::turn::Retry;
+use crate::error::{Error, ErrorKind, Result, check_code};
+use crate::ids::TopicPartition;
+use crate::offsets::GroupMetadata;
+
+/// A coordinator answers a first join at once, with an id that it then waits for.
+const ID_PATIENCE: Duration = Duration::from_secs(1);
+
+pub(crate) struct Join {
+    pub(crate) member: Arc<GroupMetadata>,
+    pub(crate) topics: Vec<String>,
+    pub(crate) owned: Vec<TopicPartition>,
+    pub(crate) previous: Vec<TopicPartition>,
+    /// The latest in which `previous` was ours.
+    pub(crate) generation: i32,
+    pub(crate) reason: String,
+}
+
+pub(crate) struct Sync {
+    pub(crate) member: Arc<GroupMetadata>,
+    pub(crate) assignor: Arc<dyn Assignor>,
+    /// The members and each topic's partition count, if we have to assign.
+    pub(crate) plan: Option<(Roster, BTreeMap<Arc<str>, i32>)>,
+}
+
+pub(crate) struct Beat {
+    pub(crate) member: Arc<GroupMetadata>,
+    pub(crate) is_in_round: bool,
+    sent: Instant,
+}
+
+pub(super) struct Classic {
+    member: Arc<GroupMetadata>,
+    has_begun: bool,
+    /// Why a join is needed.
+    rejoin: Option<String>,
+    round: Round,
+    retry: Retry,
+    /// The topics of the latest join.
+    topics: Arc<BTreeSet<Arc<str>>>,
+    /// The latest assignment, and its generation.
+    previous: (Vec<TopicPartition>, i32),
+    /// For the leader, the partition counts that its assignment rests on.
+    counts: BTreeMap<Arc<str>, i32>,
+    seen: u64,
+    next_heartbeat: Option<Instant>,
+    heartbeat_retry: Retry,
+}
+
+enum Round {
+    Over,
+    Joining {
+        since: Instant,
+        reason: String,
+    },
+    /// The leader waits here for its members' topics.
+    Joined {
+        assignor: Arc<dyn Assignor>,
+        roster: Option<Roster>,
+    },
+    Syncing {
+        since: Instant,
+    },
+}
+
+impl Classic {
+    pub(super) fn new(member: &mut Member, now: Instant) -> Self {
+        Self {
+            member: Arc::new(GroupMetadata {
+                group_id: member.group().into(),
+                generation: -1,
+                member_id: "".into(),
+                instance_id: member.settings.instance_id.clone(),
+            }),
+            has_begun: false,
+            rejoin: Some("it is new to the group".to_owned()),
+            round: Round::Over,
+            retry: member.new_retry(),
+            topics: Arc::default(),
+            previous: (Vec::new(), -1),
+            counts: BTreeMap::new(),
+            seen: 0,
+            next_heartbeat: Some(now),
+            heartbeat_retry: member.new_retry(),
+        }
+    }
+
+    /// Whether it has sent a join since it last left.
+    pub(super) fn has_begun(&self) -> bool {
+        self.has_begun
+    }
+
+    pub(super) fn is_in_round(&self) -> bool {
+        !matches!(self.round, Round::Over)
+    }
+
+    /// Whether the coordinator is about to name us. Unless we leave under that id, it holds up the
+    /// group's next round.
+    pub(super) fn awaits_id(&self, turn: &mut Turn<'_>) -> bool {
+        self.member.member_id.is_empty()
+            && self.member.instance_id.is_none()
+            && matches!(self.round, Round::Joining { since, .. } if !turn.has_reached(since + ID_PATIENCE))
+    }
+
+    pub(super) fn advance(&mut self, member: &mut Member, turn: &mut Turn<'_>) {
+        if !self.is_in_round() {
+            self.notice_changes(member);
+            self.start_round(member, turn);
+        }
+        self.keep_alive(member, turn);
+    }
+
+    /// Finishes a round that has begun, and sends heartbeats.
+    pub(super) fn keep_alive(&mut self, member: &mut Member, turn: &mut Turn<'_>) {
+        self.start_sync(member, turn);
+        // They go on during a round, which can outlast the session while partitions are read.
+        if !self.member.member_id.is_empty()
+            && (self.member.generation >= 0 || self.is_in_round())
+            && self.next_heartbeat.is_some_and(|time| turn.has_reached(time))
+            && self.heartbeat_retry.is_due(turn)
+            && let Some(broker) = member.coordinator.get(turn)
+        {
+            self.next_heartbeat = None;
+            let beat = Beat {
+                member: self.member.clone(),
+                is_in_round: self.is_in_round(),
+                sent: turn.now,
+            };
+            turn.actions.push(Action::Call(broker, Call::Heartbeat(beat)));
+        }
+    }
+
+    fn notice_changes(&mut self, member: &Member) {
+        if !member.topics.has_changed(&mut self.seen) || self.rejoin.is_some() {
+            return;
+        }
+        let has_grown = |(name, count): &(&Arc<str>, &i32)| {
+            member.topics.count(name).is_some_and(|now| now as i32 != **count)
+        };
+        if *member.topics.names() != self.topics {
+            self.rejoin = Some("its subscription has changed".to_owned());
+        } else if let Some((name, _)) = self.counts.iter().find(has_grown) {
+            self.rejoin = Some(format!("the partitions of {name} have changed"));
+        }
+    }
+
+    fn start_round(&mut self, member: &mut Member, turn: &mut Turn<'_>) {
+        let Some(reason) = &self.rejoin else { return };
+        let topics = member.topics.names().clone();
+        if !topics.is_empty() {
+            member.begin_rebalance(reason, turn.now);
+        }
+        let is_cooperative = member.settings.is_cooperative();
+        if member.keep_only(|it| is_cooperative && topics.contains(&it.topic), turn)
+            || topics.is_empty()
+            || member.commits.is_in_flight()
+            || !self.retry.is_due(turn)
+        {
+            return;
+        }
+        let Some(broker) = member.coordinator.get(turn) else { return };
+        let (reason, owned) = (self.rejoin.take().unwrap_or_default(), turn.inbox.assignment());
+        let join = Join {
+            member: self.member.clone(),
+            topics: topics.iter().map(|name| name.to_string()).collect(),
+            previous: self.previous.0.clone(),
+            generation: if owned.is_empty() { self.previous.1 } else { self.member.generation },
+            owned,
+            reason: reason.clone(),
+        };
+        self.round = Round::Joining { since: turn.now, reason };
+        (self.topics, self.has_begun) = (topics, true);
+        if self.member.generation < 0 {
+            self.postpone_heartbeat(member, turn.now);
+        }
+        turn.actions.extend([Action::RefreshMetadata, Action::Call(broker, Call::Join(join))]);
+    }
+
+    pub(super) fn handle_join(
+        &mut self,
+        broker: i32,
+        reply: Result<JoinGroupResponse>,
+        member: &mut Member,
+        turn: &mut Turn<'_>,
+    ) {
+        let Round::Joining { reason, .. } = std::mem::replace(&mut self.round, Round::Over) else {
+            return;
+        };
+        if let Ok(reply) = &reply
+            && reply.error_code == E::MemberIdRequired.code()
+            && self.member.member_id.is_empty()
+            && !reply.member_id.is_empty()
+        {
+            self.rejoin = Some(reason);
+            return self.identify(&reply.member_id, -1, turn);
+        }
+        let joined = reply.and_then(|reply| {
+            check_code(reply.error_code, None)?;
+            let name = reply.protocol_name.as_deref().unwrap_or_default();
+            let assignor = member.settings.assignors.iter().find(|it| it.name() == name);
+            let unknown = || format!("the coordinator chose the assignor {name:?}, which we lack");
+            let assignor = assignor.ok_or_else(|| Error::new(ErrorKind::Protocol, unknown()))?;
+            Ok((assignor.clone(), reply))
+        });
+        let (assignor, reply) = match joined {
+            Ok(joined) => joined,
+            Err(error) => return self.fail_round(broker, reason, error, member, turn),
+        };
+        self.identify(&reply.member_id, reply.generation_id, turn);
+        let roster = (reply.leader == reply.member_id).then(|| {
+            Roster::parse(reply.members.into_iter().map(|it| {
+                (
+                    it.member_id.to_string(),
+                    it.group_instance_id.map(|id| id.to_string()),
+                    it.metadata,
+                )
+            }))
+        });
+        self.counts = roster.iter().flat_map(Roster::topics).map(|it| (it.into(), 0)).collect();
+        turn.actions.push(Action::Watch(self.counts.keys().cloned().collect()));
+        // A static leader that is back only watches the topics: the assignment stands (KIP-814).
+        self.round = Round::Joined { assignor, roster: roster.filter(|_| !reply.skip_assignment) };
+    }
+
+    fn start_sync(&mut self, member: &mut Member, turn: &mut Turn<'_>) {
+        let Round::Joined { assignor, roster } = &mut self.round else { return };
+        for (name, count) in &mut self.counts {
+            let Some(known) = member.topics.count(name) else { return };
+            *count = known as i32;
+        }
+        let Some(broker) = member.coordinator.get(turn) else { return };
+        let plan = roster.take().map(|roster| (roster, self.counts.clone()));
+        let sync = Sync { member: self.member.clone(), assignor: assignor.clone(), plan };
+        self.round = Round::Syncing { since: turn.now };
+        turn.actions.push(Action::Call(broker, Call::Sync(sync)));
+    }
+
+    pub(super) fn handle_sync(
+        &mut self,
+        broker: i32,
+        reply: Result<Vec<TopicPartition>>,
+        member: &mut Member,
+        turn: &mut Turn<'_>,
+    ) {
+        let Round::Syncing { since } = std::mem::replace(&mut self.round, Round::Over) else {
+            return;
+        };
+        let mut assigned = match reply {
+            Ok(assigned) => assigned,
+            Err(error) => {
+                return self.fail_round(
+                    broker,
+                    format!("its sync failed: {error}"),
+                    error,
+                    member,
+                    turn,
+                );
+            }
+        };
+        self.retry.succeed();
+        member.coordinator.note_success(turn);
+        member.commits.hurry();
+        turn.inbox.renew_lease(since);
+        self.postpone_heartbeat(member, since);
+        let topics = member.topics.names().clone();
+        if !assigned.iter().all(|it| topics.contains(&it.topic)) {
+            // A static member that is back gets its old partitions, whatever it asks for now.
+            assigned.retain(|it| topics.contains(&it.topic));
+            self.rejoin = Some("it was given a topic that it does not subscribe to".to_owned());
+        }
+        if member.keep_only(|it| assigned.binary_search(it).is_ok(), turn) {
+            self.rejoin = Some("it has released partitions for other members".to_owned());
+        }
+        turn.inbox.assign(assigned.iter().cloned());
+        self.previous = (assigned, self.member.generation);
+        member.end_rebalance(self.member.generation, turn);
+    }
+
+    fn fail_round(
+        &mut self,
+        broker: i32,
+        reason: String,
+        error: Error,
+        member: &mut Member,
+        turn: &mut Turn<'_>,
+    ) {
+        self.rejoin = Some(reason);
+        self.retry.fail(turn.now);
+        self.handle_error(Some(broker), error, member, turn);
+    }
+
+    pub(super) fn handle_heartbeat(
+        &mut self,
+        broker: i32,
+        beat: &Beat,
+        reply: Result<()>,
+        member: &mut Member,
+        turn: &mut Turn<'_>,
+    ) {
+        self.next_heartbeat = Some(beat.sent + member.settings.heartbeat_interval);
+        let is_current = beat.member == self.member && self.member.generation >= 0;
+        let error = reply.err();
+        if error.as_ref().is_none_or(|it| it.code() == Some(E::RebalanceInProgress)) {
+            self.heartbeat_retry.succeed();
+            member.coordinator.note_success(turn);
+            if is_current {
+                turn.inbox.renew_lease(beat.sent);
+            }
+        }
+        let Some(error) = error else { return };
+        if Recovery::of(&error) != Recovery::Fail {
+            self.next_heartbeat = Some(turn.now);
+            self.heartbeat_retry.fail(turn.now);
+            // A join to a coordinator that has died would wait out the whole rebalance timeout.
+            if beat.is_in_round && Recovery::of(&error) == Recovery::Rediscover {
+                self.abandon_round("its coordinator failed during a rebalance", turn);
+            }
+            member.handle_failure(Some(broker), error, turn);
+        } else if is_current && !beat.is_in_round {
+            self.handle_refusal(error, member, turn);
+        }
+    }
+
+    /// For a heartbeat or a commit of the present generation. In a round, its answers decide.
+    pub(super) fn handle_refusal(
+        &mut self,
+        error: Error,
+        member: &mut Member,
+        turn: &mut Turn<'_>,
+    ) {
+        if !self.is_in_round() {
+            self.handle_error(None, error, member, turn);
+        }
+    }
+
+    fn handle_error(
+        &mut self,
+        broker: Option<i32>,
+        error: Error,
+        member: &mut Member,
+        turn: &mut Turn<'_>,
+    ) {
+        match error.code() {
+            Some(E::RebalanceInProgress) => {
+                let reason = "another member has joined, left or changed its subscription";
+                self.rejoin.get_or_insert_with(|| reason.to_owned());
+            }
+            Some(E::IllegalGeneration | E::UnknownMemberId | E::GroupIdNotFound)
+                if !self.member.member_id.is_empty() =>
+            {
+                member.evicted(&error, turn);
+                self.start_over("the coordinator had removed it", turn);
+                if error.code() != Some(E::IllegalGeneration) {
+                    self.identify("", -1, turn);
+                }
+            }
+            _ => member.handle_failure(broker, error, turn),
+        }
+    }
+
+    /// Joins again with no claims. It keeps its id, so that no ghost holds up the next round.
+    pub(super) fn start_over(&mut self, reason: &str, turn: &mut Turn<'_>) {
+        self.abandon_round(reason, turn);
+        self.rejoin = Some(reason.to_owned());
+        self.previous = (Vec::new(), -1);
+        self.identify(&self.member.member_id.clone(), -1, turn);
+    }
+
+    pub(super) fn leave(
+        &mut self,
+        why: &'static str,
+        keeps_place: bool,
+        turn: &mut Turn<'_>,
+    ) -> Option<Farewell> {
+        let member = self.member.clone();
+        self.start_over(&format!("it is back after it left, because {why}"), turn);
+        self.has_begun = false;
+        self.counts.clear();
+        turn.actions.push(Action::Watch(Vec::new()));
+        if keeps_place || member.member_id.is_empty() {
+            return None;
+        }
+        self.identify("", -1, turn);
+        Some(Farewell::Classic(member, why))
+    }
+
+    fn abandon_round(&mut self, reason: &str, turn: &mut Turn<'_>) {
+        if self.is_in_round() {
+            (self.round, self.rejoin) = (Round::Over, Some(reason.to_owned()));
+            turn.actions.push(Action::AbandonRound);
+        }
+    }
+
+    fn postpone_heartbeat(&mut self, member: &Member, heard: Instant) {
+        self.next_heartbeat =
+            self.next_heartbeat.and(Some(heard + member.settings.heartbeat_interval));
+    }
+
+    fn identify(&mut self, id: &str, generation: i32, turn: &mut Turn<'_>) {
+        let member = Arc::make_mut(&mut self.member);
+        (member.member_id, member.generation) = (id.into(), generation);
+        turn.inbox.set_identity(&member.member_id, generation);
+    }
+}

@@ -1,0 +1,62 @@
+//! Reading the committed offset of every owned partition that has no position.
+
+use super::coordinator::Coordinator;
+use super::{Action, Call, Turn};
+use crate::cluster::Recovery;
+use crate::consumer::settings::Settings;
+use crate::consumer::state::position::{Mark, Ownership};
+use crate::consumer::state::turn::Retry;
+use crate::consumer::wire::each;
+use crate::error::Result;
+use crate::offsets::OffsetAndMetadata;
+
+pub(super) struct Placing {
+    /// What the request that is out asks about, with each slot's version.
+    asked: Vec<(Ownership, u64)>,
+    retry: Retry,
+}
+
+impl Placing {
+    pub(super) fn new(settings: &Settings, rng: &mut fastrand::Rng) -> Self {
+        Self { asked: Vec::new(), retry: Retry::new(settings.retry_backoff, rng) }
+    }
+
+    pub(super) fn advance(&mut self, coordinator: &mut Coordinator, turn: &mut Turn<'_>) {
+        if turn.inbox.unplaced.is_empty() || !self.asked.is_empty() || !self.retry.is_due(turn) {
+            return;
+        }
+        let Some(broker) = coordinator.get(turn) else { return };
+        let slots = turn.inbox.unplaced.iter().filter_map(|&id| Some((id, turn.inbox.slot(id)?)));
+        let partitions;
+        (self.asked, partitions) =
+            slots.map(|(id, it)| ((id, it.version), it.partition.clone())).unzip();
+        turn.actions.push(Action::Call(broker, Call::Committed(partitions)));
+    }
+
+    pub(super) fn handle_answer(
+        &mut self,
+        broker: i32,
+        answers: Result<Vec<Result<Option<OffsetAndMetadata>>>>,
+        coordinator: &mut Coordinator,
+        turn: &mut Turn<'_>,
+    ) {
+        let answers = each(answers, self.asked.len());
+        let mut failure = None;
+        for ((id, version), answer) in self.asked.drain(..).zip(answers) {
+            match answer {
+                Ok(found) => turn.inbox.place(id, version, Ok(found.as_ref().map(Mark::from))),
+                Err(error) => {
+                    // A fault that may pass leaves the partition waiting. It never causes a reset.
+                    if Recovery::of(&error) == Recovery::Fail {
+                        let error = error.clone().context("cannot read the committed offset");
+                        turn.inbox.place(id, version, Err(error));
+                    }
+                    failure = Some(error);
+                }
+            }
+        }
+        let Some(error) = failure else { return self.retry.succeed() };
+        coordinator.note_failure(Some(broker), &error, turn);
+        self.retry.fail(turn.now);
+    }
+}

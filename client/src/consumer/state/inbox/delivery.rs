@@ -1,0 +1,418 @@
+//! Handing records and events to the application.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ottla_codec::CheckedRecords;
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+use super::{Inbox, Item, Mode, Notice, Size};
+use crate::consumer::events::{Lost, Reset};
+use crate::consumer::state::position::{Mark, Ownership, Position};
+use crate::consumer::state::tally::Tally;
+use crate::error::Result;
+use crate::ids::TopicPartition;
+use crate::offsets::GroupMetadata;
+
+/// What `poll` returns, before it is tied to the consumer.
+pub(crate) enum Next {
+    Records(Taken),
+    Assigned(Vec<TopicPartition>),
+    Revoking(u64, Vec<TopicPartition>),
+    Lost(Lost),
+    Reset(Reset),
+    End,
+}
+
+#[derive(Default)]
+pub(crate) struct Taken {
+    pub(crate) parts: Vec<Part>,
+    pub(crate) shares: SmallVec<[Share; 2]>,
+    pub(crate) len: usize,
+    pub(crate) identity: Option<Arc<GroupMetadata>>,
+}
+
+/// Records of one batch.
+#[derive(Clone)]
+pub(crate) struct Part {
+    pub(crate) partition: TopicPartition,
+    pub(crate) records: CheckedRecords,
+    pub(crate) leader_epoch: i32,
+}
+
+/// All that one poll took from one partition.
+pub(crate) struct Share {
+    pub(crate) ownership: Ownership,
+    pub(crate) serial: u64,
+    /// The index of its last part.
+    pub(crate) last_part: usize,
+    pub(crate) end: Mark,
+}
+
+/// A few records for a stream to yield one by one.
+pub(crate) struct Chunk {
+    pub(crate) part: Part,
+    pub(crate) ownership: Ownership,
+    pub(crate) serial: u64,
+    pub(crate) tally: Arc<Tally>,
+}
+
+impl Inbox {
+    /// Queues what the fetcher found. It has checked the slot's version.
+    pub(crate) fn push(&mut self, id: Ownership, items: impl IntoIterator<Item = Item>) {
+        let Some(slot) = self.slots.get_mut(&id) else { return };
+        for item in items {
+            match (&item, slot.queue.back_mut()) {
+                (Item::Skip(to), Some(Item::Skip(end))) => {
+                    *end = *to;
+                    continue;
+                }
+                (Item::Run(run), _) => {
+                    slot.waiting.fetched += run.size.fetched;
+                    slot.waiting.unpacked += run.size.unpacked;
+                }
+                (Item::Fault(_), _) => self.signals.watchers = true,
+                _ => {}
+            }
+            slot.queue.push_back(item);
+        }
+        self.settle(id);
+    }
+
+    /// The next event, or `None` if `poll` has to wait. Positions move past the records in it.
+    pub(crate) fn poll(&mut self, now: Instant) -> Option<Result<Next>> {
+        self.mark_dropped();
+        if let Some(since) = self.away_since {
+            self.note_return(now - since);
+        }
+        let next = self.check_open().and_then(|()| self.next_event(now)).transpose();
+        self.note_reader(next.is_none(), now);
+        next
+    }
+
+    fn note_return(&mut self, away: Duration) {
+        self.metrics.last_time_between_polls = away;
+        self.metrics.max_time_between_polls = self.metrics.max_time_between_polls.max(away);
+        if self.dormant
+            && let Some(Notice::Lost(lost)) =
+                self.notices.iter_mut().rfind(|it| matches!(it, Notice::Lost(_)))
+        {
+            lost.explanation += &format!(". The time between the two polls was {away:.1?}");
+        }
+    }
+
+    /// The next chunk of any partition. `Ok(None)` is the stream's end.
+    pub(crate) fn next_chunk(&mut self, now: Instant) -> Option<Result<Option<Chunk>>> {
+        if let Some(end) = self.stream_end() {
+            return Some(end.map(|()| None));
+        }
+        while let Some(notice) = self.next_notice() {
+            if let Err(error) = notice {
+                return Some(Err(error));
+            }
+        }
+        let mut next = None;
+        while next.is_none() && self.holds_lease(now) {
+            let Some(id) = self.next_in_rotation() else { break };
+            next = self.take_chunk(id, now).map(|chunk| chunk.map(Some));
+        }
+        let next = next.or_else(|| self.is_at_end().then_some(Ok(None)));
+        self.note_reader(next.is_none(), now);
+        next
+    }
+
+    /// The next partition that needs a stream. `Ok(None)` is the end.
+    pub(crate) fn next_partition(
+        &mut self,
+        now: Instant,
+    ) -> Option<Result<Option<(Ownership, TopicPartition)>>> {
+        if let Some(end) = self.stream_end() {
+            return Some(end.map(|()| None));
+        }
+        self.note_reader(false, now);
+        while let Some(notice) = self.notices.pop_front() {
+            match notice {
+                Notice::Failed(error) => return Some(Err(error)),
+                Notice::Assigned(mut ids) => {
+                    let Some(id) = ids.pop_front() else { continue };
+                    self.notices.push_front(Notice::Assigned(ids));
+                    if let Some(partition) = self.announce(id) {
+                        return Some(Ok(Some((id, partition))));
+                    }
+                }
+                _ => {}
+            }
+        }
+        self.is_at_end().then_some(Ok(None))
+    }
+
+    /// The next chunk of one partition. `Ok(None)` is the end of its stream.
+    pub(crate) fn next_chunk_of(
+        &mut self,
+        id: Ownership,
+        now: Instant,
+    ) -> Option<Result<Option<Chunk>>> {
+        let Some(slot) = self.slots.get(&id).filter(|slot| !slot.revoking && !slot.is_at_stop())
+        else {
+            return Some(Ok(None));
+        };
+        let is_hungry = slot.queue.is_empty() && !slot.paused;
+        let next = self.holds_lease(now).then(|| self.take_chunk(id, now)).flatten();
+        if !is_hungry {
+            self.hungry.remove(&id);
+        } else if self.hungry.insert(id) {
+            self.signals.fetcher |= self.wake_below > 0;
+        }
+        next.map(|chunk| chunk.map(Some))
+    }
+
+    pub(crate) fn start_streams(&mut self, mode: Mode) {
+        self.mode = mode;
+        self.mark_dropped();
+        self.notices.retain(|notice| matches!(notice, Notice::Failed(_)));
+        self.notify(Notice::Assigned(self.by_name.values().copied().collect()));
+        self.signals.group = true;
+    }
+
+    /// A partition's stream was dropped. True if it had not ended.
+    pub(crate) fn abandon(&mut self, id: Ownership, had_records: bool) -> bool {
+        self.hungry.remove(&id);
+        let Some(slot) = self.slots.get_mut(&id) else { return false };
+        slot.abandoned = !slot.revoking && (had_records || !slot.is_at_stop());
+        slot.active = true;
+        self.active.insert(id);
+        slot.abandoned
+    }
+
+    /// Whether the application waits for records that it could be given.
+    pub(crate) fn has_idle_reader(&self) -> bool {
+        self.away_since.is_none() || !self.hungry.is_empty()
+    }
+
+    /// A `Records` was dropped. It counts as processed from the next poll or commit on.
+    pub(crate) fn note_dropped(&mut self, shares: &[Share]) {
+        self.dropped.extend(shares.iter().map(|share| (share.ownership, share.serial)));
+        if self.mode != Mode::Poll {
+            self.mark_dropped();
+        }
+    }
+
+    pub(crate) fn mark_dropped(&mut self) {
+        while let Some((id, serial)) = self.dropped.pop() {
+            self.finish(id, serial);
+        }
+    }
+
+    /// Counts a share or a complete chunk as processed.
+    pub(crate) fn finish(&mut self, id: Ownership, serial: u64) {
+        let Some(slot) = self.slots.get_mut(&id) else { return };
+        let was_full = slot.progress.window() >= self.settings.max_unacknowledged_records;
+        slot.progress.finish(serial);
+        if self.mode != Mode::Poll {
+            self.signals.group |= slot.revoking;
+            if was_full {
+                self.settle(id);
+            }
+        }
+    }
+
+    fn next_event(&mut self, now: Instant) -> Result<Option<Next>> {
+        if let Some(notice) = self.next_notice() {
+            return notice.map(Some);
+        }
+        if !self.holds_lease(now) {
+            return Ok(None);
+        }
+        let mut taken = Taken::default();
+        // A reset must be reported before the records that follow it.
+        while taken.len < self.settings.max_poll_records && self.notices.is_empty() {
+            let Some(&id) = self.rotation.front() else { break };
+            if taken.len > 0 && self.slots.get(&id).is_some_and(|slot| slot.fault().is_some()) {
+                break;
+            }
+            self.next_in_rotation();
+            self.take_fault(id, now)?;
+            self.take_share(id, &mut taken);
+        }
+        if taken.len > 0 {
+            taken.identity = self.identity.clone();
+            return Ok(Some(Next::Records(taken)));
+        }
+        let is_new_end = !self.end_reported && self.is_at_end();
+        self.end_reported |= is_new_end;
+        Ok(is_new_end.then_some(Next::End))
+    }
+
+    fn next_notice(&mut self) -> Option<Result<Next>> {
+        loop {
+            let next = match self.notices.pop_front()? {
+                Notice::Failed(error) => return Some(Err(error)),
+                Notice::Lost(lost) => Next::Lost(lost),
+                Notice::Reset(id, reset) => match self.slots.get(&id) {
+                    Some(slot) if slot.announced => Next::Reset(reset),
+                    _ => continue,
+                },
+                Notice::Assigned(ids) => {
+                    let added: Vec<_> =
+                        ids.into_iter().filter_map(|id| self.announce(id)).collect();
+                    if added.is_empty() {
+                        continue;
+                    }
+                    Next::Assigned(added)
+                }
+                Notice::Revoking => {
+                    let Some(revocation) = &self.revocation else { continue };
+                    let slots = revocation.partitions.iter().filter_map(|id| self.slots.get(id));
+                    let known = slots.filter(|it| it.announced).map(|it| it.partition.clone());
+                    Next::Revoking(revocation.serial, known.collect())
+                }
+            };
+            return Some(Ok(next));
+        }
+    }
+
+    fn announce(&mut self, id: Ownership) -> Option<TopicPartition> {
+        let slot = self.slots.get_mut(&id).filter(|slot| !slot.revoking)?;
+        slot.announced = true;
+        self.early_seeks = None;
+        Some(slot.partition.clone())
+    }
+
+    fn next_in_rotation(&mut self) -> Option<Ownership> {
+        let id = self.rotation.pop_front()?;
+        if let Some(slot) = self.slots.get_mut(&id) {
+            slot.queued = false;
+        }
+        Some(id)
+    }
+
+    /// Returns the fault that is next in a partition, which is tried again after a rest. So the
+    /// fault is reported for as long as it lasts, and does not crowd out other partitions.
+    fn take_fault(&mut self, id: Ownership, now: Instant) -> Result<()> {
+        let slot = self.slots.get(&id).filter(|slot| !slot.paused);
+        let Some(fault) = slot.and_then(|slot| slot.fault()).cloned() else { return Ok(()) };
+        self.refetch(id);
+        if let Some(slot) = self.slots.get_mut(&id) {
+            slot.rests_until = Some(now + self.settings.retry_backoff.max);
+        }
+        Err(fault)
+    }
+
+    fn take_share(&mut self, ownership: Ownership, taken: &mut Taken) {
+        let Some(slot) = self.slots.get_mut(&ownership).filter(|slot| !slot.paused) else { return };
+        let (before, mut reached) = (taken.len, None);
+        loop {
+            if let Some((records, end)) = slot.take(self.settings.max_poll_records - taken.len) {
+                taken.len += records.len();
+                self.metrics.count(&records);
+                let partition = slot.partition.clone();
+                taken.parts.push(Part { partition, records, leader_epoch: end.epoch });
+                reached = Some(end);
+            } else if let Some(&Item::Skip(end)) = slot.queue.front() {
+                slot.queue.pop_front();
+                slot.position = Position::At(end);
+                reached = Some(end);
+            } else {
+                break;
+            }
+        }
+        if let Some(end) = reached {
+            let serial = slot.progress.hand_out(end, taken.len - before, None);
+            taken.shares.push(Share { ownership, serial, last_part: taken.parts.len() - 1, end });
+        }
+        self.settle(ownership);
+    }
+
+    fn take_chunk(&mut self, ownership: Ownership, now: Instant) -> Option<Result<Chunk>> {
+        if let Err(fault) = self.take_fault(ownership, now) {
+            return Some(Err(fault));
+        }
+        let slot = self.slots.get_mut(&ownership).filter(|slot| !slot.paused)?;
+        let room = self.settings.max_unacknowledged_records.saturating_sub(slot.progress.window());
+        let most = room.min(Tally::MAX_RECORDS).min(self.settings.max_poll_records);
+        let (records, end) = slot.take(most)?;
+        self.metrics.count(&records);
+        let tally = Arc::new(Tally::new(&records, end.epoch));
+        let serial = slot.progress.hand_out(end, records.len(), Some(tally.clone()));
+        let part = Part { partition: slot.partition.clone(), records, leader_epoch: end.epoch };
+        self.settle(ownership);
+        Some(Ok(Chunk { part, ownership, serial, tally }))
+    }
+
+    /// Applies the items at the front of a partition's queue that need no reader, and tells whoever
+    /// can go on now. It follows every change to a slot.
+    pub(super) fn settle(&mut self, id: Ownership) {
+        let Some(slot) = self.slots.get_mut(&id) else { return };
+        loop {
+            match slot.queue.front() {
+                Some(&Item::Skip(mark)) => {
+                    slot.position = Position::At(mark);
+                    slot.progress.skip_to(mark);
+                }
+                Some(&Item::Move(mark, reason)) => {
+                    let from = slot.position.mark().map(|mark| mark.offset);
+                    slot.move_to(mark);
+                    self.signals.watchers = true;
+                    if let Some(reason) = reason {
+                        let partition = slot.partition.clone();
+                        let reset = Reset { partition, from, to: mark.offset, reason };
+                        reset.log();
+                        if self.mode == Mode::Poll {
+                            self.notices.push_back(Notice::Reset(id, reset));
+                            self.signals.reader = true;
+                        }
+                    }
+                }
+                _ => break,
+            }
+            slot.queue.pop_front();
+        }
+        if !std::mem::replace(&mut slot.active, true) {
+            self.active.insert(id);
+        }
+        let is_readable = !slot.queue.is_empty() && !slot.paused;
+        let is_at_stop = slot.is_at_stop();
+        self.signals.reader |= is_at_stop;
+        if self.mode == Mode::PartitionStreams {
+            if is_readable || is_at_stop {
+                self.hungry.remove(&id);
+                self.signals.streams.push(id);
+            }
+        } else if is_readable && !std::mem::replace(&mut slot.queued, true) {
+            self.rotation.push_back(id);
+            self.signals.reader = true;
+        }
+        if slot.wants_refill() {
+            slot.refill_below = Size::default();
+            self.tell_fetcher(id);
+        }
+        if self.wake_below > 0 && self.budget.used() < self.wake_below {
+            self.wake_below = 0;
+            self.signals.fetcher = true;
+        }
+    }
+
+    /// The heartbeat task may not have run since the lease ended, if the process was frozen.
+    fn holds_lease(&mut self, now: Instant) -> bool {
+        let holds = self.lease.is_none_or(|lease| now < lease);
+        self.lease_missed |= !holds;
+        holds
+    }
+
+    fn note_reader(&mut self, waits: bool, now: Instant) {
+        self.signals.fetcher |= waits && self.away_since.is_some() && self.wake_below > 0;
+        self.away_since = (!waits).then_some(now);
+        self.signals.group |= std::mem::take(&mut self.dormant);
+    }
+
+    fn stream_end(&self) -> Option<Result<()>> {
+        self.fatal.clone().map(Err).or(self.close_by.map(|_| Ok(())))
+    }
+
+    fn is_at_end(&self) -> bool {
+        self.settings.stop_at_end
+            && !self.slots.is_empty()
+            && self.slots.values().all(|slot| slot.is_at_stop())
+    }
+}

@@ -1,0 +1,206 @@
+//! Seeking, pausing, and what there is to commit.
+
+use super::{Inbox, Item, Notice};
+use crate::consumer::state::position::{Mark, Ownership, Position};
+use crate::error::{Error, Result};
+use crate::ids::TopicPartition;
+use crate::offsets::OffsetAndMetadata;
+
+/// An offset to commit, and what it was true of.
+#[derive(Clone)]
+pub(crate) struct Offset {
+    pub(crate) partition: TopicPartition,
+    pub(crate) ownership: Ownership,
+    pub(crate) version: u64,
+    pub(crate) value: OffsetAndMetadata,
+}
+
+impl Inbox {
+    pub(crate) fn seek(&mut self, partition: TopicPartition, to: Position) -> Result<()> {
+        self.check_open()?;
+        let found = self.find(&partition);
+        match found {
+            Ok(id) => self.restart(id, to),
+            Err(_) if self.awaits_assignment() => {}
+            Err(error) => return Err(error),
+        }
+        // Kept even if it has taken effect: a rebalance may undo an assignment that nobody has seen.
+        if let Some(seeks) = &mut self.early_seeks {
+            seeks.each.insert(partition, to);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn seek_all(&mut self, to: Position) -> Result<()> {
+        self.check_open()?;
+        for id in self.slots.keys().copied().collect::<Vec<_>>() {
+            self.restart(id, to);
+        }
+        if let Some(seeks) = &mut self.early_seeks {
+            seeks.each.clear();
+            seeks.all = Some(to);
+        }
+        Ok(())
+    }
+
+    /// From now on a seek or a question needs a partition that is owned.
+    pub(crate) fn end_early_seeks(&mut self) {
+        self.early_seeks = None;
+    }
+
+    /// Reads every partition again from its committed offset.
+    pub(crate) fn rewind_to_committed(&mut self) {
+        for id in self.slots.keys().copied().collect::<Vec<_>>() {
+            self.restart(id, Position::Committed);
+        }
+    }
+
+    /// Fetches again what has not been handed out.
+    pub(crate) fn refetch(&mut self, id: Ownership) {
+        let Some(slot) = self.slots.get_mut(&id) else { return };
+        slot.discard();
+        if slot.position == Position::Committed && !slot.revoking {
+            self.unplaced.insert(id);
+            self.signals.group = true;
+        }
+        self.tell_fetcher(id);
+    }
+
+    pub(super) fn restart(&mut self, id: Ownership, to: Position) {
+        let Some(slot) = self.slots.get_mut(&id) else { return };
+        let to = match to {
+            Position::Committed if self.settings.group_id.is_none() => {
+                slot.origin.map_or(Position::Uncommitted, Position::At)
+            }
+            _ => to,
+        };
+        if let Position::At(mark) = to {
+            slot.progress.forget_from(mark.offset);
+            slot.move_to(mark);
+        } else {
+            slot.progress.clear();
+            slot.position = to;
+        }
+        self.notices.retain(|notice| !matches!(notice, Notice::Reset(of, _) if *of == id));
+        self.unplaced.remove(&id);
+        self.end_reported = false;
+        self.signals.watchers = true;
+        self.refetch(id);
+        self.settle(id);
+    }
+
+    /// Takes in the answer to a lookup of the committed offset.
+    pub(crate) fn place(&mut self, id: Ownership, version: u64, found: Result<Option<Mark>>) {
+        let Some(slot) = self.slots.get_mut(&id).filter(|slot| slot.version == version) else {
+            return;
+        };
+        self.unplaced.remove(&id);
+        let committed = match found {
+            Ok(committed) => committed,
+            Err(error) => return self.push(id, [Item::Fault(error)]),
+        };
+        // After a rewind, a second reset to the end would skip what came since the first.
+        match committed.or(slot.origin) {
+            Some(mark) => slot.move_to(mark),
+            None => slot.position = Position::Uncommitted,
+        }
+        slot.committed = committed.map(|mark| mark.offset);
+        self.signals.watchers = true;
+        self.refetch(id);
+        self.settle(id);
+    }
+
+    /// `None` while it is being looked up.
+    pub(crate) fn position(&self, partition: &TopicPartition) -> Result<Option<i64>> {
+        self.check_open()?;
+        let slot = match self.find(partition) {
+            Ok(id) => &self.slots[&id],
+            Err(_) if self.awaits_assignment() && self.slots.is_empty() => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        match (slot.position.mark(), slot.fault()) {
+            (Some(mark), _) => Ok(Some(mark.offset)),
+            (None, Some(fault)) => Err(fault.clone()),
+            (None, None) if slot.revoking => Err(super::not_assigned(partition)),
+            (None, None) => Ok(None),
+        }
+    }
+
+    fn awaits_assignment(&self) -> bool {
+        self.early_seeks.is_some() && self.first_seen.is_some()
+    }
+
+    /// Changes all of `partitions`, or none.
+    pub(crate) fn set_paused(&mut self, partitions: &[TopicPartition], paused: bool) -> Result<()> {
+        self.check_open()?;
+        let ids = partitions.iter().map(|it| self.find(it)).collect::<Result<Vec<_>>>()?;
+        for id in ids {
+            if let Some(slot) = self.slots.get_mut(&id).filter(|slot| slot.paused != paused) {
+                slot.paused = paused;
+                self.tell_fetcher(id);
+                self.settle(id);
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes how far a partition's log can be read.
+    pub(crate) fn set_end(&mut self, id: Ownership, end: i64) {
+        let Some(slot) = self.slots.get_mut(&id) else { return };
+        slot.end = Some(end);
+        if self.settings.stop_at_end && slot.stop.is_none() {
+            slot.stop = Some(end);
+            self.stops.insert(slot.partition.clone(), end);
+            self.settle(id);
+        }
+    }
+
+    /// What is processed and not known to be committed.
+    pub(crate) fn uncommitted(&mut self) -> Vec<Offset> {
+        let mut offsets = Vec::new();
+        self.active.retain(|&ownership| {
+            let Some(slot) = self.slots.get_mut(&ownership) else { return false };
+            let due = slot.progress.processed().filter(|mark| Some(mark.offset) > slot.committed);
+            offsets.extend(due.map(|mark| Offset {
+                partition: slot.partition.clone(),
+                ownership,
+                version: slot.version,
+                value: mark.into(),
+            }));
+            slot.active = due.is_some() || slot.progress.window() > 0 || slot.abandoned;
+            slot.active
+        });
+        offsets
+    }
+
+    /// Has the next commit repeat the offsets that have not changed.
+    pub(crate) fn doubt_committed(&mut self) {
+        for (&id, slot) in &mut self.slots {
+            (slot.committed, slot.active) = (None, true);
+            self.active.insert(id);
+        }
+    }
+
+    /// Ties an offset of the application's choice to the present ownership.
+    pub(crate) fn offset(
+        &self,
+        partition: TopicPartition,
+        value: OffsetAndMetadata,
+    ) -> Result<Offset> {
+        if value.offset < 0 {
+            let message = format!("cannot commit the negative offset {}", value.offset);
+            return Err(Error::config(message).with_partition(&partition));
+        }
+        crate::config::require_short("the offset's metadata", &value.metadata)?;
+        let ownership = self.find(&partition)?;
+        Ok(Offset { partition, ownership, version: self.slots[&ownership].version, value })
+    }
+
+    /// A commit that failed may have been made all the same.
+    pub(crate) fn note_committed(&mut self, offset: &Offset, is_confirmed: bool) {
+        let Some(slot) = self.slots.get_mut(&offset.ownership) else { return };
+        let is_known = is_confirmed && slot.version == offset.version;
+        (slot.committed, slot.active) = (is_known.then_some(offset.value.offset), true);
+        self.active.insert(offset.ownership);
+    }
+}

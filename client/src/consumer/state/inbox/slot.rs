@@ -1,0 +1,151 @@
+//! What the application and both tasks share about one partition.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use ottla_codec::CheckedRecords;
+use tokio::time::Instant;
+
+use crate::consumer::events::ResetReason;
+use crate::consumer::state::budget::Charge;
+use crate::consumer::state::position::{Mark, Position};
+use crate::consumer::state::progress::Progress;
+use crate::error::Error;
+use crate::ids::TopicPartition;
+
+/// What the fetcher queues for a partition, in the order of the log.
+pub(crate) enum Item {
+    Run(Run),
+    /// The offsets up to here hold nothing to deliver.
+    Skip(Mark),
+    /// The answer to a lookup, with its reason unless the application asked for it.
+    Move(Mark, Option<ResetReason>),
+    /// Nothing follows this.
+    Fault(Error),
+}
+
+/// The records of one batch that have not been handed out.
+pub(crate) struct Run {
+    pub(crate) records: CheckedRecords,
+    /// The place after the batch.
+    pub(crate) end: Mark,
+    pub(crate) size: Size,
+    pub(crate) _charge: Arc<Charge>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Size {
+    pub(crate) fetched: usize,
+    pub(crate) unpacked: usize,
+}
+
+pub(crate) struct Slot {
+    pub(crate) partition: TopicPartition,
+    /// Changes whenever what has been fetched or asked for stops being wanted.
+    pub(crate) version: u64,
+    pub(crate) position: Position,
+    /// The first position of this ownership.
+    pub(super) origin: Option<Mark>,
+    pub(super) queue: VecDeque<Item>,
+    /// Of the runs in `queue`.
+    pub(crate) waiting: Size,
+    /// The fetcher is told when either part of `waiting` falls below this.
+    pub(crate) refill_below: Size,
+    /// After a fault has been reported, the partition rests until then.
+    pub(crate) rests_until: Option<Instant>,
+    /// The high watermark, or the last stable offset under `read_committed`.
+    pub(crate) end: Option<i64>,
+    /// Under `stop_at_end`, the first `end` that was seen.
+    pub(crate) stop: Option<i64>,
+    pub(crate) paused: bool,
+    pub(crate) revoking: bool,
+    /// Whether the application has been told that it owns the partition.
+    pub(super) announced: bool,
+    /// Whether it is in the inbox's rotation.
+    pub(super) queued: bool,
+    /// Whether it is among the inbox's active partitions.
+    pub(super) active: bool,
+    /// Whether its stream was dropped before its end.
+    pub(super) abandoned: bool,
+    pub(super) progress: Progress,
+    /// What the group is known to have, unless the position has jumped since.
+    pub(super) committed: Option<i64>,
+}
+
+impl Slot {
+    pub(super) fn new(partition: TopicPartition, position: Position) -> Self {
+        Self {
+            partition,
+            version: 0,
+            position,
+            origin: None,
+            queue: VecDeque::new(),
+            waiting: Size::default(),
+            refill_below: Size::default(),
+            rests_until: None,
+            end: None,
+            stop: None,
+            paused: false,
+            revoking: false,
+            announced: false,
+            queued: false,
+            active: false,
+            abandoned: false,
+            progress: Progress::default(),
+            committed: None,
+        }
+    }
+
+    /// Drops what is queued, and disowns what is on its way.
+    pub(super) fn discard(&mut self) {
+        self.version += 1;
+        self.queue.clear();
+        (self.waiting, self.refill_below) = Default::default();
+        self.rests_until = None;
+    }
+
+    pub(super) fn move_to(&mut self, mark: Mark) {
+        self.position = Position::At(mark);
+        self.origin.get_or_insert(mark);
+        self.progress.move_to(mark);
+        self.committed = None;
+    }
+
+    /// Takes up to `most` records from the first run, with their leader epoch, and moves the
+    /// position past them.
+    pub(super) fn take(&mut self, most: usize) -> Option<(CheckedRecords, Mark)> {
+        let Some(Item::Run(run)) = self.queue.front_mut().filter(|_| most > 0) else { return None };
+        let (records, end) = if most < run.records.len() {
+            let records = run.records.split_to(most);
+            let end = Mark { offset: records.last_offset()? + 1, epoch: run.end.epoch };
+            (records, end)
+        } else {
+            let Some(Item::Run(run)) = self.queue.pop_front() else { return None };
+            self.waiting.fetched -= run.size.fetched;
+            self.waiting.unpacked -= run.size.unpacked;
+            (run.records, run.end)
+        };
+        self.position = Position::At(end);
+        Some((records, end))
+    }
+
+    pub(super) fn wants_refill(&self) -> bool {
+        self.waiting.fetched < self.refill_below.fetched
+            || self.waiting.unpacked < self.refill_below.unpacked
+    }
+
+    pub(super) fn fault(&self) -> Option<&Error> {
+        match self.queue.front() {
+            Some(Item::Fault(error)) => Some(error),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_at_stop(&self) -> bool {
+        self.position.mark().zip(self.stop).is_some_and(|(mark, stop)| mark.offset >= stop)
+    }
+
+    pub(crate) fn lag(&self) -> Option<i64> {
+        Some(self.end?.saturating_sub(self.position.mark()?.offset).max(0))
+    }
+}

@@ -1,0 +1,112 @@
+//! Acknowledgements for a few records of a stream, counted without a lock.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+
+use ottla_codec::CheckedRecords;
+
+use super::position::Mark;
+
+// The parts of `Tally::gate`.
+const YIELDED: u32 = 0xff;
+const ONE_IN_FLIGHT: u32 = 1 << 8;
+const IN_FLIGHT: u32 = 0xff << 8;
+/// No more records may be yielded.
+const CLOSED: u32 = 1 << 16;
+/// A seek has passed over the records that were not yielded.
+const CUT: u32 = 1 << 17;
+/// Acknowledgements no longer count.
+const VOID: u32 = 1 << 18;
+
+pub(crate) struct Tally {
+    first_offset: i64,
+    /// Empty if the offsets have no gaps.
+    offsets: Box<[i64]>,
+    len: u32,
+    epoch: i32,
+    acknowledged: AtomicU64,
+    gate: AtomicU32,
+}
+
+impl Tally {
+    pub(crate) const MAX_RECORDS: usize = u64::BITS as usize;
+
+    pub(crate) fn new(records: &CheckedRecords, epoch: i32) -> Self {
+        let first_offset = records.first_offset().unwrap_or_default();
+        let offsets = match records.last_offset() == Some(first_offset + records.len() as i64 - 1) {
+            true => Box::default(),
+            false => records.iter().map(|record| record.offset).collect(),
+        };
+        let len = records.len() as u32;
+        Self { first_offset, offsets, len, epoch, acknowledged: 0.into(), gate: 0.into() }
+    }
+
+    /// Puts the next record in flight and gives its index, unless the tally is closed.
+    #[inline]
+    pub(crate) fn start(&self) -> Option<u32> {
+        let open = |gate| (gate & CLOSED == 0).then_some(gate + 1 + ONE_IN_FLIGHT);
+        self.gate.fetch_update(SeqCst, SeqCst, open).ok().map(|gate| gate & YIELDED)
+    }
+
+    #[inline]
+    pub(crate) fn acknowledge(&self, index: u32) {
+        self.acknowledged.fetch_or(1 << index, SeqCst);
+    }
+
+    /// Takes a record out of flight. True if the inbox should look at the tally again.
+    #[inline]
+    pub(crate) fn land(&self) -> bool {
+        let gate = self.gate.fetch_sub(ONE_IN_FLIGHT, SeqCst);
+        gate & IN_FLIGHT == ONE_IN_FLIGHT && (gate & CLOSED != 0 || gate & YIELDED == self.len)
+    }
+
+    #[inline]
+    pub(crate) fn is_void(&self) -> bool {
+        self.gate.load(SeqCst) & VOID != 0
+    }
+
+    /// Whether its partition is being given up, so that no later record will be yielded.
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.gate.load(SeqCst) & (CLOSED | CUT) == CLOSED
+    }
+
+    pub(super) fn close(&self) {
+        self.gate.fetch_or(CLOSED, SeqCst);
+    }
+
+    pub(super) fn cut(&self) {
+        self.gate.fetch_or(CLOSED | CUT, SeqCst);
+    }
+
+    pub(super) fn void(&self) {
+        self.gate.fetch_or(CLOSED | VOID, SeqCst);
+    }
+
+    pub(super) fn has_records_in_flight(&self) -> bool {
+        self.gate.load(SeqCst) & IN_FLIGHT != 0
+    }
+
+    pub(super) fn is_complete(&self) -> bool {
+        let gate = self.gate.load(SeqCst);
+        self.prefix() == if gate & CUT == 0 { self.len } else { gate & YIELDED }
+    }
+
+    /// The place after the records that are acknowledged without a gap, if there are any.
+    pub(super) fn processed(&self) -> Option<Mark> {
+        let last = self.prefix().checked_sub(1)?;
+        Some(Mark { offset: self.offset(last) + 1, epoch: self.epoch })
+    }
+
+    /// The first record that has been yielded and not acknowledged.
+    pub(super) fn oldest_unacknowledged(&self) -> Option<i64> {
+        let prefix = self.prefix();
+        (prefix < self.gate.load(SeqCst) & YIELDED).then(|| self.offset(prefix))
+    }
+
+    fn prefix(&self) -> u32 {
+        self.acknowledged.load(SeqCst).trailing_ones()
+    }
+
+    fn offset(&self, index: u32) -> i64 {
+        self.offsets.get(index as usize).copied().unwrap_or(self.first_offset + i64::from(index))
+    }
+}

@@ -1,0 +1,296 @@
+//! Records as streams, each to be acknowledged.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use futures_util::Stream;
+use ottla_codec::RecordView;
+
+use super::handle::ConsumerHandle;
+use super::mailbox::Mailbox;
+use super::poll::Consumer;
+use super::record::{ConsumerRecord, Fields, accessors};
+use super::shared::Shared;
+use super::state::inbox::{Chunk, Mode, Part};
+use super::state::position::Ownership;
+use super::state::tally::Tally;
+use crate::error::Result;
+use crate::ids::TopicPartition;
+
+impl Consumer {
+    /// Turns the consumer into one stream of all its partitions' records.
+    ///
+    /// ```no_run
+    /// use futures_util::TryStreamExt;
+    ///
+    /// # async fn run(consumer: ottla::consumer::Consumer) -> ottla::Result<()> {
+    /// let mut records = consumer.into_stream();
+    /// while let Some(record) = records.try_next().await? {
+    ///     println!("{:?}", record.value());
+    ///     record.ack();
+    /// }
+    /// records.handle().close().await
+    /// # }
+    /// ```
+    pub fn into_stream(self) -> RecordStream {
+        self.shared.mailbox.with(|inbox| inbox.start_streams(Mode::Stream));
+        RecordStream { consumer: self, reader: Reader::default() }
+    }
+
+    /// Turns the consumer into a stream that yields a [`PartitionStream`] for each partition that
+    /// it gains. Read each in a task of its own, and a slow partition delays no other.
+    #[doc(alias = "split_partition_queue")]
+    pub fn into_partition_streams(self) -> PartitionStreams {
+        self.shared.mailbox.with(|inbox| inbox.start_streams(Mode::PartitionStreams));
+        PartitionStreams { consumer: self, has_failed: false }
+    }
+}
+
+/// All of a consumer's records. It ends when the consumer closes, after a fatal error, or at the
+/// [end](super::ConsumerBuilder::stop_at_end). Dropping it starts a close in the background.
+///
+/// Its errors are those of [`Consumer::poll`]. Dropping a `next()` future loses nothing.
+#[must_use]
+pub struct RecordStream {
+    consumer: Consumer,
+    reader: Reader,
+}
+
+impl RecordStream {
+    /// A handle to commit, seek, pause and close.
+    pub fn handle(&self) -> ConsumerHandle {
+        self.consumer.handle()
+    }
+}
+
+impl Stream for RecordStream {
+    type Item = Result<StreamRecord>;
+
+    #[inline]
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Self { consumer, reader } = self.get_mut();
+        reader.poll_next(&consumer.shared, None, cx)
+    }
+}
+
+/// A stream for each partition that a consumer gains. It ends as a [`RecordStream`] does.
+///
+/// Its errors are those that belong to no partition. Dropping it starts a close in the background,
+/// which ends all the partitions' streams.
+#[must_use]
+pub struct PartitionStreams {
+    consumer: Consumer,
+    has_failed: bool,
+}
+
+impl PartitionStreams {
+    /// A handle to commit, seek, pause and close.
+    pub fn handle(&self) -> ConsumerHandle {
+        self.consumer.handle()
+    }
+}
+
+impl Stream for PartitionStreams {
+    type Item = Result<PartitionStream>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if self.has_failed {
+            return Poll::Ready(None);
+        }
+        let shared = self.consumer.shared.clone();
+        let now = shared.runtime().now();
+        let next = ready!(shared.mailbox.read(None, cx, |inbox| inbox.next_partition(now)));
+        self.has_failed = next.as_ref().is_err_and(|error| error.is_fatal());
+        let open = |(ownership, partition)| PartitionStream {
+            shared,
+            ownership,
+            partition,
+            reader: Reader::default(),
+        };
+        Poll::Ready(next.map(|found| found.map(open)).transpose())
+    }
+}
+
+/// One partition's records, in order. It ends when the partition is revoked or lost, when the
+/// consumer closes, or at the [end](super::ConsumerBuilder::stop_at_end).
+///
+/// If it is dropped before that, the member leaves its group after `max.poll.interval.ms`, so that
+/// the partition gets a reader again.
+#[must_use]
+pub struct PartitionStream {
+    shared: Arc<Shared>,
+    ownership: Ownership,
+    partition: TopicPartition,
+    reader: Reader,
+}
+
+impl PartitionStream {
+    /// The partition that it reads.
+    pub fn partition(&self) -> &TopicPartition {
+        &self.partition
+    }
+}
+
+impl Stream for PartitionStream {
+    type Item = Result<StreamRecord>;
+
+    #[inline]
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Self { shared, ownership, reader, .. } = self.get_mut();
+        reader.poll_next(shared, Some(*ownership), cx)
+    }
+}
+
+impl Drop for PartitionStream {
+    fn drop(&mut self) {
+        let has_records = !self.reader.fields.is_empty();
+        if self.shared.mailbox.with(|inbox| inbox.abandon(self.ownership, has_records)) {
+            tracing::warn!("the stream of {} was dropped before its end", self.partition);
+        }
+    }
+}
+
+/// Takes a chunk at a time from the inbox, and yields its records without a lock.
+#[derive(Default)]
+struct Reader {
+    loan: Option<Arc<Loan>>,
+    fields: VecDeque<Fields>,
+    has_failed: bool,
+}
+
+struct Loan {
+    chunk: Chunk,
+    mailbox: Arc<Mailbox>,
+}
+
+impl Reader {
+    #[inline]
+    fn poll_next(
+        &mut self,
+        shared: &Shared,
+        partition: Option<Ownership>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<StreamRecord>>> {
+        loop {
+            if let (Some(fields), Some(loan)) = (self.fields.pop_front(), &self.loan)
+                && let Some(index) = loan.chunk.tally.start()
+            {
+                return Poll::Ready(Some(Ok(StreamRecord { loan: loan.clone(), fields, index })));
+            }
+            match ready!(self.poll_refill(shared, partition, cx)) {
+                Some(Ok(())) => {}
+                Some(Err(error)) => return Poll::Ready(Some(Err(error))),
+                None => return Poll::Ready(None),
+            }
+        }
+    }
+
+    fn poll_refill(
+        &mut self,
+        shared: &Shared,
+        partition: Option<Ownership>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<()>>> {
+        self.loan = None;
+        self.fields.clear();
+        if self.has_failed {
+            return Poll::Ready(None);
+        }
+        // A stream that always has records must still let other tasks run.
+        ready!(pin!(tokio::task::coop::consume_budget()).poll(cx));
+        let now = shared.runtime().now();
+        let next = ready!(shared.mailbox.read(partition, cx, |inbox| match partition {
+            Some(ownership) => inbox.next_chunk_of(ownership, now),
+            None => inbox.next_chunk(now),
+        }));
+        self.has_failed = next.as_ref().is_err_and(|error| error.is_fatal());
+        Poll::Ready(next.transpose().map(|chunk| {
+            let chunk = chunk?;
+            self.fields.extend(chunk.part.records.iter().map(|view| Fields::of(&chunk.part, view)));
+            self.loan = Some(Arc::new(Loan { chunk, mailbox: shared.mailbox.clone() }));
+            Ok(())
+        }))
+    }
+}
+
+/// A record from a stream. It can move to any task, and is committed only after it and all before
+/// it in its partition are [acknowledged](Self::ack).
+///
+/// One that is dropped unacknowledged holds its partition's commits back. After
+/// `max.poll.interval.ms` the member then leaves its group, and the record is read again.
+#[must_use = "a record that is not acknowledged holds its partition's commits back"]
+pub struct StreamRecord {
+    loan: Arc<Loan>,
+    fields: Fields,
+    index: u32,
+}
+
+impl StreamRecord {
+    accessors!('_);
+
+    /// Marks the record as processed, in any order and from any task.
+    ///
+    /// Returns false if that no longer counts, because its partition has gone since, or a seek has
+    /// moved back before it. The record is then read again, by whoever owns the partition.
+    #[inline]
+    #[doc(alias = "acknowledge", alias = "store_offset")]
+    pub fn ack(self) -> bool {
+        self.tally().acknowledge(self.index);
+        !self.tally().is_void()
+    }
+
+    /// The borrowed form, which also leads to an [owned](ConsumerRecord::into_owned) one.
+    #[inline]
+    pub fn as_record(&self) -> ConsumerRecord<'_> {
+        let (part, view) = self.parts();
+        ConsumerRecord::new(part, view)
+    }
+
+    #[inline]
+    pub(super) fn tally(&self) -> &Tally {
+        &self.loan.chunk.tally
+    }
+
+    #[inline]
+    fn parts(&self) -> (&Part, RecordView<'_>) {
+        let part = &self.loan.chunk.part;
+        (part, self.fields.view(part))
+    }
+}
+
+impl Drop for StreamRecord {
+    #[inline]
+    fn drop(&mut self) {
+        if self.tally().land() {
+            let Loan { chunk, mailbox } = &*self.loan;
+            mailbox.with(|inbox| inbox.finish(chunk.ownership, chunk.serial));
+        }
+    }
+}
+
+impl fmt::Debug for StreamRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_record().describe("StreamRecord", f)
+    }
+}
+
+impl fmt::Debug for RecordStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("RecordStream").field(&self.consumer).finish()
+    }
+}
+
+impl fmt::Debug for PartitionStreams {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PartitionStreams").field(&self.consumer).finish()
+    }
+}
+
+impl fmt::Debug for PartitionStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PartitionStream").field(&self.partition).finish()
+    }
+}
