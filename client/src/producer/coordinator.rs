@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 
 use super::settings::Settings;
 use super::shared::LastFault;
-use super::state::{GroupOffsets, Identity, Session};
+use super::state::{GroupOffsets, Identity, Session, aborted};
 use crate::cluster::{Cluster, CoordinatorKind, Recovery};
 use crate::config::{capped, millis};
 use crate::error::{Error, ErrorKind, Result, check_code};
@@ -31,6 +31,8 @@ const FIRST_V2_VERSION: i16 = 5;
 const FIRST_VERSION_THAT_BUMPS: i16 = 3;
 /// TxnOffsetCommit carries the member's identity from this version on (KIP-447).
 const FIRST_VERSION_WITH_MEMBER: i16 = 3;
+const SKIPPED_EPOCH: &str = "this producer is fenced: a newer one may have taken its transactional.id, as the broker \
+     skipped an epoch";
 
 pub(super) struct Coordinator {
     cluster: Cluster,
@@ -41,6 +43,8 @@ pub(super) struct Coordinator {
     found: Mutex<BTreeMap<(CoordinatorKind, String), Broker>>,
     /// Some attempt may have taken effect, or may yet, although we heard no success for it.
     doubt: AtomicBool,
+    /// The present call is for a transaction that is being aborted, and only holds the abort up.
+    is_moot: AtomicBool,
     last_fault: LastFault,
 }
 
@@ -54,6 +58,7 @@ impl Coordinator {
             delivery_timeout: settings.delivery_timeout,
             found: Mutex::default(),
             doubt: AtomicBool::new(false),
+            is_moot: AtomicBool::new(false),
             last_fault,
         })
     }
@@ -61,6 +66,12 @@ impl Coordinator {
     /// Whether an attempt was in doubt since this was last called.
     pub(super) fn take_doubt(&self) -> bool {
         self.doubt.swap(false, Relaxed)
+    }
+
+    /// While this is set, a failed attempt is the call's last. One that is out is still awaited,
+    /// so that it cannot arrive behind the abort.
+    pub(super) fn set_moot(&self, is_moot: bool) {
+        self.is_moot.store(is_moot, Relaxed);
     }
 
     pub(super) async fn first_session(&self) -> Result<Session> {
@@ -102,7 +113,15 @@ impl Coordinator {
             return self.retry(WHAT, limit, attempt).await;
         }
         let attempt = |open: Connection| async move {
-            read(open.call(self.request_timeout(), request).await?, offers_v2(&open))
+            let next = read(open.call(self.request_timeout(), request).await?, offers_v2(&open))?;
+            // An older broker gives an epoch to whoever asks, so only its number shows a successor.
+            let is_checked = open.version::<InitProducerIdRequest>()? >= FIRST_VERSION_THAT_BUMPS;
+            match present {
+                Some(present) if !is_checked && !next.identity.follows(present) => {
+                    Err(Error::new(ErrorKind::Fenced, SKIPPED_EPOCH))
+                }
+                _ => Ok(next),
+            }
         };
         self.ask_transaction_coordinator(WHAT, limit, attempt).await
     }
@@ -265,7 +284,10 @@ impl Coordinator {
         let noting_faults = || async {
             let result = attempt().await;
             *self.last_fault.lock() = result.as_ref().err().cloned();
-            result
+            result.map_err(|error| match Recovery::of(&error) {
+                Recovery::Retry | Recovery::Rediscover if self.is_moot.load(Relaxed) => aborted(),
+                _ => error,
+            })
         };
         self.cluster
             .retry(deadline, || format!("could not {what} within {limit:?}"), noting_faults)
@@ -300,12 +322,12 @@ fn version_cap(session: Session) -> i16 {
     if session.v2 { i16::MAX } else { FIRST_V2_VERSION - 1 }
 }
 
-/// A coordinator gives these codes also when its write to the log may yet go through.
+/// A coordinator gives these codes also when its write to the log has gone through, or may yet.
 fn may_have_applied(error: &Error) -> bool {
     use ResponseError as E;
     match error.code() {
         None => error.may_be_written(),
-        Some(E::UnknownServerError | E::Unknown(_)) => true,
+        Some(E::CoordinatorLoadInProgress | E::UnknownServerError | E::Unknown(_)) => true,
         Some(_) => Recovery::of(error) == Recovery::Rediscover,
     }
 }

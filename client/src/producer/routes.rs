@@ -84,6 +84,8 @@ impl Routes {
                 if is_idle && entry.watch.take().is_some() {
                     self.edit_table(|table| drop(table.remove(name)));
                     changes.retired.push(name.clone());
+                    // Or a leader that dies would be dialled for ever.
+                    changes.leaders.extend(entry.queues.iter().map(|queue| (queue.clone(), None)));
                 }
                 continue;
             }

@@ -1,5 +1,7 @@
 //! Each record is written at most once and in order, and its result tells the truth.
 
+use std::time::SystemTime;
+
 use ottla::producer::{Delivery, Producer};
 use ottla::{ErrorKind, Record};
 use ottla_testkit::{Api, Fault};
@@ -136,4 +138,19 @@ pub async fn concurrent_sends_each_get_their_own_offset(case: Case) {
     let mut written = futures_util::future::try_join_all(tasks).await.unwrap().concat();
     written.sort();
     assert_eq!(written, Vec::from_iter((0..).zip(case.values(0).await)));
+}
+
+/// A broker answers such a retry with the batch's latest timestamp, as if it were its own.
+pub async fn a_retry_that_the_broker_has_keeps_its_timestamps(case: Case) {
+    let producer = case.client.producer().linger(secs(1)).build().await.unwrap();
+    let lost = case.inject(Fault::drop_reply().on(Api::Produce).times(1));
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
+    let mut deliveries = Vec::new();
+    for time in [now - 2000, now - 1000] {
+        deliveries.push((producer.send(case.record("v").timestamp(time)).await.unwrap(), time));
+    }
+    for (delivery, time) in deliveries {
+        assert_eq!(delivery.await.unwrap().timestamp(), time);
+    }
+    assert_eq!(lost.count(), 1);
 }

@@ -102,6 +102,7 @@ macro_rules! each_scenario {
             an_expired_batch_that_arrives_late_holds_its_own_records
             without_idempotence_a_retry_keeps_its_place
             concurrent_sends_each_get_their_own_offset
+            a_retry_that_the_broker_has_keeps_its_timestamps
         );
     };
     (transactions, $apply:ident) => {
@@ -119,6 +120,11 @@ macro_rules! each_scenario {
             a_fenced_producer_stays_fenced
             a_split_batch_stays_in_its_transaction
             requests_follow_the_clusters_transaction_version
+            no_piece_of_a_split_batch_follows_one_that_failed
+            an_abort_of_unsent_records_does_not_fence_the_successor
+            an_abort_does_not_wait_for_a_partition_that_cannot_be_added
+            an_abort_can_follow_a_commit_at_once
+            a_commit_that_is_retried_past_the_transactions_timeout_fails
         );
     };
 }

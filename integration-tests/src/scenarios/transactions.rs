@@ -6,7 +6,7 @@ use ottla::{ErrorKind, Record};
 use ottla_testkit::{Api, Fault};
 
 use super::Case;
-use crate::{assert_error, eventually, numbers, secs};
+use crate::{assert_error, eventually, ms, numbers, secs};
 
 /// Opens a transaction and waits until its one record is in the log.
 async fn write(case: &Case, producer: &TransactionalProducer, value: &str) -> Transaction {
@@ -26,6 +26,13 @@ async fn assert_committed(case: &Case, producer: &TransactionalProducer, expecte
     })
     .await;
     assert_eq!(values[..values.len() - 1], *expected);
+}
+
+/// Turns to a topic that takes batches of up to 300 bytes.
+async fn use_small_topic(case: &mut Case) {
+    case.name.push_str("-small");
+    let topic = NewTopic::new(&case.name).config("max.message.bytes", "300");
+    case.client.admin().create_topic(topic).await.unwrap();
 }
 
 /// Also with transactions that are empty.
@@ -185,9 +192,7 @@ pub async fn a_fenced_producer_stays_fenced(case: Case) {
 
 /// The pieces of an aborted one are not read, and those of a committed one are.
 pub async fn a_split_batch_stays_in_its_transaction(mut case: Case) {
-    case.name.push_str("-small");
-    let topic = NewTopic::new(&case.name).config("max.message.bytes", "300");
-    case.client.admin().create_topic(topic).await.unwrap();
+    use_small_topic(&mut case).await;
     let producer = case.transactional().linger(secs(1)).build_transactional().await.unwrap();
     let values = numbers(0..200);
     for commit in [false, true] {
@@ -213,5 +218,84 @@ pub async fn requests_follow_the_clusters_transaction_version(case: Case) {
         let versions = case.versions(api);
         assert!(versions.len() >= 2, "{api}: {versions:?}");
         assert!(versions.iter().all(|&v| (v >= first_of_v2) == is_v2), "{api}: {versions:?}");
+    }
+}
+
+/// The piece behind the oversized record must not take the first record's sequence number, under
+/// which the broker would acknowledge it unwritten.
+pub async fn no_piece_of_a_split_batch_follows_one_that_failed(mut case: Case) {
+    use_small_topic(&mut case).await;
+    let producer = case.transactional().linger(secs(1)).build_transactional().await.unwrap();
+    let transaction = write(&case, &producer, "first").await;
+    let oversized = transaction.send(case.record(&"x".repeat(400))).await.unwrap();
+    let behind = transaction.send(case.record("behind")).await.unwrap();
+    assert_eq!(oversized.await.unwrap_err().kind(), ErrorKind::RecordTooLarge);
+    let error = behind.await.unwrap_err();
+    assert!(error.requires_abort() && !error.may_be_written(), "{error}");
+    let error = transaction.commit().await.unwrap_err();
+    assert_error(&error, ErrorKind::RecordTooLarge, &["cannot commit"]);
+    assert_committed(&case, &producer, &[]).await;
+}
+
+/// Asking for a new epoch would abort the successor's transaction, whatever epoch is claimed.
+pub async fn an_abort_of_unsent_records_does_not_fence_the_successor(case: Case) {
+    let old = case.transactional_producer().await;
+    old.partition_count(&case.name).await.unwrap();
+    let new = case.transactional_producer().await;
+    let open = write(&case, &new, "a").await;
+    // The second `begin` waits for whatever follows the first abort.
+    for _ in 0..2 {
+        if let Ok(zombie) = old.begin().await {
+            let _ = zombie.try_send(case.record("zombie"));
+        }
+    }
+    open.commit().await.unwrap();
+    assert_committed(&case, &new, &["a"]).await;
+}
+
+/// It would otherwise last until the broker's timeout, which under version 1 ends the producer.
+pub async fn an_abort_does_not_wait_for_a_partition_that_cannot_be_added(case: Case) {
+    let producer = case.transactional().max_block(secs(20)).build_transactional().await.unwrap();
+    let transaction = write(&case, &producer, "a").await;
+    let cut = case.inject(Fault::disconnect().on(Api::AddPartitionsToTxn).on(Api::Produce));
+    transaction.send(case.record("b").partition(1)).await.unwrap();
+    cut.fired().await;
+    transaction.abort().await.unwrap();
+    cut.remove();
+    assert_committed(&case, &producer, &[]).await;
+}
+
+/// The coordinator is still writing the commit's markers, and may never hear of the next one.
+pub async fn an_abort_can_follow_a_commit_at_once(case: Case) {
+    let producer = case.transactional_producer().await;
+    for turns in 0..20 {
+        write(&case, &producer, "a").await.commit().await.unwrap();
+        let transaction = producer.begin().await.unwrap();
+        transaction.send(case.record("aborted")).await.unwrap();
+        tokio::time::sleep(ms(turns / 2)).await;
+        transaction.abort().await.unwrap();
+    }
+    assert_committed(&case, &producer, &["a"; 20]).await;
+}
+
+/// Under version 2 the answer proves the abort, and the producer goes on. Under version 1 it is
+/// the same as if the commit had gone through and a successor had come since.
+pub async fn a_commit_that_is_retried_past_the_transactions_timeout_fails(case: Case) {
+    let producer = case.transactional().transaction_timeout(secs(5)).build_transactional().await;
+    let producer = producer.unwrap();
+    let transaction = write(&case, &producer, "a").await;
+    let plain = case.client.producer().build().await.unwrap();
+    plain.send(case.record("behind")).await.unwrap().await.unwrap();
+    let cut = case.inject(Fault::disconnect().on(Api::EndTxn));
+    let (committed, ()) = tokio::join!(transaction.commit(), async {
+        eventually("the broker aborts", async || case.values(0).await == ["behind"]).await;
+        cut.remove();
+    });
+    let error = committed.unwrap_err();
+    if case.transaction_version == 2 {
+        assert!(error.requires_abort() && !error.may_be_written(), "{error}");
+        assert_committed(&case, &producer, &["behind"]).await;
+    } else {
+        assert!(error.is_fatal() && error.may_be_written(), "{error}");
     }
 }

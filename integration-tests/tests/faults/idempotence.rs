@@ -227,3 +227,41 @@ async fn retries_limits_the_attempts() {
     assert_error(&error, ErrorKind::Broker, &["NOT_ENOUGH_REPLICAS"]);
     assert_eq!(cluster.request_count(Api::Produce), 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn records_follow_a_topic_that_is_deleted_and_made_again() {
+    for (partitions, pause) in [(1, 0), (1, 20), (5, 0), (5, 20)] {
+        let (cluster, client) = mock(3).await;
+        let producer = small_batches(&client).await;
+        cluster.move_leader("t", 0, 3).unwrap();
+        send_numbers(&producer, 0..30).await;
+        producer.flush().await.unwrap();
+        cluster.delete_topic("t").unwrap();
+        send_numbers(&producer, 30..60).await;
+        sleep(secs(pause)).await;
+        cluster.create_topic("t", partitions).unwrap();
+        producer.flush().await.unwrap();
+        assert_eq!(values(&cluster, "t", 0), numbers(30..60));
+        assert_eq!(producer.partition_count("t").await.unwrap(), partitions);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_dead_leader_of_a_deleted_topic_is_not_sought_for_ever() {
+    let (cluster, client) = mock(1).await;
+    cluster.create_topic("gone", 1).unwrap();
+    ["t", "gone"].iter().for_each(|topic| cluster.move_leader(topic, 0, 2).unwrap());
+    let producer = client.producer().build().await.unwrap();
+    producer.send(Record::to("gone").value("a")).await.unwrap().await.unwrap();
+    send(&producer, 0, "a").await.await.unwrap();
+    cluster.delete_topic("gone").unwrap();
+    cluster.kill(2).unwrap();
+    send(&producer, 0, "b").await.await.unwrap();
+    sleep(secs(10)).await;
+    let refreshes = cluster.request_count(Api::Metadata);
+    sleep(secs(60)).await;
+    assert_eq!(cluster.request_count(Api::Metadata), refreshes);
+
+    cluster.create_topic("gone", 1).unwrap();
+    producer.send(Record::to("gone").value("b")).await.unwrap().await.unwrap();
+}

@@ -4,7 +4,7 @@
 use ottla::producer::{Transaction, TransactionalProducer};
 use ottla::{Client, ErrorKind, Record};
 use ottla_codec::ResponseError as E;
-use ottla_testkit::{Api, MockCluster};
+use ottla_testkit::{Api, Fault, MockCluster};
 use support::{apply_and_refuse, assert_error, refuse, secs, values};
 use tokio::time::sleep;
 
@@ -204,4 +204,62 @@ async fn a_timeout_that_the_broker_refuses_names_both_settings() {
         ErrorKind::Config,
         &["transaction.timeout.ms", "transaction.max.timeout.ms"],
     );
+}
+
+/// A coordinator that loses its partition and regains it says this after its write.
+#[tokio::test(start_paused = true)]
+async fn a_commit_that_a_loading_coordinator_refused_may_have_gone_through() {
+    under_both_versions(async |Setup { cluster, client, producer }| {
+        let transaction = write(&producer, "a").await;
+        let loading =
+            cluster.inject(apply_and_refuse(E::CoordinatorLoadInProgress).on(Api::EndTxn));
+        let (committed, ()) = tokio::join!(transaction.commit(), async {
+            loading.fired().await;
+            client.producer().transactional_id("id").build_transactional().await.unwrap();
+            loading.remove();
+        });
+        let error = committed.unwrap_err();
+        assert!(error.is_fatal() && error.may_be_written(), "{error}");
+        assert_eq!(values(&cluster, "t", 0), ["a"]);
+    })
+    .await;
+}
+
+/// Before Kafka 2.5 a broker gives a new epoch to whoever asks.
+#[tokio::test(start_paused = true)]
+async fn a_producer_that_is_replaced_while_it_renews_its_epoch_stays_fenced() {
+    for is_replaced in [false, true] {
+        let cluster = MockCluster::builder().topic("t", 1).transaction_version(1);
+        let cluster = cluster.in_memory().unwrap();
+        cluster.cap_version(Api::InitProducerId, 2);
+        let client = cluster.client().build().await.unwrap();
+        let build = || client.producer().transactional_id("id").build_transactional();
+        let producer = build().await.unwrap();
+        let renewal = cluster.inject(Fault::hold_request().on(Api::InitProducerId).times(1));
+        cluster.inject(Fault::drop_reply().on(Api::EndTxn).times(1));
+        write(&producer, "a").await.commit().await.unwrap();
+        renewal.fired().await;
+        if is_replaced {
+            build().await.unwrap();
+        }
+        renewal.release();
+        let refusal = producer.begin().await.err().map(|error| (error.kind(), error.is_fatal()));
+        assert_eq!(refusal, is_replaced.then_some((ErrorKind::Fenced, true)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_transaction_on_a_deleted_topic_aborts_and_the_next_uses_the_new_topic() {
+    under_both_versions(async |Setup { cluster, producer, .. }| {
+        write(&producer, "old").await.commit().await.unwrap();
+        cluster.delete_topic("t").unwrap();
+        let transaction = producer.begin().await.unwrap();
+        transaction.send(record("aborted")).await.unwrap();
+        sleep(secs(5)).await;
+        transaction.abort().await.unwrap();
+        cluster.create_topic("t", 1).unwrap();
+        write(&producer, "new").await.commit().await.unwrap();
+        assert_eq!(values(&cluster, "t", 0), ["new"]);
+    })
+    .await;
 }

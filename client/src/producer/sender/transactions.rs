@@ -6,10 +6,10 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::super::inbox::Token;
-use super::super::state::{Call, Pieces, Session, Slot, Status, Step, Transactions};
+use super::super::state::{Call, Pieces, Session, Slot, Status, Step, Transactions, aborted};
 use super::super::transaction::Command;
 use super::{Done, Sender};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::ids::TopicPartition;
 use crate::watch;
 
@@ -62,9 +62,7 @@ impl TransactionDriver {
 
     fn open(&mut self, token: Token) -> Result<&mut Present> {
         let present = self.present.as_mut().filter(|p| p.token == token && self.machine.is_open());
-        present.ok_or_else(|| {
-            Error::new(ErrorKind::InvalidState, "the transaction was aborted").abortable()
-        })
+        present.ok_or_else(aborted)
     }
 }
 
@@ -110,6 +108,7 @@ impl Sender {
             }
             (Step::Discard(error), Some(present)) => {
                 self.shared.inbox.stop_admitting(present.token);
+                self.coordinator.set_moot(true);
                 self.dispatch.fail_all(self.now, |_| error.clone());
             }
             (Step::OffsetsSent(result), Some(present)) => {
@@ -138,6 +137,7 @@ impl Sender {
 
     fn call_coordinator(&self, session: Session, call: Call) {
         let (coordinator, identity) = (self.coordinator.clone(), session.identity);
+        coordinator.set_moot(false);
         let partitions: Vec<_> = match &call {
             Call::AddPartitions(slots) => {
                 slots.iter().map(|&slot| self.queue(slot).partition.clone()).collect()

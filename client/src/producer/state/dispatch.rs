@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::identity::Identity;
 use super::partition::{Effect, Next, Partition};
+use super::transaction::aborted_by;
 use super::{Attempt, BatchId, Leader, Outgoing, Piece, Pieces, Serial, Slot};
 use crate::backoff::Backoff;
 use crate::cluster::Recovery;
@@ -406,7 +407,14 @@ impl Dispatch {
     fn apply(&mut self, now: Instant, slot: Slot, effect: Effect) {
         match effect {
             Effect::Finished(id, result) => {
-                self.finish(id.serial, Piece { first: id.first, result })
+                let doom = result.as_ref().err().filter(|_| self.rules.transactional);
+                let doom = doom.map(aborted_by);
+                self.finish(id.serial, Piece { first: id.first, result });
+                // The transaction hears of a failure only when the whole batch is settled. Its other
+                // pieces must not go out meanwhile, with their sequence begun again in this epoch.
+                if let Some(error) = doom.filter(|_| self.unsettled.contains_key(&id.serial)) {
+                    self.fail_through(now, slot, id.serial, &error);
+                }
             }
             Effect::Split(id, batch) => self.actions.push_back(Action::Split(slot, id, batch)),
             Effect::FindLeader => self.actions.push_back(Action::RefreshMetadata),

@@ -26,6 +26,11 @@ impl Identity {
         Ok(Self { id, epoch })
     }
 
+    /// Whether a coordinator gives this straight after `last`. It keeps the top epoch to itself.
+    pub(in crate::producer) fn follows(self, last: Self) -> bool {
+        if last.epoch >= i16::MAX - 1 { self.epoch == 0 } else { last.bumped() == Some(self) }
+    }
+
     /// Outside transactions a producer takes its next epoch by itself, until they run out.
     pub(super) fn bumped(self) -> Option<Self> {
         Some(Self { epoch: self.epoch.checked_add(1)?, ..self })

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 pub(super) use dispatch::{Action, Dispatch, Rules};
 pub(super) use identity::{Identity, Session};
-pub(super) use transaction::{Call, GroupOffsets, Status, Step, Transactions};
+pub(super) use transaction::{Call, GroupOffsets, Status, Step, Transactions, aborted};
 
 use crate::error::Result;
 

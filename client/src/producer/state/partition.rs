@@ -220,8 +220,14 @@ impl Partition {
         let Some(at) = self.position(id) else { return };
         self.queue[at].in_flight = false;
         match result {
-            Ok(written) => {
-                self.queue.remove(at);
+            Ok(mut written) => {
+                // For a retry that it has already, a broker gives the batch's latest timestamp as
+                // its own, whichever kind the topic uses.
+                if let Some(Batch { body: Body::Sealed(sealed), doubt: true, .. }) =
+                    self.queue.remove(at)
+                {
+                    written.log_append_time.take_if(|time| *time == sealed.info.max_timestamp);
+                }
                 effects.push(Effect::Finished(id, Ok(written)));
                 // The broker took it, so it should have those before it too.
                 self.queue.range_mut(..at).for_each(|earlier| earlier.doubt = true);

@@ -18,6 +18,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ids::TopicPartition;
 use crate::offsets::{GroupMetadata, OffsetAndMetadata};
 
+const ABORTED: &str = "the transaction was aborted";
+
 #[derive(Debug)]
 pub(in crate::producer) struct GroupOffsets {
     pub(in crate::producer) group: GroupMetadata,
@@ -264,6 +266,8 @@ impl Transactions {
             Ok(next) => return self.finish(next.unwrap_or(self.session)),
             Err(error) => error,
         };
+        // Under version 2 a commit uses up its epoch, and its retry can never get this answer.
+        let doubt = doubt && !(self.session.v2 && error.code() == Some(E::InvalidTxnState));
         match (&self.state, error.code()) {
             // The broker has aborted it, perhaps for its timeout. Our own abort shows whether we
             // may go on.
@@ -287,7 +291,11 @@ impl Transactions {
             _ => Status::Committed,
         };
         self.steps.push_back(Step::Publish(status));
-        let epoch_is_spent = self.this.needs_new_epoch && offered.identity == self.session.identity;
+        // A coordinator aborts an open transaction for anyone who asks it for an epoch. So we ask
+        // only after an EndTxn, which has shown that we have no successor.
+        let epoch_is_spent = self.this.maybe_begun
+            && self.this.needs_new_epoch
+            && offered.identity == self.session.identity;
         if epoch_is_spent || offered.v2 != self.session.v2 {
             (self.session.identity, self.state) = (offered.identity, State::Renewing);
         } else {
@@ -320,12 +328,10 @@ impl Transactions {
     }
 
     fn abort_error(&self) -> Error {
-        const MESSAGE: &str = "the transaction was aborted";
         match &self.state {
-            State::Aborting(Some(cause)) => cause.clone().context(MESSAGE).with_doubt(false),
-            _ => Error::new(ErrorKind::InvalidState, MESSAGE),
+            State::Aborting(Some(cause)) => aborted_by(cause),
+            _ => aborted(),
         }
-        .abortable()
     }
 
     fn die(&mut self, error: Error, may_have_committed: bool) {
@@ -347,6 +353,15 @@ impl Transactions {
         self.state = State::Fatal;
         self.steps.push_back(Step::Fatal(error));
     }
+}
+
+/// The error for work that an abort has cut short.
+pub(in crate::producer) fn aborted() -> Error {
+    Error::new(ErrorKind::InvalidState, ABORTED).abortable()
+}
+
+pub(super) fn aborted_by(cause: &Error) -> Error {
+    cause.clone().context(ABORTED).with_doubt(false).abortable()
 }
 
 /// `INVALID_PRODUCER_EPOCH` is not here: outside EndTxn, the abort that it leads to decides.
