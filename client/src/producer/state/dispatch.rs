@@ -4,51 +4,21 @@
 //! proportion to what changed.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::time::Duration;
 
-use bytes::Bytes;
 use ottla_codec::SealedBatch;
 use tokio::time::Instant;
 
+use super::broker::{Broker, Link};
 use super::identity::Identity;
 use super::partition::{Effect, Next, Partition};
 use super::transaction::aborted_by;
-use super::{Attempt, BatchId, Leader, Outgoing, Piece, Pieces, Serial, Slot};
-use crate::backoff::Backoff;
+use super::unsettled::Unsettled;
+use super::{Action, Attempt, BatchId, Leader, Outgoing, Piece, Rules, Serial, Slot, Written};
 use crate::cluster::Recovery;
 use crate::error::{Error, Result};
 
 /// More than the bytes that a batch adds to a request beyond its own, topic names aside.
 const FRAMING: usize = 16;
-
-pub(in crate::producer) struct Rules {
-    pub(in crate::producer) idempotent: bool,
-    pub(in crate::producer) transactional: bool,
-    pub(in crate::producer) max_in_flight: usize,
-    pub(in crate::producer) max_request_size: usize,
-    pub(in crate::producer) retries: u32,
-    pub(in crate::producer) linger: Duration,
-    pub(in crate::producer) delivery_timeout: Duration,
-    pub(in crate::producer) backoff: Backoff,
-}
-
-#[derive(Debug)]
-pub(in crate::producer) enum Action {
-    /// Close these open batches, and report them with `handle_sealed`.
-    Take(Vec<(Slot, Serial)>),
-    Split(Slot, BatchId, SealedBatch),
-    Connect(i32),
-    Send(i32, Vec<Outgoing>),
-    /// `memory` is the whole batch's buffer, if it was ever sealed.
-    Settle {
-        serial: Serial,
-        pieces: Pieces,
-        memory: Option<Bytes>,
-    },
-    RefreshMetadata,
-    /// The epochs of an idempotent producer's id have run out.
-    RequestIdentity,
-}
 
 pub(in crate::producer) struct Dispatch {
     rules: Rules,
@@ -58,8 +28,8 @@ pub(in crate::producer) struct Dispatch {
     brokers: BTreeMap<i32, Broker>,
     /// Brokers that may have something to do.
     stirred: BTreeSet<i32>,
-    /// Serials rise with time, so the first entry of these two is the first to fall due.
-    unsettled: BTreeMap<Serial, Unsettled>,
+    unsettled: Unsettled,
+    /// Serials rise with time, so the first entry is the first to fall due.
     lingering: BTreeMap<Serial, (Instant, Slot)>,
     backoffs: BTreeSet<(Instant, Slot)>,
     /// In a transaction, the partitions that may be written to.
@@ -75,36 +45,6 @@ struct Filed {
     under: Option<(i32, Next)>,
 }
 
-struct Unsettled {
-    slot: Slot,
-    expires: Instant,
-    pieces_left: u32,
-    pieces: Pieces,
-    /// Keeps the batch's memory charged while its pieces live.
-    memory: Option<Bytes>,
-}
-
-#[derive(Default)]
-struct Broker {
-    link: Link,
-    /// Why the last dial failed.
-    unreachable: Option<Error>,
-    leads: usize,
-    in_flight: usize,
-    /// Oldest first, so that a full request starves no partition.
-    sealed: BTreeSet<(Serial, Slot)>,
-    due: BTreeSet<(Serial, Slot)>,
-    lingering: BTreeSet<(Serial, Slot)>,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Link {
-    #[default]
-    Down,
-    Connecting,
-    Up,
-}
-
 impl Dispatch {
     pub(in crate::producer) fn new(
         rules: Rules,
@@ -118,7 +58,7 @@ impl Dispatch {
             partitions: Vec::new(),
             brokers: BTreeMap::new(),
             stirred: BTreeSet::new(),
-            unsettled: BTreeMap::new(),
+            unsettled: Unsettled::default(),
             lingering: BTreeMap::new(),
             backoffs: BTreeSet::new(),
             admitted: BTreeSet::new(),
@@ -135,10 +75,7 @@ impl Dispatch {
         serial: Serial,
         at: Instant,
     ) {
-        let expires = at + self.rules.delivery_timeout;
-        let unsettled =
-            Unsettled { slot, expires, pieces_left: 1, pieces: Pieces::new(), memory: None };
-        self.unsettled.insert(serial, unsettled);
+        self.unsettled.open(serial, slot, at + self.rules.delivery_timeout);
         self.lingering.insert(serial, (at + self.rules.linger, slot));
         self.change(now, slot, |partition, _, _| partition.push(serial));
     }
@@ -149,9 +86,7 @@ impl Dispatch {
         serial: Serial,
         batch: SealedBatch,
     ) {
-        let Some(unsettled) = self.unsettled.get_mut(&serial) else { return };
-        unsettled.memory = Some(batch.payload.clone());
-        let slot = unsettled.slot;
+        let Some(slot) = self.unsettled.seal(serial, &batch.payload) else { return };
         self.lingering.remove(&serial);
         self.change(now, slot, |partition, _, _| partition.seal(serial, batch));
     }
@@ -168,8 +103,8 @@ impl Dispatch {
             Ok(halves) => was_split = partition.split(id, halves),
             Err(error) => partition.fail(id, error, effects),
         });
-        if let Some(unsettled) = self.unsettled.get_mut(&id.serial).filter(|_| was_split) {
-            unsettled.pieces_left += 1;
+        if was_split {
+            self.unsettled.add_piece(id.serial);
         }
     }
 
@@ -213,8 +148,7 @@ impl Dispatch {
         let Err(error) = result else { return };
         self.actions.push_back(Action::RefreshMetadata);
         if Recovery::of(&error) == Recovery::Fail {
-            let waiting = [&broker.sealed, &broker.due, &broker.lingering].into_iter().flatten();
-            for (_, slot) in waiting.copied().collect::<Vec<_>>() {
+            for slot in broker.waiting_slots().collect::<Vec<_>>() {
                 self.fail_through(now, slot, Serial::MAX, &error);
             }
         }
@@ -290,7 +224,7 @@ impl Dispatch {
 
     pub(in crate::producer) fn deadline(&self) -> Option<Instant> {
         let linger = self.lingering.first_key_value().map(|(_, &(at, _))| at);
-        let expiry = self.unsettled.first_key_value().map(|(_, first)| first.expires);
+        let expiry = self.unsettled.first().map(|(_, _, at)| at);
         let backoff = self.backoffs.first().map(|&(at, _)| at);
         [linger, expiry, backoff].into_iter().flatten().min()
     }
@@ -311,10 +245,8 @@ impl Dispatch {
                 partition.retry_at.take_if(|retry_at| *retry_at == at);
             });
         }
-        while let Some((&serial, first)) =
-            self.unsettled.first_key_value().filter(|f| f.1.expires <= now)
-        {
-            let (slot, limit) = (first.slot, self.rules.delivery_timeout);
+        while let Some((serial, slot, _)) = self.unsettled.first().filter(|first| first.2 <= now) {
+            let limit = self.rules.delivery_timeout;
             let message = format!("not acknowledged within delivery.timeout.ms ({limit:?})");
             let error = Error::timeout(message, self.holdup(slot).or_else(&other_fault));
             self.fail_through(now, slot, serial, &error);
@@ -337,12 +269,7 @@ impl Dispatch {
     fn serve(&mut self, now: Instant, id: i32) -> Option<Action> {
         let broker = self.brokers.get_mut(&id)?;
         if broker.link == Link::Down {
-            let has_batches =
-                [&broker.sealed, &broker.due, &broker.lingering].iter().any(|s| !s.is_empty());
-            // Keyless records avoid an unreachable leader, so nothing else would try it again.
-            let may_be_back = broker.leads > 0
-                && broker.unreachable.as_ref().is_some_and(|e| Recovery::of(e) != Recovery::Fail);
-            return (has_batches || may_be_back).then(|| {
+            return broker.is_worth_dialling().then(|| {
                 broker.link = Link::Connecting;
                 Action::Connect(id)
             });
@@ -406,16 +333,7 @@ impl Dispatch {
 
     fn apply(&mut self, now: Instant, slot: Slot, effect: Effect) {
         match effect {
-            Effect::Finished(id, result) => {
-                let doom = result.as_ref().err().filter(|_| self.rules.transactional);
-                let doom = doom.map(aborted_by);
-                self.finish(id.serial, Piece { first: id.first, result });
-                // The transaction hears of a failure only when the whole batch is settled. Its other
-                // pieces must not go out meanwhile, with their sequence begun again in this epoch.
-                if let Some(error) = doom.filter(|_| self.unsettled.contains_key(&id.serial)) {
-                    self.fail_through(now, slot, id.serial, &error);
-                }
-            }
+            Effect::Finished(id, result) => self.finish(now, slot, id, result),
             Effect::Split(id, batch) => self.actions.push_back(Action::Split(slot, id, batch)),
             Effect::FindLeader => self.actions.push_back(Action::RefreshMetadata),
             Effect::Backoff(failures) => {
@@ -444,16 +362,15 @@ impl Dispatch {
         }
     }
 
-    fn finish(&mut self, serial: Serial, piece: Piece) {
-        let Some(unsettled) = self.unsettled.get_mut(&serial) else { return };
-        unsettled.pieces.push(piece);
-        unsettled.pieces_left -= 1;
-        if unsettled.pieces_left == 0
-            && let Some(Unsettled { mut pieces, memory, .. }) = self.unsettled.remove(&serial)
-        {
-            self.lingering.remove(&serial);
-            pieces.sort_unstable_by_key(|piece| piece.first);
-            self.actions.push_back(Action::Settle { serial, pieces, memory });
+    fn finish(&mut self, now: Instant, slot: Slot, id: BatchId, result: Result<Written>) {
+        let doom = result.as_ref().err().filter(|_| self.rules.transactional).cloned();
+        if let Some(settle) = self.unsettled.finish(id.serial, Piece { first: id.first, result }) {
+            self.lingering.remove(&id.serial);
+            self.actions.push_back(settle);
+        } else if let Some(cause) = doom {
+            // The transaction hears of a failure only when the whole batch is settled. Its other
+            // pieces must not go out meanwhile, with their sequence begun again in this epoch.
+            self.fail_through(now, slot, id.serial, &aborted_by(&cause));
         }
     }
 
@@ -466,12 +383,10 @@ impl Dispatch {
             return;
         }
         if let Some((id, next)) = std::mem::replace(under, place) {
-            let (set, serial) = self.brokers.entry(id).or_default().set_for(next);
-            set.remove(&(serial, slot));
+            self.brokers.entry(id).or_default().unfile(slot, next);
         }
         if let Some((id, next)) = place {
-            let (set, serial) = self.brokers.entry(id).or_default().set_for(next);
-            set.insert((serial, slot));
+            self.brokers.entry(id).or_default().file(slot, next);
             self.stirred.insert(id);
         }
     }
@@ -483,7 +398,7 @@ impl Dispatch {
     }
 
     fn waiting_slots(&self) -> BTreeSet<Slot> {
-        let slots = self.unsettled.values().map(|unsettled| unsettled.slot);
+        let slots = self.unsettled.slots();
         slots.filter(|&slot| !self.partitions[slot].partition.is_empty()).collect()
     }
 
@@ -502,16 +417,6 @@ impl Dispatch {
                 self.brokers.get(&leader.id).is_some_and(|b| b.in_flight > 0 || b.link != Link::Up);
             waits.then(|| Error::new(crate::ErrorKind::Connection, silence))
         })
-    }
-}
-
-impl Broker {
-    fn set_for(&mut self, next: Next) -> (&mut BTreeSet<(Serial, Slot)>, Serial) {
-        match next {
-            Next::Lingering(serial) => (&mut self.lingering, serial),
-            Next::Due(serial) => (&mut self.due, serial),
-            Next::Sealed(serial) => (&mut self.sealed, serial),
-        }
     }
 }
 

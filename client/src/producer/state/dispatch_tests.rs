@@ -1,7 +1,9 @@
+use std::time::Duration;
+
 use ottla_codec::{BatchInfo, Compression};
 
-use super::super::Written;
 use super::*;
+use crate::backoff::Backoff;
 
 const MS: Duration = Duration::from_millis(1);
 

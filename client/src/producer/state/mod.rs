@@ -3,18 +3,24 @@
 //! [`Dispatch`] decides which batches go to which broker when, `partition` keeps one partition's
 //! order and sequence numbers through retries, and [`Transactions`] runs one transaction at a time.
 
+mod broker;
 mod dispatch;
 mod identity;
 mod partition;
 mod transaction;
+mod unsettled;
 
+use std::time::Duration;
+
+use bytes::Bytes;
 use ottla_codec::{SealedBatch, Stamp};
 use smallvec::SmallVec;
 
-pub(super) use dispatch::{Action, Dispatch, Rules};
+pub(super) use dispatch::Dispatch;
 pub(super) use identity::{Identity, Session};
 pub(super) use transaction::{Call, GroupOffsets, Status, Step, Transactions, aborted};
 
+use crate::backoff::Backoff;
 use crate::error::Result;
 
 /// A partition's number within one producer. They count up from 0.
@@ -34,6 +40,36 @@ pub(super) struct BatchId {
 pub(super) struct Leader {
     pub(super) id: i32,
     pub(super) epoch: i32,
+}
+
+pub(super) struct Rules {
+    pub(super) idempotent: bool,
+    pub(super) transactional: bool,
+    pub(super) max_in_flight: usize,
+    pub(super) max_request_size: usize,
+    pub(super) retries: u32,
+    pub(super) linger: Duration,
+    pub(super) delivery_timeout: Duration,
+    pub(super) backoff: Backoff,
+}
+
+/// What [`Dispatch`] asks of the sender.
+#[derive(Debug)]
+pub(super) enum Action {
+    /// Close these open batches, and report them with `handle_sealed`.
+    Take(Vec<(Slot, Serial)>),
+    Split(Slot, BatchId, SealedBatch),
+    Connect(i32),
+    Send(i32, Vec<Outgoing>),
+    /// `memory` is the whole batch's buffer, if it was ever sealed.
+    Settle {
+        serial: Serial,
+        pieces: Pieces,
+        memory: Option<Bytes>,
+    },
+    RefreshMetadata,
+    /// The epochs of an idempotent producer's id have run out.
+    RequestIdentity,
 }
 
 #[derive(Debug)]
