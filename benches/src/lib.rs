@@ -1,3 +1,4 @@
 //! What Ottla's benchmarks share.
 
+pub mod driver;
 pub mod payload;
