@@ -15,6 +15,8 @@ mod cluster;
 mod config;
 mod context;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod hostile;
 mod ids;
 mod net;
 mod offsets;

@@ -1,5 +1,8 @@
 //! Cutting a socket's bytes into reply frames.
 
+#[cfg(any(test, fuzzing))]
+mod hostile;
+
 use std::io;
 use std::pin::pin;
 use std::task::{Context, Poll, ready};

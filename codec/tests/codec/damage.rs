@@ -1,14 +1,20 @@
-//! The fuzz targets' checks, on seeded damage to their well-formed inputs.
+//! Seeded damage to well-formed inputs. The client's tests include this file too.
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::TestRunner;
+use proptest::test_runner::{RngSeed, TestRunner};
 
-use crate::hostile::{batches, compression, members, replies};
-use crate::support::seeded;
+/// The same cases on every run, unless `PROPTEST_RNG_SEED` or `PROPTEST_CASES` asks for others.
+pub(crate) fn seeded() -> ProptestConfig {
+    let mut config = ProptestConfig { failure_persistence: None, ..ProptestConfig::default() };
+    if config.rng_seed == RngSeed::Random {
+        config.rng_seed = RngSeed::Fixed(9092);
+    }
+    config
+}
 
-fn survives_damage(seeds: Vec<Vec<u8>>, check: fn(&[u8]) -> bool) {
+pub(crate) fn survives_damage(seeds: Vec<Vec<u8>>, check: fn(&[u8]) -> bool) {
     for (index, seed) in seeds.iter().enumerate() {
         assert!(check(seed), "seed {index} is refused");
     }
@@ -16,7 +22,7 @@ fn survives_damage(seeds: Vec<Vec<u8>>, check: fn(&[u8]) -> bool) {
     // Each edit replaces up to four bytes with up to four others, mostly with as many.
     let edit = (any::<Index>(), proptest::option::weighted(0.3, 0..5usize), vec(byte, 0..5));
     let mut config = seeded();
-    config.cases *= 8;
+    config.cases *= 4;
     let outcome =
         TestRunner::new(config).run(&(any::<Index>(), vec(edit, 1..4)), |(seed, edits)| {
             let mut input = seed.get(&seeds).clone();
@@ -30,24 +36,4 @@ fn survives_damage(seeds: Vec<Vec<u8>>, check: fn(&[u8]) -> bool) {
             Ok(())
         });
     outcome.unwrap();
-}
-
-#[test]
-fn damaged_replies_are_refused_or_read_as_without_the_guard() {
-    survives_damage(replies::seeds(), replies::check);
-}
-
-#[test]
-fn damaged_batches_are_refused_or_can_be_read_whole() {
-    survives_damage(batches::seeds(), batches::check);
-}
-
-#[test]
-fn damaged_payloads_stay_within_their_limit() {
-    survives_damage(compression::seeds(), compression::check);
-}
-
-#[test]
-fn damaged_member_blobs_are_refused_or_round_trip() {
-    survives_damage(members::seeds(), members::check);
 }

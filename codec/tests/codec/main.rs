@@ -3,6 +3,7 @@
 mod compression;
 mod damage;
 mod hostile;
+mod hostile_input;
 mod member;
 mod produce;
 mod records;

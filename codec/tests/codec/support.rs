@@ -8,21 +8,12 @@ use ottla_codec::{
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
+pub(crate) use crate::damage::seeded;
 pub(crate) use crate::hostile::within_memory;
 
 pub(crate) const STAMP: Stamp =
     Stamp { producer_id: 77, producer_epoch: 3, base_sequence: 500, transactional: true };
-
-/// The same cases on every run, unless `PROPTEST_RNG_SEED` or `PROPTEST_CASES` asks for others.
-pub(crate) fn seeded() -> ProptestConfig {
-    let mut config = ProptestConfig { failure_persistence: None, ..ProptestConfig::default() };
-    if config.rng_seed == RngSeed::Random {
-        config.rng_seed = RngSeed::Fixed(9092);
-    }
-    config
-}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Record {

@@ -5,6 +5,8 @@
 //! can take, and each builder reads its own keys.
 
 mod foreign;
+#[cfg(any(test, fuzzing))]
+mod hostile;
 mod jaas;
 mod keys;
 mod suggest;

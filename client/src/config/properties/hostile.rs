@@ -1,0 +1,40 @@
+//! A file of settings, from its raw bytes on.
+
+use super::{Properties, syntax};
+use crate::hostile::{self, Parser};
+
+const FILES: [&str; 3] = [
+    "# A producer\r\nbootstrap.servers = a:9092,\\\n  [::1]:9093\nacks: -1\nlinger.ms 0.5\n\
+     client.id=caf\\u00e9\\t\ncompression.type=lz4\nbatch.size=16384\nenable.idempotence=TRUE\n",
+    "security.protocol=sasl_ssl\nsasl.mechanism=SCRAM-SHA-512\nssl.ca.location=C:\\ca.pem\n\
+     sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \\\n\
+     username=\"app\" password='a\\\\'b';\n",
+    "group.id=g\nauto.offset.reset=by_duration:PT1H30M\nisolation.level=read_committed\n\
+     partition.assignment.strategy=range,roundrobin\nqueue.buffering.max.kbytes=1024\n",
+];
+
+impl Parser for hostile::Properties {
+    fn seeds() -> Vec<Vec<u8>> {
+        let utf16 = "\u{feff}acks=all\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        FILES.map(Vec::from).into_iter().chain([utf16, b"client.id=caf\xe9".to_vec()]).collect()
+    }
+
+    fn check(input: &[u8]) -> bool {
+        let Ok(text) = syntax::decode(input.to_vec()) else { return false };
+        let assert_printable = |text: &str| assert!(!text.contains(char::is_control), "{text:?}");
+        let properties = match text.parse::<Properties>() {
+            Ok(properties) => properties,
+            Err(error) => {
+                assert_printable(&error.to_string());
+                return false;
+            }
+        };
+        properties.warnings().iter().for_each(|warning| assert_printable(warning));
+        drop(crate::Client::builder().properties(&properties));
+        // A login module's options go in unchecked. Every other value is in its one spelling.
+        for (key, value) in properties.values.iter().filter(|(key, _)| !key.starts_with("sasl.")) {
+            assert_eq!(&Properties::from_pairs([(key, value)]).unwrap().values[key], value);
+        }
+        true
+    }
+}
