@@ -6,4 +6,5 @@ mod idempotence;
 mod producing;
 mod scenarios;
 mod serializers;
+mod threads;
 mod transactions;

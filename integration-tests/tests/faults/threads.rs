@@ -1,0 +1,242 @@
+//! Many threads at once on the structures that tasks share. These run on the real clock, and the
+//! scheduler picks the interleavings. A lost wake-up shows as a thread that never ends.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use ottla::producer::{Delivery, Producer, RecordMetadata};
+use ottla::{ErrorKind, Record};
+use ottla_codec::ResponseError;
+use ottla_testkit::{Api, Fault, History, MockCluster, ProducerHistory};
+use support::{mock, refuse, secs};
+use tokio::runtime::Handle;
+
+const THREADS: u64 = 6;
+const SCALE: u64 = if cfg!(feature = "long") { 40 } else { 1 };
+const PARTITIONS: i32 = 3;
+
+/// Runs `work` on [`THREADS`] threads of the system, each with its own number and generator.
+async fn on_threads<F>(work: impl Fn(u64, fastrand::Rng) -> F)
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let threads = (0..THREADS).map(|number| {
+        let work = work(number, fastrand::Rng::with_seed(number));
+        let (done, ended) = tokio::sync::oneshot::channel();
+        let runtime = Handle::current();
+        std::thread::spawn(move || {
+            runtime.block_on(work);
+            let _ = done.send(());
+        });
+        ended
+    });
+    let ended = tokio::time::timeout(secs(120 * SCALE), join_all(threads)).await;
+    ended.expect("a thread hangs").into_iter().for_each(|it| it.expect("a thread panicked"));
+}
+
+/// A value that starts with its number, and is sometimes longer than a whole batch.
+fn payload(value: u64, random: &mut fastrand::Rng) -> Vec<u8> {
+    let mut bytes = value.to_be_bytes().to_vec();
+    bytes.resize(8 + if random.u8(..50) == 0 { 3_000 } else { random.usize(..100) }, value as u8);
+    bytes
+}
+
+fn number(payload: Option<&[u8]>) -> u64 {
+    let (number, filler) = payload.unwrap().split_first_chunk().unwrap();
+    assert!(filler.iter().all(|byte| *byte == number[7]), "two records are mixed");
+    u64::from_be_bytes(*number)
+}
+
+fn note(log: &ProducerHistory, value: u64, result: ottla::Result<RecordMetadata>) {
+    match result {
+        Ok(at) => log.written(value, "t", at.partition(), at.offset()),
+        Err(error) if error.may_be_written() => {}
+        Err(_) => log.not_written(value),
+    }
+}
+
+/// Checks the history against the cluster's logs, and returns how many records they hold.
+fn audit(cluster: &MockCluster, history: &History) -> u64 {
+    let (reader, mut count) = (history.reader("audit"), 0);
+    for partition in 0..PARTITIONS {
+        for record in cluster.committed_records("t", partition).unwrap() {
+            reader.delivered("t", partition, record.offset(), number(record.value()));
+            count += 1;
+        }
+    }
+    history.check().assert_clean();
+    count
+}
+
+/// Small batches and a budget of a few, so that every slow path of the accumulator is taken often.
+fn cramped(client: &ottla::Client) -> ottla::producer::ProducerBuilder {
+    client.producer().linger(Duration::ZERO).batch_size(2_048).buffer_memory(16_384)
+}
+
+async fn send(
+    producer: &Producer,
+    value: u64,
+    random: &mut fastrand::Rng,
+) -> ottla::Result<Delivery> {
+    let bytes = payload(value, random);
+    let record = match random.u8(..3) {
+        0 => Record::to("t").value(&bytes),
+        1 => Record::to("t").value(&bytes).key(&bytes[..8]),
+        _ => Record::to("t").value(&bytes).partition(0).header("h", "v"),
+    };
+    // Three ways in, of which two may give up: they must then leave nothing behind.
+    let quick = match random.u8(..3) {
+        0 => Some(producer.try_send(record.clone())),
+        1 => producer.send(record.clone()).now_or_never(),
+        _ => None,
+    };
+    match quick {
+        Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => producer.send(record).await,
+        Some(result) => result,
+        None => producer.send(record).await,
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 3)]
+async fn threads_that_share_open_batches_keep_their_order_and_free_all_memory() {
+    const EACH: u64 = 3_000 * SCALE;
+    let ((cluster, client), history) = (mock(PARTITIONS).await, History::new());
+    let producer = cramped(&client).build().await.unwrap();
+    on_threads(|thread, mut random| {
+        let (producer, log) = (producer.clone(), history.producer(format!("thread {thread}")));
+        async move {
+            let mut waiting = Vec::new();
+            for value in thread * EACH..(thread + 1) * EACH {
+                waiting.push((value, send(&producer, value, &mut random).await.unwrap()));
+                log.sent(value);
+                if random.u8(..100) == 0 || (value + 1) % EACH == 0 {
+                    producer.flush().await.unwrap();
+                    for (value, delivery) in waiting.drain(..) {
+                        note(&log, value, delivery.now_or_never().expect("the flush covers it"));
+                    }
+                }
+            }
+        }
+    })
+    .await;
+    producer.close().await.unwrap();
+    assert_eq!(audit(&cluster, &history), THREADS * EACH);
+    support::eventually("the budget is whole", async || {
+        producer.metrics().buffer_bytes_used() == 0
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 3)]
+async fn every_waiter_and_callback_gets_its_own_result_once() {
+    const EACH: u64 = 600 * SCALE;
+    let ((cluster, client), history) = (mock(PARTITIONS).await, History::new());
+    cluster.inject(refuse(ResponseError::PolicyViolation).on(Api::Produce).probability(0.01));
+    cluster.inject(Fault::drop_reply().on(Api::Produce).probability(0.002));
+    let producer = cramped(&client).build().await.unwrap();
+    let counts = Arc::new([AtomicU64::new(0), AtomicU64::new(0)]);
+    on_threads(|thread, mut random| {
+        let (producer, log) = (producer.clone(), history.producer(format!("thread {thread}")));
+        let counts = counts.clone();
+        async move {
+            for value in thread * EACH..(thread + 1) * EACH {
+                let mut delivery = send(&producer, value, &mut random).await.unwrap();
+                log.sent(value);
+                let (log, counts) = (log.clone(), counts.clone());
+                let finish = move |result: ottla::Result<_>| {
+                    counts[usize::from(result.is_err())].fetch_add(1, Relaxed);
+                    note(&log, value, result);
+                };
+                // A poll with another waker comes first, which must then be replaced.
+                if random.bool() {
+                    let _ = (&mut delivery).now_or_never();
+                }
+                match random.u8(..4) {
+                    0 => finish(delivery.await),
+                    1 => finish(tokio::spawn(delivery).await.unwrap()),
+                    _ => delivery.on_complete(finish),
+                }
+            }
+            // It may report another thread's failure, which that thread has yet to look at.
+            let _ = producer.flush().await;
+        }
+    })
+    .await;
+    let [written, failed] = counts.each_ref().map(|count| count.load(Relaxed));
+    assert_eq!(written + failed, THREADS * EACH);
+    assert!(failed > 0 && audit(&cluster, &history) >= written);
+    let metrics = producer.metrics();
+    assert_eq!((metrics.records_written(), metrics.records_failed()), (written, failed));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 3)]
+async fn a_close_among_senders_writes_all_that_was_accepted() {
+    let ((cluster, client), history) = (mock(PARTITIONS).await, History::new());
+    let (next, accepted) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicU64::new(0)));
+    for round in 0..30 * SCALE {
+        let producer = cramped(&client).build().await.unwrap();
+        let last = next.load(Relaxed) + round % 30 * 7;
+        on_threads(|thread, mut random| {
+            let (producer, log) = (producer.clone(), history.producer(format!("thread {thread}")));
+            let (next, accepted) = (next.clone(), accepted.clone());
+            async move {
+                let mut waiting = Vec::new();
+                loop {
+                    let value = next.fetch_add(1, Relaxed);
+                    if value == last {
+                        producer.close().await.unwrap();
+                    }
+                    match send(&producer, value, &mut random).await {
+                        Ok(delivery) => waiting.push((value, delivery)),
+                        Err(error) => break assert_eq!(error.kind(), ErrorKind::Closed, "{error}"),
+                    }
+                    log.sent(value);
+                }
+                for (value, delivery) in waiting {
+                    note(&log, value, Ok(delivery.await.unwrap()));
+                    accepted.fetch_add(1, Relaxed);
+                }
+            }
+        })
+        .await;
+    }
+    assert_eq!(audit(&cluster, &history), accepted.load(Relaxed));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 3)]
+async fn a_record_that_races_the_end_of_its_transaction_is_in_it_or_refused() {
+    let ((cluster, client), next) = (mock(PARTITIONS).await, Arc::new(AtomicU64::new(0)));
+    let producer = cramped(&client).transactional_id("x").build_transactional().await.unwrap();
+    let (history, committed) = (History::new(), Arc::new(AtomicU64::new(0)));
+    for round in 0..30 * SCALE {
+        let transaction = producer.begin().await.unwrap();
+        let (last, commits) = (next.load(Relaxed) + round % 30 * 7, round % 3 > 0);
+        on_threads(|thread, mut random| {
+            let log = history.producer(format!("thread {thread}"));
+            let (transaction, next, committed) =
+                (transaction.clone(), next.clone(), committed.clone());
+            async move {
+                log.begin();
+                loop {
+                    let value = next.fetch_add(1, Relaxed);
+                    match (value == last, commits) {
+                        (true, true) => transaction.commit().await.unwrap(),
+                        (true, false) => transaction.abort().await.unwrap(),
+                        (false, _) => {}
+                    }
+                    let bytes = payload(value, &mut random);
+                    if transaction.send(Record::to("t").value(&bytes)).await.is_err() {
+                        break if commits { log.committed() } else { log.aborted() };
+                    }
+                    log.sent(value);
+                    committed.fetch_add(commits.into(), Relaxed);
+                }
+            }
+        })
+        .await;
+    }
+    assert_eq!(audit(&cluster, &history), committed.load(Relaxed));
+}
