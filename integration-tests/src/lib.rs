@@ -1,5 +1,6 @@
 //! What the test binaries share.
 
+pub mod consuming;
 pub mod java;
 mod sample;
 pub mod scenarios;

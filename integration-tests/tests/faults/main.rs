@@ -2,9 +2,12 @@
 
 mod admin;
 mod bad_input;
+mod consuming;
 mod idempotence;
+mod membership;
 mod producing;
 mod scenarios;
 mod serializers;
 mod threads;
+mod streams;
 mod transactions;

@@ -1,0 +1,238 @@
+//! Streams, acknowledgements and concurrent handlers.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use futures_util::{Stream, StreamExt};
+use ottla::Client;
+use ottla::consumer::{ConsumerBuilder, Order, OwnedRecord, StreamRecord};
+use support::consuming::{Protocol, commits, fill, write_keyed};
+use support::{eventually, mock, ms, secs};
+use tokio::time::{Instant, sleep, timeout};
+
+type Outcome = Result<(), ottla::BoxError>;
+
+fn member(client: &Client) -> ConsumerBuilder {
+    Protocol::Eager.member(client, "g").subscribe(["t"])
+}
+
+async fn take<T>(
+    stream: &mut (impl Stream<Item = ottla::Result<T>> + Unpin),
+    count: usize,
+) -> Vec<T> {
+    let taken = stream.take(count).map(Result::unwrap).collect::<Vec<_>>();
+    let taken = timeout(secs(120), taken).await.expect("the stream stalled");
+    assert_eq!(taken.len(), count);
+    taken
+}
+
+fn ack_all(records: impl IntoIterator<Item = StreamRecord>) {
+    records.into_iter().for_each(|record| assert!(record.ack()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_acknowledged_prefix_is_committed_and_what_waits_is_bounded() {
+    let (cluster, client) = mock(1).await;
+    fill(&cluster, 0..1, 1000);
+    let mut stream =
+        member(&client).max_unacknowledged_records(200).build().await.unwrap().into_stream();
+    let mut records = take(&mut stream, 200).await;
+    let straggler = records.remove(7);
+    tokio::spawn(async { ack_all(records.into_iter().rev()) }).await.unwrap();
+    assert!(timeout(secs(10), stream.next()).await.is_err());
+    assert_eq!(commits(&cluster), [7]);
+    assert!(straggler.ack());
+    assert_eq!(take(&mut stream, 1).await[0].offset(), 200);
+    stream.handle().close().await.unwrap();
+    assert_eq!(commits(&cluster), [200]);
+    assert!(stream.next().await.is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_seek_back_voids_what_is_in_flight() {
+    let (cluster, client) = mock(1).await;
+    fill(&cluster, 0..1, 10);
+    let mut stream = member(&client).build().await.unwrap().into_stream();
+    let stale = take(&mut stream, 5).await;
+    stream.handle().seek(("t", 0), 0).unwrap();
+    assert!(stale.into_iter().all(|record| !record.ack()));
+    ack_all(take(&mut stream, 2).await);
+    stream.handle().commit().await.unwrap();
+    assert_eq!(commits(&cluster), [2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_revocation_drains_up_to_its_deadline_and_refuses_later_acknowledgements() {
+    for protocol in Protocol::ALL {
+        let (cluster, client) = mock(1).await;
+        fill(&cluster, 0..1, 10);
+        let builder = protocol.member(&client, "g").subscribe(["t"]).drain_timeout(secs(10));
+        let mut partitions = builder.build().await.unwrap().into_partition_streams();
+        let mut stream = take(&mut partitions, 1).await.remove(0);
+        let mut records = take(&mut stream, 3).await;
+        partitions.handle().subscribe([""; 0]).await.unwrap();
+        assert!(stream.next().await.is_none());
+        sleep(secs(9)).await;
+        let late = records.pop().unwrap();
+        ack_all(records);
+        sleep(secs(2)).await;
+        assert_eq!(commits(&cluster), [2]);
+
+        partitions.handle().subscribe(["t"]).await.unwrap();
+        let mut stream = take(&mut partitions, 1).await.remove(0);
+        assert!(!late.ack());
+        assert_eq!(take(&mut stream, 1).await[0].offset(), 2);
+        partitions.handle().close().await.unwrap();
+        assert_eq!(commits(&cluster), [2]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_close_waits_for_work_in_flight_and_no_longer() {
+    let (cluster, client) = mock(1).await;
+    fill(&cluster, 0..1, 10);
+    let mut stream = member(&client).build().await.unwrap().into_stream();
+    let records = take(&mut stream, 4).await;
+    tokio::spawn(async {
+        sleep(secs(3)).await;
+        ack_all(records);
+    });
+    let start = Instant::now();
+    stream.handle().close().await.unwrap();
+    assert_eq!((commits(&cluster), start.elapsed().as_secs()), (vec![4], 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unread_partition_stream_holds_up_no_other_and_evicts_nobody() {
+    let (cluster, client) = mock(2).await;
+    (0..100).for_each(|_| fill(&cluster, 0..2, 100));
+    let builder = member(&client).prefetch_max_bytes(20_000).max_poll_interval(secs(10));
+    let mut partitions = builder.build().await.unwrap().into_partition_streams();
+    let mut streams = take(&mut partitions, 2).await;
+    sleep(secs(60)).await;
+    for stream in &mut streams {
+        for _ in 0..10 {
+            ack_all(take(stream, 1000).await);
+        }
+    }
+    assert_eq!(partitions.handle().metrics().losses(), 0);
+    partitions.handle().close().await.unwrap();
+    assert_eq!(commits(&cluster), [10_000; 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_poll_clock_runs_on_the_oldest_unacknowledged_record() {
+    for protocol in Protocol::ALL {
+        let (cluster, client) = mock(1).await;
+        fill(&cluster, 0..1, 10);
+        let builder = protocol.member(&client, "g").subscribe(["t"]).max_poll_interval(secs(10));
+        let mut stream = builder.build().await.unwrap().into_stream();
+        let mut records = take(&mut stream, 10).await;
+        drop(records.split_off(5));
+        for record in records {
+            sleep(secs(8)).await;
+            assert!(record.ack());
+        }
+        let start = Instant::now();
+        assert_eq!(take(&mut stream, 1).await[0].offset(), 5);
+        assert!((10..13).contains(&start.elapsed().as_secs()), "{:?}", start.elapsed());
+    }
+}
+
+/// What the handlers of one test have done.
+#[derive(Clone, Default)]
+struct Log(Arc<Mutex<Work>>);
+
+#[derive(Default)]
+struct Work {
+    running: usize,
+    most_running: usize,
+    done: Vec<OwnedRecord>,
+}
+
+impl Log {
+    async fn handle(self, record: OwnedRecord) -> Outcome {
+        {
+            let mut work = self.0.lock().unwrap();
+            work.running += 1;
+            work.most_running = work.most_running.max(work.running);
+        }
+        sleep(ms(10 + record.offset() as u64 * 37 % 90)).await;
+        let mut work = self.0.lock().unwrap();
+        work.running -= 1;
+        work.done.push(record);
+        Ok(())
+    }
+
+    fn len(&self) -> usize {
+        self.0.lock().unwrap().done.len()
+    }
+
+    /// Whether offsets rose strictly among the records with the same `lane`.
+    fn is_ordered_by<K: Ord>(&self, lane: impl Fn(&OwnedRecord) -> K) -> bool {
+        let (work, mut last) = (self.0.lock().unwrap(), BTreeMap::new());
+        work.done.iter().all(|it| last.insert(lane(it), it.offset()) < Some(it.offset()))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn handlers_keep_their_order_and_their_limit() {
+    for (order, most) in [(Order::Partition, 3), (Order::Key, 8), (Order::Unordered, 8)] {
+        let (cluster, client) = mock(3).await;
+        write_keyed(&client, "t", 600, 20).await;
+        let (consumer, log) =
+            (member(&client).stop_at_end(true).build().await.unwrap(), Log::default());
+        consumer.for_each_concurrent(8, order, |record| log.clone().handle(record)).await.unwrap();
+        assert_eq!((log.len(), log.0.lock().unwrap().most_running), (600, most), "{order:?}");
+        assert_eq!(log.is_ordered_by(OwnedRecord::partition), order == Order::Partition);
+        assert!(order == Order::Unordered || log.is_ordered_by(OwnedRecord::key_bytes));
+        assert_eq!(commits(&cluster).iter().sum::<i64>(), 600);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handlers_error_or_panic_stops_all_without_committing_its_record() {
+    for panics in [false, true] {
+        let (cluster, client) = mock(1).await;
+        fill(&cluster, 0..1, 100);
+        let handler = move |record: OwnedRecord| async move {
+            sleep(ms(if record.offset() == 40 { 10 } else { 100 })).await;
+            assert!(!(panics && record.offset() == 40), "boom");
+            if record.offset() == 40 { Outcome::Err("bad".into()) } else { Ok(()) }
+        };
+        let consumer = member(&client).build().await.unwrap();
+        match tokio::spawn(consumer.for_each_concurrent(7, Order::Unordered, handler)).await {
+            Ok(result) => assert!(!panics && result.unwrap_err().to_string() == "bad"),
+            Err(ended) => assert!(panics && ended.is_panic()),
+        }
+        assert_eq!(commits(&cluster), [40]);
+        assert!(cluster.group_members("g").is_empty());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn members_that_come_and_go_handle_each_record_once_and_in_key_order() {
+    for protocol in Protocol::ALL {
+        let (cluster, client) = mock(6).await;
+        write_keyed(&client, "t", 6000, 30).await;
+        let log = Log::default();
+        let start = async || {
+            let consumer = protocol.member(&client, "g").subscribe(["t"]).build().await.unwrap();
+            let (handle, log) = (consumer.handle(), log.clone());
+            let work =
+                consumer.for_each_concurrent(3, Order::Key, move |it| log.clone().handle(it));
+            (handle, tokio::spawn(work))
+        };
+        let mut older = start().await;
+        while log.len() < 6000 {
+            let newer = start().await;
+            sleep(secs(12)).await;
+            older.0.close().await.unwrap();
+            older.1.await.unwrap().unwrap();
+            older = newer;
+        }
+        eventually("the last commit", async || commits(&cluster).iter().sum::<i64>() == 6000).await;
+        assert_eq!(log.len(), 6000);
+        assert!(log.is_ordered_by(OwnedRecord::key_bytes));
+    }
+}
