@@ -47,6 +47,7 @@ mod shared;
 mod state;
 mod stream;
 mod subscription;
+mod typed;
 mod unpack;
 mod wire;
 
@@ -60,3 +61,4 @@ pub use record::{ConsumerRecord, Headers, OwnedRecord, TimestampType};
 pub use records::{RecordIter, Records};
 pub use settings::{GroupProtocol, IsolationLevel, OffsetReset};
 pub use stream::{PartitionStream, PartitionStreams, RecordStream, StreamRecord};
+pub use typed::DeserializeError;

@@ -72,7 +72,7 @@ impl Shared {
             let command = make(inbox, reply)?;
             inbox.commands.push(command);
             inbox.signals.group = true;
-            Ok(())
+            Ok::<_, Error>(())
         })?;
         let ended =
             || self.mailbox.with(|it| it.check_open()).and(Err(Error::closed("the consumer")));

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use ottla::ErrorKind;
+use ottla::consumer::{Event, OffsetReset};
 use ottla::serialize::{I32, Json, Null, Nullable, Raw, TypedTopic, Utf8};
+use ottla::{ErrorKind, Record};
 use support::{assert_error, mock, values};
 
 /// JSON has no form for such a map unless it is empty.
@@ -107,4 +108,36 @@ async fn a_transaction_commits_typed_records_unless_one_cannot_be_serialized() {
     transaction.send_typed(topic.record(&Awkward::new(), "kept")).await.unwrap();
     transaction.commit().await.unwrap();
     assert_eq!(values(&cluster, "t", 0), ["kept"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_that_cannot_be_deserialized_is_reported_whole_and_can_be_passed() {
+    let (cluster, client) = mock(2).await;
+    let producer = client.producer().build().await.unwrap();
+    for (key, value) in [(&b"a"[..], "[1]"), (b"b", "[\u{1b}"), (b"\xff", "[]"), (b"d", "[4]")] {
+        producer.send(Record::to("t").partition(1).key(key).value(value)).await.unwrap();
+    }
+    producer.close().await.unwrap();
+
+    let topic = TypedTopic::new("t", Utf8, Json::<Vec<u8>>::new());
+    let consumer = client.consumer().group("g").subscribe(["t"]);
+    let mut consumer = consumer.auto_offset_reset(OffsetReset::Earliest).build().await.unwrap();
+    let mut results = Vec::new();
+    while results.len() < 4 {
+        if let Event::Records(records) = consumer.poll().await.unwrap() {
+            let read = records.iter().map(|record| record.deserialize(&topic));
+            results.extend(read.map(|it| it.map(|(key, value)| format!("{key}{value:?}"))));
+        }
+    }
+    consumer.commit().await.unwrap();
+    assert_eq!(cluster.committed_offset("g", "t", 1), Some(4));
+
+    let [first, bad_value, bad_key, last] = results.try_into().unwrap();
+    assert_eq!([first.unwrap(), last.unwrap()], ["a[1]", "d[4]"]);
+    let bad_value = bad_value.unwrap_err();
+    let record = bad_value.record();
+    assert_eq!((record.partition(), record.offset(), record.value()), (1, 1, Some(&b"[\x1b"[..])));
+    let words = ["partition 1, offset 1", "the value", "line 1 column 2"];
+    assert_error(&bad_value.into(), ErrorKind::Serialization, &words);
+    assert_error(&bad_key.unwrap_err().into(), ErrorKind::Serialization, &["offset 2", "the key"]);
 }
