@@ -18,7 +18,7 @@ pub use produce::{Awaited, Pending, Producer, produce};
 pub use report::{Meter, Report};
 
 /// A driver fails on any error.
-pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+pub type Result<T = (), E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;
 
 /// The whole `main` of a driver.
 pub fn main(run: impl AsyncFnOnce(&'static Job) -> Result<Report>) {

@@ -45,7 +45,7 @@ pub struct Awaited<F>(pub F);
 
 impl<F, T, E> Pending for Awaited<F>
 where
-    F: Future<Output = std::result::Result<T, E>> + Send + Unpin,
+    F: Future<Output = Result<T, E>> + Send + Unpin,
     E: std::error::Error + Send + Sync + 'static,
 {
     #[inline]
@@ -84,7 +84,7 @@ async fn send<P: Producer>(
         for index in (first..count).step_by(job.tasks as usize) {
             producer.send(records.key(index), records.value(index)).await?.finish().await?;
         }
-        Result::Ok(())
+        <Result>::Ok(())
     };
     for task in Vec::from_iter((0..job.tasks).map(|first| tokio::spawn(task(first)))) {
         task.await??;

@@ -1,0 +1,245 @@
+//! A cluster, its topics, and one checked run of one client on them.
+
+use std::net::TcpListener;
+use std::time::Duration;
+
+use ottla::admin::{Admin, NewTopic, OffsetSpec};
+use ottla_benches::driver::{Job, Report, Result};
+use ottla_benches::payload::LogLines;
+use ottla_testkit::Kafka;
+use tempfile::TempDir;
+
+use crate::clients::{Client, Source};
+use crate::delay;
+use crate::process::Process;
+use crate::results::{Sample, sample};
+use crate::rows::{self, Place, Row};
+
+/// More than the largest batch, so that no codec finds a value twice in one.
+const VALUES_LEN: usize = 1 << 19;
+/// The brokers' logs are in memory, so a topic is replaced once it has taken this much.
+const MAX_TOPIC_BYTES: u64 = 1 << 30;
+
+pub(crate) struct Rig {
+    kafka: Kafka,
+    admin: Admin,
+    files: TempDir,
+    /// Ottla's driver.
+    feeder: Vec<String>,
+    wrap: Vec<String>,
+    names: u32,
+    /// The row's backlog, for consumers.
+    input: Option<String>,
+    /// The topic that is being written.
+    output: Option<String>,
+}
+
+impl Rig {
+    pub(crate) async fn start(
+        place: Place,
+        feeder: Vec<String>,
+        wrap: Option<&str>,
+    ) -> Result<Self> {
+        eprintln!("starting Kafka");
+        let files = tempfile::tempdir()?;
+        let mut builder = Kafka::builder()
+            .for_benchmarks()
+            .config("log.segment.delete.delay.ms", 0)
+            .config("log.initial.task.delay.ms", 0)
+            // Testkit's short sessions suit tests of failures. Here a busy machine must cause none.
+            .config("broker.session.timeout.ms", 60_000)
+            .config("group.consumer.session.timeout.ms", 45_000);
+        let mut relays = Vec::new();
+        match place {
+            Place::Near => {}
+            Place::Far => {
+                for id in 1..=3 {
+                    let listener = TcpListener::bind("127.0.0.1:0")?;
+                    builder = builder.brokers(3).advertise(id, listener.local_addr()?);
+                    relays.push((id, listener));
+                }
+            }
+        }
+        let kafka = builder.start().await?;
+        relays.into_iter().for_each(|(id, listener)| delay::relay(listener, kafka.address(id)));
+        let admin = ottla::Client::connect(kafka.bootstrap_servers()).await?.admin();
+        let wrap = wrap.into_iter().flat_map(str::split_whitespace).map(String::from).collect();
+        let mut rig =
+            Self { kafka, admin, files, feeder, wrap, names: 0, input: None, output: None };
+        rig.warm_up().await?;
+        Ok(rig)
+    }
+
+    pub(crate) fn version(&self) -> String {
+        self.kafka.version()
+    }
+
+    /// Gives the brokers' JIT some work, and has them create their topic of offsets.
+    async fn warm_up(&mut self) -> Result {
+        let mut row = rows::all().swap_remove(0);
+        (row.job.role, row.job.batch_size) = ("consume".into(), 4 << 10);
+        row.job.records = 1_000_000;
+        let job = self.prepare(&row).await?;
+        let report = Process::start(&self.feeder, &job)?.finish(limit(&job)).await;
+        report.map_err(|fault| format!("cannot warm the broker up: {fault}"))?;
+        self.clear().await
+    }
+
+    /// The inner error is the client's, and the outer one the rig's.
+    pub(crate) async fn run(
+        &mut self,
+        row: &Row,
+        client: &Client,
+        command: &[String],
+    ) -> Result<Result<Sample, String>> {
+        let mut job = self.prepare(row).await?;
+        let is_live = job.rate > 0 && job.role == "consume";
+        job.variant = client.variant.into();
+        job.warm_up = match client.source {
+            Source::Java => job.records,
+            _ if job.role == "produce" || is_live => job.records.div_ceil(5),
+            _ => 0,
+        };
+
+        // Latency is end to end, so there the client feeds itself.
+        let (feeder, variant) =
+            if job.stamped { (command, client.variant) } else { (&self.feeder[..], "") };
+        let (role, variant) = ("produce".into(), variant.into());
+        let endless = Job { role, variant, warm_up: 0, records: 1 << 30, ..job.clone() };
+        let feeder = is_live.then(|| Process::start(feeder, &endless)).transpose()?;
+
+        let before = self.written(row).await?;
+        let report = match Process::start(&[&self.wrap[..], command].concat(), &job) {
+            Ok(process) => process.finish(limit(&job)).await,
+            Err(fault) => Err(fault),
+        };
+        drop(feeder);
+        let total = self.written(row).await?;
+        // A failed client's last requests may still be on their way to the log.
+        if report.is_err() || total * job.record_len() as u64 > MAX_TOPIC_BYTES {
+            let full = self.output.take();
+            self.delete(full).await?;
+        }
+        Ok(report.and_then(|report| check(&job, &report, total - before).and(sample(&report))))
+    }
+
+    /// The row's job, with its files and topics in place.
+    async fn prepare(&mut self, row: &Row) -> Result<Job> {
+        let path = |name: &str| self.files.path().join(name).to_string_lossy().into_owned();
+        let mut job = Job { values_file: path("values"), ..row.job.clone() };
+        job.servers = self.kafka.bootstrap_servers();
+        if self.input.is_none() && self.output.is_none() {
+            let count = (VALUES_LEN / job.value_len).next_power_of_two();
+            let lines = Vec::from_iter(LogLines::new(1, job.value_len).take(count));
+            std::fs::write(&job.values_file, lines.concat())?;
+        }
+        job.group = self.new_name();
+
+        let reads_backlog = job.role != "produce" && job.rate == 0;
+        if reads_backlog && self.input.is_none() {
+            let topic = self.create(row).await?;
+            self.input = Some(topic.clone());
+            let fill = Job { role: "produce".into(), style: String::new(), topic, ..job.clone() };
+            let filled = Process::start(&self.feeder, &fill)?.finish(limit(&fill)).await;
+            filled.map_err(|fault| format!("cannot fill the topic of {}: {fault}", row.name))?;
+        }
+        if self.output.is_none() && !(reads_backlog && job.role == "consume") {
+            self.output = Some(self.create(row).await?);
+        }
+        job.output = self.output.clone().unwrap_or_default();
+        job.topic = self.input.clone().unwrap_or_else(|| job.output.clone());
+        Ok(job)
+    }
+
+    /// Deletes the row's topics.
+    pub(crate) async fn clear(&mut self) -> Result {
+        let topics = [self.input.take(), self.output.take()];
+        self.delete(topics.into_iter().flatten()).await
+    }
+
+    fn new_name(&mut self) -> String {
+        self.names += 1;
+        format!("compare-{}", self.names)
+    }
+
+    async fn create(&mut self, row: &Row) -> Result<String> {
+        let name = self.new_name();
+        self.admin.create_topic(NewTopic::new(&name).partitions(row.partitions)).await?;
+        // This waits until every partition has its leader.
+        self.count(&name, row).await?;
+        Ok(name)
+    }
+
+    async fn delete(&self, topics: impl IntoIterator<Item = String>) -> Result {
+        for topic in topics {
+            self.admin.delete_topic(&topic).await?;
+            // Freeing the log takes the broker a moment, which should not fall in the next run.
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+        Ok(())
+    }
+
+    async fn written(&self, row: &Row) -> Result<u64> {
+        match &self.output {
+            Some(topic) => self.count(topic, row).await,
+            None => Ok(0),
+        }
+    }
+
+    async fn count(&self, topic: &str, row: &Row) -> Result<u64> {
+        let ends = (0..row.partitions).map(|partition| ((topic, partition), OffsetSpec::Latest));
+        let ends = self.admin.list_offsets(ends).await;
+        ends.into_iter().map(|end| Ok(end?.offset() as u64)).sum()
+    }
+}
+
+/// Far more than any client that works needs.
+fn limit(job: &Job) -> Duration {
+    let slowest_rate = if job.rate > 0 { job.rate } else { 40_000 };
+    Duration::from_secs(45 + (job.warm_up + job.records) / slowest_rate)
+}
+
+/// Holds a report against the job, and against the `written` offsets that the broker gained.
+fn check(job: &Job, report: &Report, written: u64) -> Result<(), String> {
+    let count = |name: &str| report.0.get(name).copied().unwrap_or(0);
+    let (records, bytes) = (count("records"), count("bytes"));
+    let is_live = job.rate > 0 && job.role == "consume";
+    if records < job.records || (records > job.records && !is_live) {
+        return Err(format!("it counted {records} records, not {}", job.records));
+    }
+    if job.role != "produce" && bytes != records * job.record_len() as u64 {
+        return Err(format!("it read {bytes} bytes in {records} records of {}", job.record_len()));
+    }
+    let sent = job.warm_up + job.records;
+    match &*job.role {
+        "produce" if written != sent => Err(format!("the broker has {written} of {sent} records")),
+        // Each commit's markers take offsets too.
+        "process" if written <= sent => Err(format!("the broker has {written} of {sent} records")),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_counts_only_if_the_broker_and_the_bytes_bear_it_out() {
+        let job =
+            |role: &str| Job { role: role.into(), records: 10, value_len: 5, ..Job::default() };
+        let report =
+            |records, bytes| Report::default().with("records", records).with("bytes", bytes);
+        assert_eq!(check(&job("produce"), &report(10, 0), 10), Ok(()));
+        assert_eq!(check(&job("consume"), &report(10, 50), 0), Ok(()));
+        assert_eq!(check(&job("process"), &report(10, 50), 11), Ok(()));
+        for (role, records, bytes, written) in [
+            ("produce", 10, 0, 9),
+            ("produce", 10, 0, 11),
+            ("consume", 11, 55, 0),
+            ("consume", 10, 49, 0),
+            ("process", 10, 50, 10),
+        ] {
+            assert!(check(&job(role), &report(records, bytes), written).is_err());
+        }
+    }
+}

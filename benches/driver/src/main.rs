@@ -1,0 +1,86 @@
+//! Ottla's driver, on the public API with default threading.
+
+mod concurrent;
+
+use ottla::consumer::{Consumer, ConsumerBuilder, Event, OffsetReset};
+use ottla::producer::{Delivery, Partitioning, Producer, ProducerBuilder};
+use ottla::{Client, Properties, Record};
+use ottla_benches::driver::{self, Awaited, Job, Report, Result, Tally};
+
+fn main() {
+    driver::main(async |job| match (&*job.role, &*job.style) {
+        ("produce", _) => produce(job).await,
+        ("consume", "streams") => concurrent::streams(job).await,
+        ("consume", "handler") => concurrent::handler(job).await,
+        ("consume", _) => driver::consume(job, async { subscribe(job).await.map(Polling) }).await,
+        (role, _) => Err(format!("unknown role {role:?}").into()),
+    });
+}
+
+async fn connect(job: &Job) -> Result<Client> {
+    let mut properties = Properties::from_pairs([("bootstrap.servers", &job.servers)])?;
+    if !job.ca_file.is_empty() {
+        properties.set("security.protocol", "ssl")?;
+        properties.set("ssl.ca.location", &job.ca_file)?;
+    }
+    Ok(Client::builder().properties(&properties).build().await?)
+}
+
+fn producer(client: &Client, job: &Job) -> Result<ProducerBuilder> {
+    let mut builder =
+        client.producer().properties(&Properties::from_pairs(job.producer_properties())?);
+    if job.codec == "zstd" && cfg!(feature = "full") {
+        builder = builder.compression_level(3);
+    }
+    if job.style == "round-robin" {
+        builder = builder.partitioning(Partitioning::RoundRobin);
+    }
+    Ok(builder)
+}
+
+fn consumer(client: &Client, job: &Job) -> ConsumerBuilder {
+    // CRC checks and `read_committed` are the defaults.
+    let reset = if job.rate > 0 { OffsetReset::Latest } else { OffsetReset::Earliest };
+    client.consumer().group(&job.group).subscribe([&job.topic]).auto_offset_reset(reset)
+}
+
+async fn subscribe(job: &Job) -> Result<Consumer> {
+    Ok(consumer(&connect(job).await?, job).build().await?)
+}
+
+async fn produce(job: &'static Job) -> Result<Report> {
+    let producer = producer(&connect(job).await?, job)?.build().await?;
+    let report = driver::produce(job, Sending(producer.clone(), &job.topic)).await?;
+    // The counters cover the warm-up too, which is the same work.
+    let (metrics, all) = (producer.metrics(), job.warm_up + job.records);
+    let share = |count: u64| count * job.records / all;
+    Ok(report.with("batches", share(metrics.batches())).with("requests", share(metrics.requests())))
+}
+
+struct Sending(Producer, &'static str);
+
+impl driver::Producer for Sending {
+    type Pending = Awaited<Delivery>;
+
+    #[inline]
+    async fn send(
+        &self,
+        key: Option<&'static [u8]>,
+        value: &'static [u8],
+    ) -> Result<Self::Pending> {
+        Ok(Awaited(self.0.send(Record::to(self.1).nullable_key(key).value(value)).await?))
+    }
+}
+
+struct Polling(Consumer);
+
+impl driver::Consumer for Polling {
+    async fn poll(&mut self, tally: &mut Tally) -> Result {
+        if let Event::Records(records) = self.0.poll().await? {
+            for record in &records {
+                tally.add(record.key(), record.value());
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,66 @@
+//! krafka.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use krafka::consumer::{AutoOffsetReset, Consumer, IsolationLevel};
+use krafka::producer::{Acks, DeliveryHandle, Producer};
+use krafka::{Compression, Kafka, Record};
+use ottla_benches::driver::{self, Awaited, BUFFER_BYTES, Job, MAX_POLL_RECORDS, Result, Tally};
+
+fn main() {
+    driver::main(async |job| match &*job.role {
+        "produce" => driver::produce(job, Sending(producer(job).await?, &job.topic)).await,
+        _ => driver::consume(job, subscribe(job)).await,
+    });
+}
+
+async fn producer(job: &Job) -> Result<Producer> {
+    let (codec, level) = match &*job.codec {
+        "lz4" => (Compression::Lz4, None),
+        "zstd" => (Compression::Zstd, Some(3)),
+        _ => (Compression::None, None),
+    };
+    let builder = Kafka::builder(&job.servers).connect().await?.producer();
+    let builder = builder.acks(Acks::All).idempotent(true).buffer_memory(BUFFER_BYTES);
+    let builder = builder.linger(Duration::from_millis(job.linger_ms)).batch_size(job.batch_size);
+    Ok(builder.compression(codec).compression_level(level).build().await?)
+}
+
+struct Sending(Producer, &'static str);
+
+impl driver::Producer for Sending {
+    type Pending = Awaited<DeliveryHandle>;
+
+    async fn send(
+        &self,
+        key: Option<&'static [u8]>,
+        value: &'static [u8],
+    ) -> Result<Self::Pending> {
+        let mut record = Record::new(self.1, Bytes::from_static(value));
+        record.key = key.map(Bytes::from_static);
+        Ok(Awaited(self.0.enqueue(record).await?))
+    }
+}
+
+struct Polling(Consumer);
+
+async fn subscribe(job: &Job) -> Result<Polling> {
+    let reset = if job.rate > 0 { AutoOffsetReset::Latest } else { AutoOffsetReset::Earliest };
+    let builder = Kafka::builder(&job.servers).connect().await?.consumer(&job.group);
+    let builder = builder.auto_offset_reset(reset).isolation_level(IsolationLevel::ReadCommitted);
+    // Its default of 500 records cuts each fetch short. This holds a whole one.
+    let limit = 50 * MAX_POLL_RECORDS as i32;
+    let consumer = builder.max_poll_records(limit).max_buffered_records(limit).build().await?;
+    consumer.subscribe([job.topic.as_str()]).await?;
+    Ok(Polling(consumer))
+}
+
+impl driver::Consumer for Polling {
+    async fn poll(&mut self, tally: &mut Tally) -> Result {
+        for record in &self.0.poll(Duration::from_secs(1)).await? {
+            tally.add(record.key.as_deref(), record.value.as_deref());
+        }
+        Ok(())
+    }
+}
