@@ -17,6 +17,7 @@ mod context;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub mod hostile;
+mod exactly_once;
 mod ids;
 mod net;
 mod offsets;
@@ -27,6 +28,7 @@ mod watch;
 pub use client::Client;
 pub use config::{ClientBuilder, Properties};
 pub use error::{BoxError, Error, ErrorKind, Result};
+pub use exactly_once::ExactlyOnce;
 pub use ids::TopicPartition;
 pub use net::{Connector, Socket};
 pub use offsets::{GroupMetadata, OffsetAndMetadata};

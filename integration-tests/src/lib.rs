@@ -2,6 +2,7 @@
 
 pub mod consuming;
 pub mod java;
+mod reading;
 mod sample;
 pub mod scenarios;
 
@@ -12,6 +13,7 @@ use ottla::admin::NewTopic;
 use ottla::{Client, Error, ErrorKind};
 use ottla_codec::ResponseError;
 use ottla_testkit::{Fault, Kafka, MockCluster};
+pub use reading::{read_to_end, visit_to_end, wait_until_stable};
 pub use sample::{CODECS, Sample, assert_same, varied_keys, write_samples};
 
 /// That many milliseconds.
@@ -38,6 +40,11 @@ pub fn unique(name: &str) -> String {
 pub async fn shared_kafka() -> (&'static Kafka, Client) {
     let kafka = Kafka::shared().await.unwrap();
     (kafka, Client::connect(kafka.bootstrap_servers()).await.unwrap())
+}
+
+/// Whether the cluster's major and minor version are these or later.
+pub fn is_at_least(kafka: &Kafka, version: [u32; 2]) -> bool {
+    kafka.version().split('.').map(|part| part.parse::<u32>().unwrap()).ge(version)
 }
 
 /// Creates a topic with a unique name and the cluster's default replication, and returns the name.

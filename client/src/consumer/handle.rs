@@ -267,6 +267,16 @@ impl ConsumerHandle {
         self.shared.mailbox.with(|inbox| inbox.commits_forbidden = true);
     }
 
+    /// The member's identity now, provided that it still owns all that `poll` has said it does.
+    /// The coordinator accepts it only while that holds.
+    pub(crate) fn unbroken_identity(&self) -> Result<GroupMetadata> {
+        self.shared.mailbox.with(|inbox| {
+            inbox.check_open()?;
+            inbox.check_not_lost(|lost| !lost.is_empty())?;
+            inbox.identity.as_deref().cloned().ok_or_else(|| Error::config("there is no group.id"))
+        })
+    }
+
     pub(crate) fn isolation_level(&self) -> IsolationLevel {
         self.shared.settings.isolation_level
     }

@@ -15,6 +15,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ids::TopicPartition;
 use crate::offsets::{GroupMetadata, OffsetAndMetadata};
 use crate::record::Record;
+use crate::runtime::Runtime;
 use crate::serialize::{Serializer, TypedRecord};
 use crate::watch;
 
@@ -51,6 +52,8 @@ struct Open {
     shared: Arc<Shared>,
     token: Token,
     status: watch::Receiver<Status>,
+    /// Its commit belongs to exactly-once processing, which adds the inputs' offsets first.
+    is_managed: bool,
     _running: Arc<Running>,
 }
 
@@ -80,6 +83,23 @@ impl TransactionalProducer {
     /// Opens a transaction, once the one before has ended. It waits for that for up to
     /// [`max_block`](super::ProducerBuilder::max_block). Dropping the future has no effect.
     pub async fn begin(&self) -> Result<Transaction> {
+        self.open(false).await
+    }
+
+    /// A transaction that only [`Transaction::commit_managed`] can commit.
+    pub(crate) async fn begin_managed(&self) -> Result<Transaction> {
+        self.open(true).await
+    }
+
+    pub(crate) fn runtime(&self) -> &Runtime {
+        self.running.0.runtime()
+    }
+
+    pub(crate) fn transaction_timeout(&self) -> Duration {
+        self.running.0.settings.transaction_timeout
+    }
+
+    async fn open(&self, is_managed: bool) -> Result<Transaction> {
         let shared = &self.running.0;
         let (runtime, limit) = (shared.runtime(), shared.settings.max_block);
         let turn = runtime.until(runtime.now() + limit, self.turn.clone().acquire_owned()).await;
@@ -95,6 +115,7 @@ impl TransactionalProducer {
             shared: shared.clone(),
             token,
             status: receiver,
+            is_managed,
             _running,
         })))
     }
@@ -192,6 +213,14 @@ impl Transaction {
     /// [may be written](Error::may_be_written). The commit goes on then, as it does if the future
     /// or the transaction is dropped, and calling this again waits for the same outcome.
     pub async fn commit(&self) -> Result<()> {
+        if self.0.is_managed {
+            let message = "a handler must not commit: ExactlyOnce does, with the inputs' offsets";
+            return Err(self.fail(Error::new(ErrorKind::InvalidState, message)));
+        }
+        self.commit_managed().await
+    }
+
+    pub(crate) async fn commit_managed(&self) -> Result<()> {
         let _ = self.0.shared.inbox.command(self.0.token, Command::Commit);
         let ended = self.wait("commit", |status| status.is_final()).await;
         match (ended, self.0.status.borrow().clone()) {
@@ -218,6 +247,14 @@ impl Transaction {
                 ErrorKind::InvalidState,
                 "a commit has begun and cannot be undone: call commit again for its outcome",
             )),
+        }
+    }
+
+    /// The failure that made it abort, if one did.
+    pub(crate) fn abort_cause(&self) -> Option<Error> {
+        match &*self.0.status.borrow() {
+            Status::Aborting(cause) | Status::Aborted(cause) => cause.clone(),
+            _ => None,
         }
     }
 

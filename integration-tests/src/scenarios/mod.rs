@@ -11,7 +11,7 @@ use ottla::producer::{ProducerBuilder, TransactionalProducer};
 use ottla::{Client, Record};
 use ottla_testkit::{Api, Fault, InjectedFault, Kafka, MockCluster, Proxy};
 
-use crate::{secs, unique};
+use crate::{Sample, read_to_end, secs, unique};
 
 /// A cluster that faults can be injected into.
 #[derive(Debug)]
@@ -84,7 +84,10 @@ impl Case {
     async fn values(&self, partition: i32) -> Vec<String> {
         match &*self.rig {
             Rig::Mock(cluster) => crate::values(cluster, &self.name, partition),
-            Rig::Real(..) => unimplemented!(),
+            Rig::Real(..) => {
+                let samples = read_to_end(self.client.consumer(), &self.name).await;
+                samples.iter().filter(|it| it.partition == partition).map(Sample::text).collect()
+            }
         }
     }
 }

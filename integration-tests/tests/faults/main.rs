@@ -3,6 +3,7 @@
 mod admin;
 mod bad_input;
 mod consuming;
+mod exactly_once;
 mod idempotence;
 mod membership;
 mod producing;

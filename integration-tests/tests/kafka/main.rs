@@ -2,6 +2,10 @@
 
 mod admin;
 mod consuming;
+mod exactly_once;
 mod java_client;
+mod leader_kill;
+mod librdkafka;
 mod producing;
+mod scenarios;
 mod serializers;
