@@ -1,0 +1,233 @@
+//! Turns the workers' lines into a history, and judges the run.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufRead, BufReader, PipeWriter};
+use std::process::ExitCode;
+use std::str::FromStr;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use ottla_testkit::{Anomaly, ConsumerHistory, History, ProducerHistory, Report};
+use support::secs;
+
+use crate::PATIENCE;
+use crate::workers::{NAMES, VICTIM};
+use crate::workloads::{GROUPS, PRODUCERS};
+
+/// What workers measure, and by how much each may rise beyond a quarter of its early value.
+const GAUGES: [(&str, u64); 4] =
+    [("KiB of memory", 1_024), ("sockets", 6), ("threads", 2), ("tasks", 8)];
+/// Seconds of gauges that it takes to tell a leak from warming up.
+const ENOUGH_GAUGES: usize = 600;
+
+pub(crate) struct Journal {
+    pub(crate) history: History,
+    state: Arc<Mutex<State>>,
+    reader: JoinHandle<()>,
+}
+
+#[derive(Default)]
+struct State {
+    history: History,
+    producers: BTreeMap<String, ProducerHistory>,
+    members: BTreeMap<String, ConsumerHistory>,
+    /// Each workload's last success, and its longest time without one.
+    progress: BTreeMap<String, (Instant, Duration)>,
+    /// Records of the workers that are never killed, until they have an outcome.
+    awaited: BTreeSet<u64>,
+    gauges: BTreeMap<String, Vec<[u64; 4]>>,
+    tally: BTreeMap<String, u64>,
+    finished: usize,
+    faults_are_over: bool,
+    failures: Vec<String>,
+}
+
+impl Journal {
+    /// Reads the returned pipe until all its writers are gone.
+    pub(crate) fn start() -> (Self, PipeWriter) {
+        let (reader, writer) = std::io::pipe().unwrap();
+        let state = Arc::new(Mutex::new(State::default()));
+        let (history, shared) = (state.lock().unwrap().history.clone(), state.clone());
+        let reader = std::thread::spawn(move || {
+            for line in BufReader::new(reader).lines() {
+                shared.lock().unwrap().take(&line.unwrap());
+            }
+        });
+        (Self { history, state, reader }, writer)
+    }
+
+    pub(crate) fn all_are_working(&self) -> bool {
+        self.state().progress.len() == NAMES.len() * (GROUPS.len() + PRODUCERS.len() + 1)
+    }
+
+    pub(crate) fn all_have_finished(&self) -> bool {
+        self.state().finished == NAMES.len() * PRODUCERS.len()
+    }
+
+    pub(crate) fn is_clean(&self) -> bool {
+        self.report().anomalies().is_empty()
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        let state = &mut *self.state();
+        let stuck = state.progress.iter().find(|(_, (last, _))| last.elapsed() > PATIENCE);
+        if let Some((name, _)) = stuck {
+            state.fail(format!("{name} has had no success for {PATIENCE:?}"));
+        }
+        !state.failures.is_empty()
+    }
+
+    pub(crate) fn end_of_faults(&self) {
+        self.state().faults_are_over = true;
+    }
+
+    pub(crate) async fn wait_for(&self, what: &str, holds: fn(&Self) -> bool) {
+        let start = Instant::now();
+        while !holds(self) {
+            if start.elapsed() > PATIENCE {
+                return self.state().fail(format!("waited {PATIENCE:?} for {what}"));
+            }
+            tokio::time::sleep(secs(1) + start.elapsed() / 4).await;
+        }
+    }
+
+    pub(crate) fn verdict(self) -> ExitCode {
+        self.reader.join().unwrap();
+        let state = &mut *self.state.lock().unwrap();
+        let report = self.history.check();
+        println!("{report}\n{:?}", state.tally);
+        if !allowing_zombies(report).anomalies().is_empty() {
+            state.fail("the history has anomalies".to_owned());
+        }
+        if let Some(value) = state.awaited.first() {
+            state.fail(format!("{} records have no outcome, such as {value}", state.awaited.len()));
+        }
+        if let Some((name, (_, gap))) = state.progress.iter().max_by_key(|(_, (_, gap))| *gap) {
+            println!("The longest time without a success was {gap:.1?}, for {name}");
+        }
+        state.judge_gauges();
+        if state.failures.is_empty() {
+            println!("Passed");
+            return ExitCode::SUCCESS;
+        }
+        println!("FAILED: {}", state.failures[0]);
+        ExitCode::FAILURE
+    }
+
+    fn report(&self) -> Report {
+        allowing_zombies(self.history.check())
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+}
+
+/// A member that is paused with records in its hands reports them after it has been replaced.
+fn allowing_zombies(report: Report) -> Report {
+    report.allow(Anomaly::Zombie)
+}
+
+impl State {
+    fn take(&mut self, line: &str) {
+        let words = Vec::from_iter(line.split(' '));
+        let [name, verb, ref rest @ ..] = words[..] else { panic!("a worker said {line:?}") };
+        let (worker, workload) = name.split_once('/').unwrap_or((name, ""));
+        match (verb, rest) {
+            ("failure", _) => self.fail(line.to_owned()),
+            ("error", [kind, ..]) => {
+                println!("       {line}");
+                *self.tally.entry(format!("{kind} errors")).or_default() += 1;
+            }
+            ("finished", _) => self.finished += 1,
+            ("gauges", _) if self.faults_are_over || worker == VICTIM => {}
+            ("gauges", &[a, b, c, d]) => {
+                self.gauges.entry(worker.to_owned()).or_default().push([a, b, c, d].map(parse));
+            }
+            _ if GROUPS.contains(&workload) => self.member_says(name, workload, verb, rest),
+            _ => self.producer_says(name, worker != VICTIM, verb, rest),
+        }
+        if matches!(verb, "committed" | "aborted" | "unknown" | "not_written" | "lost") {
+            *self.tally.entry(verb.to_owned()).or_default() += 1;
+        }
+        if matches!(verb, "got" | "committed") || verb == "written" && workload == PRODUCERS[0] {
+            let now = Instant::now();
+            let (last, gap) = self.progress.entry(name.to_owned()).or_insert((now, Duration::ZERO));
+            (*last, *gap) = (now, (now - *last).max(*gap));
+        }
+    }
+
+    fn producer_says(&mut self, name: &str, is_awaited: bool, verb: &str, rest: &[&str]) {
+        let new = || self.history.producer(name);
+        let producer = self.producers.entry(name.to_owned()).or_insert_with(new);
+        match (verb, rest) {
+            ("sent", [value]) => producer.sent(parse(value)),
+            ("sent_for", [value, input]) => producer.sent_for(parse(value), parse(input)),
+            ("written", [value, topic, partition, offset]) => {
+                let offset = Some(parse(offset)).filter(|offset| *offset >= 0);
+                producer.written(parse(value), topic, parse(partition), offset);
+            }
+            ("not_written", [value]) => producer.not_written(parse(value)),
+            ("unknown", [_]) => {}
+            ("begin", []) => producer.begin(),
+            ("committing", []) => producer.committing(),
+            ("committed", []) => producer.committed(),
+            ("aborted", []) => producer.aborted(),
+            _ => panic!("{name} said {verb} {rest:?}"),
+        }
+        match rest.first().filter(|_| is_awaited) {
+            Some(value) if verb.starts_with("sent") => self.awaited.insert(parse(value)),
+            Some(value) => self.awaited.remove(&parse(value)),
+            None => false,
+        };
+    }
+
+    fn member_says(&mut self, name: &str, group: &str, verb: &str, rest: &[&str]) {
+        let new = || self.history.member(group, name);
+        let member = self.members.entry(name.to_owned()).or_insert_with(new);
+        match (verb, rest) {
+            ("got", [value, topic, partition, offset]) => {
+                member.delivered(topic, parse(partition), parse(offset), parse(value));
+                member.processed(topic, parse(partition), parse(offset));
+            }
+            ("assigned", [topic, partition]) => member.assigned(topic, parse(partition)),
+            ("revoked", [topic, partition]) => member.revoked(topic, parse(partition)),
+            ("lost", [topic, partition]) => member.lost(topic, parse(partition)),
+            ("offset", [topic, partition, offset]) => {
+                member.committed(topic, parse(partition), parse(offset));
+            }
+            ("stopped", []) => member.stopped(),
+            _ => panic!("{name} said {verb} {rest:?}"),
+        }
+    }
+
+    /// Compares the median of the run's second fifth with that of its last.
+    fn judge_gauges(&mut self) {
+        for (worker, samples) in std::mem::take(&mut self.gauges) {
+            let fifth = samples.len().div_ceil(5);
+            for (index, (gauge, slack)) in GAUGES.into_iter().enumerate() {
+                let median = |from: usize| {
+                    let part = samples.iter().skip(from).take(fifth);
+                    let mut part = Vec::from_iter(part.map(|sample| sample[index]));
+                    part.sort_unstable();
+                    part.get(part.len() / 2).copied().unwrap_or_default()
+                };
+                let (early, late) = (median(fifth), median(samples.len() - fifth));
+                println!("{worker}: {early} {gauge} early, {late} late");
+                if samples.len() >= ENOUGH_GAUGES && late > early + early / 4 + slack {
+                    self.fail(format!("{worker} went from {early} to {late} {gauge}"));
+                }
+            }
+        }
+    }
+
+    fn fail(&mut self, why: String) {
+        println!("FAILURE {why}");
+        self.failures.push(why);
+    }
+}
+
+fn parse<T: FromStr>(word: &str) -> T {
+    word.parse().unwrap_or_else(|_| panic!("a worker said {word:?} for a number"))
+}
