@@ -1,17 +1,19 @@
 //! Many threads at once on the structures that tasks share. These run on the real clock, and the
 //! scheduler picks the interleavings. A lost wake-up shows as a thread that never ends.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::join_all;
-use ottla::producer::{Delivery, Producer, RecordMetadata};
+use futures_util::{FutureExt, StreamExt};
+use ottla::consumer::{Consumer, ConsumerHandle, ConsumerRecord, Event, OffsetReset};
+use ottla::producer::{Compression, Delivery, Producer, RecordMetadata};
 use ottla::{ErrorKind, Record};
 use ottla_codec::ResponseError;
 use ottla_testkit::{Api, Fault, History, MockCluster, ProducerHistory};
-use support::{mock, refuse, secs};
+use support::{mock, ms, refuse, secs};
 use tokio::runtime::Handle;
 
 const THREADS: u64 = 6;
@@ -239,4 +241,132 @@ async fn a_record_that_races_the_end_of_its_transaction_is_in_it_or_refused() {
         .await;
     }
     assert_eq!(audit(&cluster, &history), committed.load(Relaxed));
+}
+
+const STORED: i64 = 2_000 * SCALE as i64;
+
+/// A member of the group `g` with room for a few batches, before [`STORED`] records a partition.
+async fn crowded_consumer() -> (MockCluster, Consumer) {
+    let ((cluster, client), mut random) = (mock(PARTITIONS).await, fastrand::Rng::with_seed(1));
+    let producer = cramped(&client).compression(Compression::Lz4).build().await.unwrap();
+    for (offset, partition) in (0..STORED).flat_map(|it| (0..PARTITIONS).map(move |p| (it, p))) {
+        let bytes = payload(offset as u64, &mut random);
+        producer.send(Record::to("t").partition(partition).value(&bytes)).await.unwrap();
+    }
+    producer.close().await.unwrap();
+    let consumer = client.consumer().group("g").subscribe(["t"]);
+    let consumer = consumer.auto_offset_reset(OffsetReset::Earliest).auto_commit_interval(ms(2));
+    let consumer = consumer.max_poll_records(7).max_unacknowledged_records(20);
+    let consumer = consumer.fetch_max_wait(ms(20)).fetch_max_bytes(8_192).prefetch_max_bytes(16_384);
+    (cluster, consumer.build().await.unwrap())
+}
+
+/// What threads have been handed, and have not yet finished.
+#[derive(Default)]
+struct Ledger {
+    next: [i64; PARTITIONS as usize],
+    unfinished: BTreeSet<(i32, i64)>,
+}
+
+impl Ledger {
+    fn take(&mut self, record: ConsumerRecord<'_>) -> (i32, i64) {
+        let (place, next) = ((record.partition(), record.offset()), &mut self.next);
+        assert_eq!(place.1, next[place.0 as usize], "out of order in partition {}", place.0);
+        assert_eq!(number(record.value()), place.1 as u64);
+        next[place.0 as usize] += 1;
+        self.unfinished.insert(place);
+        place
+    }
+
+    fn finish(&mut self, cluster: &MockCluster, place @ (partition, offset): (i32, i64)) {
+        let committed = cluster.committed_offset("g", "t", partition).unwrap_or(0);
+        assert!(committed <= offset, "{committed} is committed while {place:?} is in hand");
+        assert!(self.unfinished.remove(&place));
+    }
+
+    fn is_complete(&self) -> bool {
+        self.next == [STORED; PARTITIONS as usize]
+    }
+}
+
+/// One of the things that any thread may do to a consumer at any time.
+async fn meddle(consumer: &ConsumerHandle, random: &mut fastrand::Rng) {
+    let partition = [("t", random.i32(0..PARTITIONS))];
+    match random.u8(..12) {
+        0 => consumer.commit().await.unwrap(),
+        1 => drop(consumer.commit().now_or_never()),
+        2 => drop(consumer.metrics()),
+        3 | 4 if consumer.pause(partition).is_ok() => {
+            std::thread::yield_now();
+            consumer.resume(partition).unwrap();
+        }
+        _ => std::thread::yield_now(),
+    }
+}
+
+async fn assert_all_committed(cluster: &MockCluster, consumer: &ConsumerHandle) {
+    consumer.commit().await.unwrap();
+    for partition in 0..PARTITIONS {
+        assert_eq!(cluster.committed_offset("g", "t", partition), Some(STORED));
+    }
+    consumer.close().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 3)]
+async fn threads_that_poll_pause_and_commit_get_each_record_once_and_commit_none_early() {
+    let (cluster, consumer) = crowded_consumer().await;
+    let handle = consumer.handle();
+    let shared = Arc::new((cluster, tokio::sync::Mutex::new(consumer), Mutex::<Ledger>::default()));
+    on_threads(|_, mut random| {
+        let (shared, handle) = (shared.clone(), handle.clone());
+        async move {
+            let (cluster, consumer, ledger) = &*shared;
+            loop {
+                let mut consumer = consumer.lock().await;
+                if ledger.lock().unwrap().is_complete() {
+                    break;
+                }
+                let event = match random.bool() {
+                    true => consumer.poll().now_or_never(),
+                    false => Some(consumer.poll().await),
+                };
+                let Some(Event::Records(records)) = event.map(Result::unwrap) else { continue };
+                let places =
+                    Vec::from_iter(records.iter().map(|it| ledger.lock().unwrap().take(it)));
+                drop(consumer);
+                meddle(&handle, &mut random).await;
+                places.into_iter().for_each(|place| ledger.lock().unwrap().finish(cluster, place));
+            }
+        }
+    })
+    .await;
+    assert_all_committed(&shared.0, &handle).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 3)]
+async fn acknowledgements_from_many_threads_commit_only_the_finished_prefix() {
+    let (cluster, consumer) = crowded_consumer().await;
+    let handle = consumer.handle();
+    let stream = tokio::sync::Mutex::new(Box::pin(consumer.into_stream()));
+    let shared = Arc::new((cluster, stream, Mutex::<Ledger>::default()));
+    on_threads(|_, mut random| {
+        let (shared, handle) = (shared.clone(), handle.clone());
+        async move {
+            let (cluster, stream, ledger) = &*shared;
+            loop {
+                let mut stream = stream.lock().await;
+                if ledger.lock().unwrap().is_complete() {
+                    break;
+                }
+                let record = stream.next().await.unwrap().unwrap();
+                let place = ledger.lock().unwrap().take(record.as_record());
+                drop(stream);
+                meddle(&handle, &mut random).await;
+                ledger.lock().unwrap().finish(cluster, place);
+                assert!(record.ack());
+            }
+        }
+    })
+    .await;
+    assert_all_committed(&shared.0, &handle).await;
 }
