@@ -151,7 +151,7 @@ async fn impossible_clusters_are_refused() {
         (Kafka::builder().brokers(2), "1 or 3 brokers, not 2"),
         (Kafka::builder().advertise(2, anywhere), "cannot advertise broker 2"),
         (Kafka::builder().version("../4"), "must be three numbers"),
-        (Kafka::builder().version("2.8.2"), "from 3.3.1 on"),
+        (Kafka::builder().version("2.7.2"), "from 2.8.0 on"),
     ] {
         let error = builder.start().await.unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");

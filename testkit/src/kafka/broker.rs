@@ -3,10 +3,13 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use super::KafkaBuilder;
+use tokio::time::{Instant, sleep_until};
+
 use super::host::Host;
 use super::process::{CHORE_TIMEOUT, Process, Program};
 use super::properties::{self, Node};
+use super::settings::Version;
+use super::{KafkaBuilder, zookeeper};
 use crate::Error;
 
 const FORMAT_TIMEOUT: Duration = Duration::from_secs(180);
@@ -16,8 +19,11 @@ pub(super) struct Broker {
     host: Arc<Host>,
     java: Vec<String>,
     state: Mutex<State>,
-    /// Held through each change of state, so that they happen one after another.
-    changing: tokio::sync::Mutex<()>,
+    /// Held through each change of state, so that they happen one after another. It holds the
+    /// earliest time for the next launch.
+    changing: tokio::sync::Mutex<Instant>,
+    /// How long a killed broker's id stays taken.
+    id_lingers: Duration,
 }
 
 #[derive(Clone)]
@@ -35,24 +41,26 @@ impl Broker {
         cluster_id: &str,
         host: &Arc<Host>,
         builder: &KafkaBuilder,
+        version: Version,
     ) -> Result<Self, Error> {
         let file = properties_file(&node);
-        let properties = properties::render(&node, all, host, builder);
+        let properties = properties::render(&node, all, host, builder, version);
         Program::write_file(&file, properties.into()).output(host, CHORE_TIMEOUT).await?;
 
-        let mut argv = host.java(false);
-        let format = ["kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", &file];
-        argv.extend(format.map(String::from));
-        argv.extend(builder.features.iter().map(|(name, n)| format!("--feature={name}={n}")));
-        let name = format!("formatting the storage of broker {}", node.id);
-        Program::new(name, argv).output(host, FORMAT_TIMEOUT).await?;
-
+        if !version.needs_zookeeper() {
+            format_storage(&node, &file, cluster_id, host, builder).await?;
+        }
         Ok(Self {
             node,
             host: host.clone(),
             java: host.java(builder.for_benchmarks),
             state: Mutex::new(State::Down),
-            changing: tokio::sync::Mutex::new(()),
+            changing: tokio::sync::Mutex::new(Instant::now()),
+            id_lingers: if version.needs_zookeeper() {
+                zookeeper::SESSION_END
+            } else {
+                Duration::ZERO
+            },
         })
     }
 
@@ -65,8 +73,9 @@ impl Broker {
     }
 
     pub(super) async fn launch(&self) -> Result<(), Error> {
-        let _changing = self.changing.lock().await;
+        let earliest = self.changing.lock().await;
         if matches!(*self.state(), State::Down) {
+            sleep_until(*earliest).await;
             let mut argv = self.java.clone();
             argv.extend(["kafka.Kafka".into(), properties_file(&self.node)]);
             let program = Program::new(format!("broker {}", self.node.id), argv);
@@ -101,7 +110,7 @@ impl Broker {
     }
 
     async fn end(&self, signals: &[&str]) -> Result<(), Error> {
-        let _changing = self.changing.lock().await;
+        let mut next_launch = self.changing.lock().await;
         let state = std::mem::replace(&mut *self.state(), State::Down);
         let (State::Running(process) | State::Paused(process)) = state else { return Ok(()) };
         for signal in signals {
@@ -111,6 +120,9 @@ impl Broker {
         if ended.is_err() {
             process.signal("KILL").await?;
             process.wait(CHORE_TIMEOUT).await?;
+        }
+        if ended.is_err() || signals.contains(&"KILL") {
+            *next_launch = Instant::now() + self.id_lingers;
         }
         ended
     }
@@ -132,6 +144,21 @@ impl Broker {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(|poison| poison.into_inner())
     }
+}
+
+async fn format_storage(
+    node: &Node,
+    file: &str,
+    cluster_id: &str,
+    host: &Arc<Host>,
+    builder: &KafkaBuilder,
+) -> Result<(), Error> {
+    let mut argv = host.java(false);
+    let format = ["kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", file];
+    argv.extend(format.map(String::from));
+    argv.extend(builder.features.iter().map(|(name, n)| format!("--feature={name}={n}")));
+    let name = format!("formatting the storage of broker {}", node.id);
+    Program::new(name, argv).output(host, FORMAT_TIMEOUT).await.map(drop)
 }
 
 fn properties_file(node: &Node) -> String {

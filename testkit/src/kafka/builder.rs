@@ -43,7 +43,7 @@ impl KafkaBuilder {
         self
     }
 
-    /// The release of Kafka, from 3.3.1 on. The default is `OTTLA_KAFKA_VERSION`, or else 4.4.0.
+    /// The release of Kafka, from 2.8.0 on. The default is `OTTLA_KAFKA_VERSION`, or else 4.4.0.
     pub fn version(mut self, version: impl Into<String>) -> Self {
         self.version = Some(version.into());
         self

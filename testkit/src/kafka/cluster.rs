@@ -10,10 +10,10 @@ use tokio::time::{sleep, timeout};
 use super::broker::Broker;
 use super::host::Host;
 use super::ports::Port;
-use super::process::{CHORE_TIMEOUT, Program};
+use super::process::{CHORE_TIMEOUT, Process, Program};
 use super::properties::Node;
 use super::settings::Version;
-use super::{KafkaBuilder, probe};
+use super::{KafkaBuilder, probe, zookeeper};
 use crate::Error;
 
 const READY_TIMEOUT: Duration = Duration::from_secs(180);
@@ -25,12 +25,16 @@ pub(super) struct Cluster {
     pub(super) for_benchmarks: bool,
     pub(super) version: Version,
     jdk_host: OnceCell<Arc<Host>>,
+    zookeeper: Option<Process>,
     _ports: Vec<Port>,
 }
 
 impl Cluster {
     pub(super) async fn start(builder: KafkaBuilder) -> Result<Self, Error> {
         let version = Version::choose(builder.version.as_deref())?;
+        if let (true, Some(name)) = (version.needs_zookeeper(), builder.features.keys().next()) {
+            return Err(Error::new(format!("Kafka {version} has no feature {name:?} to set")));
+        }
         let (mut nodes, mut ports) = (Vec::new(), Vec::new());
         for id in builder.broker_ids() {
             let claimed = [Port::claim()?, Port::claim()?, Port::claim()?];
@@ -40,16 +44,22 @@ impl Cluster {
             ports.extend(claimed);
         }
         let host = Host::choose(&builder, version, &nodes).await?;
+        let zookeeper = match version.needs_zookeeper() {
+            true => Some(zookeeper::start(&host, &nodes).await?),
+            false => None,
+        };
 
         // Sixteen bytes in base64, whose last digit holds only two bits.
         let id: String = (0..21).map(|_| fastrand::alphanumeric()).chain(['A']).collect();
-        let formats = nodes.iter().map(|&node| Broker::format(node, &nodes, &id, &host, &builder));
+        let formats =
+            nodes.iter().map(|&node| Broker::format(node, &nodes, &id, &host, &builder, version));
         let cluster = Self {
             brokers: try_join_all(formats).await?,
             host,
             for_benchmarks: builder.for_benchmarks,
             version,
             jdk_host: OnceCell::new(),
+            zookeeper,
             _ports: ports,
         };
         try_join_all(cluster.brokers.iter().map(Broker::launch)).await?;
@@ -106,7 +116,7 @@ impl Cluster {
 
     fn has_quorum(&self) -> bool {
         let running = self.brokers.iter().filter_map(Broker::running);
-        running.count() > self.brokers.len() / 2
+        running.count() > if self.zookeeper.is_some() { 0 } else { self.brokers.len() / 2 }
     }
 
     /// Waits until each running broker lists all running brokers, if they have a quorum.
@@ -115,7 +125,8 @@ impl Cluster {
         while self.has_quorum() {
             let running: Vec<_> =
                 self.brokers.iter().filter_map(|b| Some((b.node, b.running()?))).collect();
-            if let Some((_, crashed)) = running.iter().find(|(_, process)| process.has_ended()) {
+            let mut processes = self.zookeeper.iter().chain(running.iter().map(|(_, it)| &**it));
+            if let Some(crashed) = processes.find(|process| process.has_ended()) {
                 return crashed.succeeded(&[]);
             }
             let mut lagging = None;

@@ -15,6 +15,7 @@ mod probe;
 mod process;
 mod properties;
 mod settings;
+mod zookeeper;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -36,7 +37,7 @@ use crate::Error;
 /// signal. It is tied to no tokio runtime.
 ///
 /// Each broker is also a KRaft controller, so a cluster of three elects leaders only while two
-/// are running.
+/// are running. Releases before 3.3.1 get one ZooKeeper server instead, which is never stopped.
 ///
 /// ```no_run
 /// # async fn example() -> Result<(), ottla_testkit::Error> {

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use super::KafkaBuilder;
 use super::host::Host;
+use super::settings::Version;
+use super::{KafkaBuilder, zookeeper};
 
 /// A broker's id and listeners.
 #[derive(Clone, Copy)]
@@ -38,7 +39,13 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("log.cleaner.dedupe.buffer.size", "2097152"),
 ];
 
-pub(super) fn render(node: &Node, all: &[Node], host: &Host, builder: &KafkaBuilder) -> String {
+pub(super) fn render(
+    node: &Node,
+    all: &[Node],
+    host: &Host,
+    builder: &KafkaBuilder,
+    version: Version,
+) -> String {
     let Node { id, client, advertised, internal, controller } = node;
     let voters: Vec<_> =
         all.iter().map(|node| format!("{}@{}", node.id, node.controller)).collect();
@@ -64,9 +71,13 @@ pub(super) fn render(node: &Node, all: &[Node], host: &Host, builder: &KafkaBuil
         ("share.coordinator.state.topic.min.isr", in_sync.to_string()),
     ];
 
-    let mut properties: BTreeMap<&str, &str> = DEFAULTS.iter().copied().collect();
-    properties.extend(derived.iter().map(|(key, value)| (*key, value.as_str())));
-    properties.extend(builder.config.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+    let mut properties = BTreeMap::new();
+    properties.extend(DEFAULTS.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())));
+    properties.extend(derived.map(|(key, value)| (key.to_owned(), value)));
+    if version.needs_zookeeper() {
+        zookeeper::adapt(&mut properties, node, all);
+    }
+    properties.extend(builder.config.clone());
     properties.iter().map(|(key, value)| format!("{}={}\n", escape(key), escape(value))).collect()
 }
 

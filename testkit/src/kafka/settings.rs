@@ -31,13 +31,15 @@ pub(super) enum Image {
 }
 
 impl Image {
-    pub(super) fn from_env() -> Result<Self, Error> {
+    /// Apache has no image of the releases before 3.7.
+    pub(super) fn from_env(version: Version) -> Result<Self, Error> {
+        let usual = if version < Version([3, 7, 0]) { Self::Built } else { Self::Official };
         let choices = [("official", Self::Official), ("built", Self::Built)];
-        Ok(choice("OTTLA_KAFKA_IMAGE", choices)?.unwrap_or(Self::Official))
+        Ok(choice("OTTLA_KAFKA_IMAGE", choices)?.unwrap_or(usual))
     }
 }
 
-/// A release of Kafka in which KRaft is ready for use. It is safe in a path, a tag and XML.
+/// A release of Kafka that testkit can run. It is safe in a path, a tag and XML.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Version([u16; 3]);
 
@@ -55,14 +57,19 @@ impl Version {
     fn parse(origin: &str, text: &str) -> Result<Self, Error> {
         let numbers: Option<Vec<u16>> = text.split('.').map(|part| part.parse().ok()).collect();
         match numbers.and_then(|numbers| numbers.try_into().ok()).map(Self) {
-            Some(version) if version >= Self([3, 3, 1]) => Ok(version),
-            Some(_) => Err(Error::new(format!(
-                "{origin} is {text}, but testkit runs Kafka in KRaft mode, from 3.3.1 on"
-            ))),
+            Some(version) if version >= Self([2, 8, 0]) => Ok(version),
+            Some(_) => {
+                Err(Error::new(format!("{origin} is {text}, but testkit runs Kafka from 2.8.0 on")))
+            }
             None => Err(Error::new(format!(
                 "{origin} is {text:?}, but must be three numbers, such as {DEFAULT_VERSION}"
             ))),
         }
+    }
+
+    /// Whether it is from before KRaft was ready for use.
+    pub(super) fn needs_zookeeper(self) -> bool {
+        self < Self([3, 3, 1])
     }
 
     pub(super) fn oldest_java(self) -> u32 {

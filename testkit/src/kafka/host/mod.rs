@@ -62,7 +62,7 @@ impl Host {
         version: Version,
         nodes: &[Node],
     ) -> Result<Arc<Self>, Error> {
-        let image = Image::from_env()?;
+        let image = Image::from_env(version)?;
         let backend = builder.backend.or(Backend::from_env()?);
         if backend == Some(Backend::Jvm) {
             return Self::jvm(version, builder.for_benchmarks).await;
