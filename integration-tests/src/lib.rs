@@ -5,6 +5,7 @@ pub mod java;
 mod reading;
 mod sample;
 pub mod scenarios;
+pub mod versions;
 
 use std::ops::Range;
 use std::time::Duration;
@@ -38,7 +39,7 @@ pub fn unique(name: &str) -> String {
 
 /// The real three-broker cluster that a test binary shares, and a new client of it.
 pub async fn shared_kafka() -> (&'static Kafka, Client) {
-    let kafka = Kafka::shared().await.unwrap();
+    let kafka = versions::shared().await;
     (kafka, Client::connect(kafka.bootstrap_servers()).await.unwrap())
 }
 

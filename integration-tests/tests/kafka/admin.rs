@@ -6,7 +6,8 @@ use ottla::admin::{
 };
 use ottla::producer::Compression;
 use ottla::{Client, ErrorKind, OffsetAndMetadata, Record, TopicPartition};
-use ottla_testkit::{Api, Fault, Kafka, Proxy};
+use ottla_testkit::{Api, Kafka, Proxy};
+use support::versions::{kafka_2_1, release};
 use support::{assert_error, eventually, ms, new_topic, shared_kafka, unique};
 
 const NOON: i64 = 1_700_000_000_000;
@@ -33,22 +34,8 @@ async fn manages_groups_and_their_offsets() {
 
 #[tokio::test]
 async fn works_in_the_request_versions_of_kafka_2_1() {
-    /// The newest version of each API key, from 0 on.
-    const NEWEST: [u8; 43] = [
-        7, 10, 4, 7, 1, 0, 4, 1, 6, 5, 2, 3, 2, 2, 2, 2, 2, 1, 2, 3, 3, 1, 1, 2, 1, 1, 1, 0, 2, 1,
-        1, 1, 2, 1, 1, 1, 0, 1, 1, 1, 1, 1, 1,
-    ];
     let (_kafka, proxy) = Proxy::start(Kafka::builder()).await.unwrap();
-    let age = Fault::rewrite_reply(|frame| {
-        let count = usize::from(frame[10]) - 1;
-        for entry in frame[11..].chunks_mut(7).take(count) {
-            match NEWEST.get(usize::from(entry[1])) {
-                Some(&newest) => entry[5] = entry[5].min(newest),
-                None => entry[0] = 0x7f,
-            }
-        }
-    });
-    proxy.inject(age.on(Api::ApiVersions).client_id("old")).unwrap();
+    proxy.inject(kafka_2_1().client_id("old")).unwrap();
     let client = Client::builder().bootstrap_servers(proxy.bootstrap_servers()).client_id("old");
     let client = client.build().await.unwrap();
     tokio::join!(topics(&client), configs(&client), offsets(&client), groups(&client));
@@ -248,7 +235,7 @@ async fn describes_java_members_of_both_protocols() {
     let (admin, topic) = (client.admin(), filled(&client).await);
     let other = create(&admin, 1).await;
     let mut protocols = vec![("classic", GroupType::Classic, "range")];
-    if !kafka.version().starts_with('3') {
+    if release(kafka) >= (4, 0) {
         protocols.push(("consumer", GroupType::Consumer, "uniform"));
     }
     for (protocol, group_type, assignor) in protocols {
@@ -257,7 +244,12 @@ async fn describes_java_members_of_both_protocols() {
         admin.alter_group_offsets(&group, [((&*other, 0), start())]).await.remove(0).unwrap();
         let member = (kafka.java("org.apache.kafka.tools.VerifiableConsumer"))
             .args(["--bootstrap-server", &kafka.bootstrap_servers(), "--topic", &topic])
-            .args(["--group-id", &group, "--group-protocol", protocol]);
+            .args(["--group-id", &group]);
+        // Older releases of the tool lack the option, and speak the classic protocol.
+        let member = match group_type {
+            GroupType::Classic => member,
+            _ => member.args(["--group-protocol", protocol]),
+        };
         let member = member.spawn().await.unwrap();
         eventually("Java has read everything", async || {
             let lag = admin.group_lag(&group).await.unwrap();
@@ -282,8 +274,12 @@ async fn describes_java_members_of_both_protocols() {
         let deleted = admin.delete_groups([&group]).await.remove(0);
         assert_error(&deleted.unwrap_err(), ErrorKind::Broker, &["NON_EMPTY_GROUP"]);
         let erased = admin.delete_group_offsets(&group, [(&*topic, 0), (&*other, 0)]).await;
-        assert_error(erased[0].as_ref().unwrap_err(), ErrorKind::Broker, &["SUBSCRIBED"]);
-        assert_eq!(admin.list_group_offsets([&group]).await.remove(0).unwrap().len(), 3);
+        let (kind, words, left) = match release(kafka) >= (2, 4) {
+            true => (ErrorKind::Broker, "SUBSCRIBED", 3),
+            false => (ErrorKind::Unsupported, "OffsetDelete", 4),
+        };
+        assert_error(erased[0].as_ref().unwrap_err(), kind, &[words]);
+        assert_eq!(admin.list_group_offsets([&group]).await.remove(0).unwrap().len(), left);
         member.stop().await.unwrap();
     }
 }

@@ -9,3 +9,4 @@ mod librdkafka;
 mod producing;
 mod scenarios;
 mod serializers;
+mod versions;

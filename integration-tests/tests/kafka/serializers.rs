@@ -6,7 +6,6 @@ use ottla::serialize::{
     Bool, Deserializer, F32, F64, I16, I32, I64, Null, Nullable, Raw, Serialized, Serializer, Utf8,
     Uuid,
 };
-use ottla_testkit::Kafka;
 
 /// Each case's line for `Formats.java`, and our bytes in the form that it prints.
 #[derive(Default)]
@@ -64,7 +63,7 @@ async fn every_format_writes_the_bytes_that_java_writes() {
     cases.add("void ".to_owned(), Null, ());
 
     let script: String = cases.0.iter().map(|(line, _)| format!("{line}\n")).collect();
-    let kafka = Kafka::shared().await.unwrap();
+    let (kafka, _) = support::shared_kafka().await;
     let java = kafka.java_source("Formats.java", include_str!("Formats.java")).stdin(script);
     let printed = String::from_utf8(java.output().await.unwrap()).unwrap();
     assert_eq!(printed.lines().count(), cases.0.len());

@@ -1,0 +1,72 @@
+//! Older brokers: real ones through `OTTLA_KAFKA_VERSION`, and a stand-in for Kafka 2.1.
+
+use std::sync::LazyLock;
+
+use ottla_testkit::{Api, Fault, Kafka, Proxy};
+use tokio::runtime::Runtime;
+use tokio::sync::OnceCell;
+
+/// The newest version in Kafka 2.1 of each API key, from 0 on.
+const NEWEST: [u8; 43] = [
+    7, 10, 4, 7, 1, 0, 4, 1, 6, 5, 2, 3, 2, 2, 2, 2, 2, 1, 2, 3, 3, 1, 1, 2, 1, 1, 1, 0, 2, 1, 1,
+    1, 2, 1, 1, 1, 0, 1, 1, 1, 1, 1, 1,
+];
+
+/// Makes brokers answer ApiVersions as Kafka 2.1 does, so that clients use its request versions.
+pub fn kafka_2_1() -> Fault {
+    capped(NEWEST)
+}
+
+/// The major and minor release whose features the tests can use on [`shared_kafka`](crate::shared_kafka).
+pub fn release(kafka: &Kafka) -> (u32, u32) {
+    let version = if is_capped() { "2.1".to_owned() } else { kafka.version() };
+    let mut numbers = version.split('.').map(|number| number.parse().unwrap());
+    (numbers.next().unwrap(), numbers.next().unwrap())
+}
+
+/// The shared cluster. Under `OTTLA_REQUEST_VERSIONS=2.1` it is behind a proxy that caps versions.
+pub(crate) async fn shared() -> &'static Kafka {
+    // The proxy has to outlive the runtime of the test that starts it.
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+    static CAPPED: OnceCell<(Kafka, Proxy)> = OnceCell::const_new();
+    if !is_capped() {
+        return Kafka::shared().await.unwrap();
+    }
+    let start = || async {
+        let started = RUNTIME.spawn(Proxy::start(Kafka::builder().brokers(3))).await;
+        let (kafka, proxy) = started.unwrap().unwrap();
+        // Tests leave the replication of their topics to the broker, which takes one version more.
+        let mut newest = NEWEST;
+        newest[Api::CreateTopics.key() as usize] += 1;
+        proxy.inject(capped(newest)).unwrap();
+        (kafka, proxy)
+    };
+    &CAPPED.get_or_init(start).await.0
+}
+
+fn is_capped() -> bool {
+    let asked = std::env::var("OTTLA_REQUEST_VERSIONS").unwrap_or_default();
+    assert!(matches!(&*asked, "" | "2.1"), "OTTLA_REQUEST_VERSIONS can only be 2.1");
+    !asked.is_empty()
+}
+
+fn capped(newest: [u8; 43]) -> Fault {
+    // The size, the correlation id and the error code come before the list of APIs.
+    const LIST: usize = 10;
+    let rewrite = move |frame: &mut Vec<u8>| {
+        if frame[LIST] != 0 {
+            // A compact count, so version 3 or later: refuse it, with no hint of what to ask for.
+            frame.splice(LIST - 2.., [0, 35, 0, 0, 0, 0]);
+            frame[..4].copy_from_slice(&10_u32.to_be_bytes());
+            return;
+        }
+        let count = usize::from(frame[LIST + 3]);
+        for entry in frame[LIST + 4..].chunks_mut(6).take(count) {
+            match newest.get(usize::from(entry[1])) {
+                Some(&newest) => entry[5] = entry[5].min(newest),
+                None => entry[0] = 0x7f,
+            }
+        }
+    };
+    Fault::rewrite_reply(rewrite).on(Api::ApiVersions)
+}
