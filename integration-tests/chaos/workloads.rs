@@ -215,7 +215,10 @@ async fn next_event(actor: &Actor, consumer: &mut Consumer) -> Option<Event> {
 async fn copier(actor: Actor) {
     let mut writer = Writer::new(actor.clone()).await;
     while actor.phase() != Phase::Quitting {
-        let settings = || consumer(&actor, COPIER, GroupProtocol::Classic).subscribe([PLAIN]);
+        // On a busy machine a larger transaction would time out, again and again.
+        let settings = || {
+            consumer(&actor, COPIER, GroupProtocol::Classic).subscribe([PLAIN]).max_poll_records(80)
+        };
         let mut consumer = persist(&actor, || settings().enable_auto_commit(false).build()).await;
         // After a transaction that may have failed, a new consumer starts from what is committed.
         while actor.phase() != Phase::Quitting {
