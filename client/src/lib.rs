@@ -15,9 +15,9 @@ mod cluster;
 mod config;
 mod context;
 mod error;
+mod exactly_once;
 #[cfg(any(test, fuzzing))]
 pub mod hostile;
-mod exactly_once;
 mod ids;
 mod net;
 mod offsets;

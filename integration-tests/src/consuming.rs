@@ -7,7 +7,7 @@ use std::time::Duration;
 use ottla::consumer::assignor::CooperativeSticky;
 use ottla::consumer::{Consumer, ConsumerBuilder, Event, GroupProtocol, OffsetReset};
 use ottla::{Client, Record};
-use ottla_testkit::MockCluster;
+use ottla_testkit::{Kafka, MockCluster};
 use tokio::time::timeout;
 
 use crate::{numbers, secs};
@@ -26,6 +26,12 @@ pub enum Protocol {
 impl Protocol {
     /// All three.
     pub const ALL: [Self; 3] = [Self::Eager, Self::Cooperative, Self::Incremental];
+
+    /// Those that a real cluster has. The tests of versions assert the error for the other.
+    pub fn offered_by(kafka: &Kafka) -> impl Iterator<Item = Self> {
+        let has_all = crate::is_at_least(kafka, [4, 0]);
+        Self::ALL.into_iter().filter(move |it| has_all || *it != Self::Incremental)
+    }
 
     /// A member of `group` that starts from the earliest offset, and has yet to subscribe.
     pub fn member(self, client: &Client, group: &str) -> ConsumerBuilder {

@@ -16,6 +16,7 @@ use ottla_codec::ResponseError;
 use ottla_testkit::{Fault, Kafka, MockCluster};
 pub use reading::{read_to_end, visit_to_end, wait_until_stable};
 pub use sample::{CODECS, Sample, assert_same, varied_keys, write_samples};
+pub use versions::is_at_least;
 
 /// That many milliseconds.
 pub const fn ms(millis: u64) -> Duration {
@@ -41,11 +42,6 @@ pub fn unique(name: &str) -> String {
 pub async fn shared_kafka() -> (&'static Kafka, Client) {
     let kafka = versions::shared().await;
     (kafka, Client::connect(kafka.bootstrap_servers()).await.unwrap())
-}
-
-/// Whether the cluster's major and minor version are these or later.
-pub fn is_at_least(kafka: &Kafka, version: [u32; 2]) -> bool {
-    kafka.version().split('.').map(|part| part.parse::<u32>().unwrap()).ge(version)
 }
 
 /// Creates a topic with a unique name and the cluster's default replication, and returns the name.

@@ -17,11 +17,10 @@ pub fn kafka_2_1() -> Fault {
     capped(NEWEST)
 }
 
-/// The major and minor release whose features the tests can use on [`shared_kafka`](crate::shared_kafka).
-pub fn release(kafka: &Kafka) -> (u32, u32) {
+/// Whether tests can use the features of this major and minor release on the cluster.
+pub fn is_at_least(kafka: &Kafka, release: [u32; 2]) -> bool {
     let version = if is_capped() { "2.1".to_owned() } else { kafka.version() };
-    let mut numbers = version.split('.').map(|number| number.parse().unwrap());
-    (numbers.next().unwrap(), numbers.next().unwrap())
+    version.split('.').map(|part| part.parse::<u32>().unwrap()).ge(release)
 }
 
 /// The shared cluster. Under `OTTLA_REQUEST_VERSIONS=2.1` it is behind a proxy that caps versions.

@@ -9,6 +9,6 @@ mod membership;
 mod producing;
 mod scenarios;
 mod serializers;
-mod threads;
 mod streams;
+mod threads;
 mod transactions;

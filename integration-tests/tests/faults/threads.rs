@@ -257,7 +257,8 @@ async fn crowded_consumer() -> (MockCluster, Consumer) {
     let consumer = client.consumer().group("g").subscribe(["t"]);
     let consumer = consumer.auto_offset_reset(OffsetReset::Earliest).auto_commit_interval(ms(2));
     let consumer = consumer.max_poll_records(7).max_unacknowledged_records(20);
-    let consumer = consumer.fetch_max_wait(ms(20)).fetch_max_bytes(8_192).prefetch_max_bytes(16_384);
+    let consumer =
+        consumer.fetch_max_wait(ms(20)).fetch_max_bytes(8_192).prefetch_max_bytes(16_384);
     (cluster, consumer.build().await.unwrap())
 }
 

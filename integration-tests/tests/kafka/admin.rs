@@ -7,7 +7,7 @@ use ottla::admin::{
 use ottla::producer::Compression;
 use ottla::{Client, ErrorKind, OffsetAndMetadata, Record, TopicPartition};
 use ottla_testkit::{Api, Kafka, Proxy};
-use support::versions::{kafka_2_1, release};
+use support::versions::{is_at_least, kafka_2_1};
 use support::{assert_error, eventually, ms, new_topic, shared_kafka, unique};
 
 const NOON: i64 = 1_700_000_000_000;
@@ -235,7 +235,7 @@ async fn describes_java_members_of_both_protocols() {
     let (admin, topic) = (client.admin(), filled(&client).await);
     let other = create(&admin, 1).await;
     let mut protocols = vec![("classic", GroupType::Classic, "range")];
-    if release(kafka) >= (4, 0) {
+    if is_at_least(kafka, [4, 0]) {
         protocols.push(("consumer", GroupType::Consumer, "uniform"));
     }
     for (protocol, group_type, assignor) in protocols {
@@ -274,7 +274,7 @@ async fn describes_java_members_of_both_protocols() {
         let deleted = admin.delete_groups([&group]).await.remove(0);
         assert_error(&deleted.unwrap_err(), ErrorKind::Broker, &["NON_EMPTY_GROUP"]);
         let erased = admin.delete_group_offsets(&group, [(&*topic, 0), (&*other, 0)]).await;
-        let (kind, words, left) = match release(kafka) >= (2, 4) {
+        let (kind, words, left) = match is_at_least(kafka, [2, 4]) {
             true => (ErrorKind::Broker, "SUBSCRIBED", 3),
             false => (ErrorKind::Unsupported, "OffsetDelete", 4),
         };

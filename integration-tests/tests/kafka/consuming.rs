@@ -11,7 +11,7 @@ use support::{assert_error, eventually, ms, new_topic, secs, shared_kafka, uniqu
 
 #[tokio::test]
 async fn members_hand_over_under_load_and_handle_each_record_once() {
-    let (_, client) = shared_kafka().await;
+    let (kafka, client) = shared_kafka().await;
     let topic = new_topic(&client, 4).await;
     write_keyed(&client, &topic, 20_000, 100).await;
     let run = async |protocol: Protocol| {
@@ -50,17 +50,21 @@ async fn members_hand_over_under_load_and_handle_each_record_once() {
         let committed = observer.committed_offsets((0..4).map(|it| (&*topic, it))).await.unwrap();
         assert_eq!(committed.values().map(OffsetAndMetadata::offset).sum::<i64>(), 20_000);
     };
-    join_all(Protocol::ALL.map(run)).await;
+    join_all(Protocol::offered_by(kafka).map(run)).await;
 }
 
 #[tokio::test]
 async fn a_static_member_with_a_pattern_resumes_from_its_commit() {
-    let (_, client) = shared_kafka().await;
+    let (kafka, client) = shared_kafka().await;
     let topic = new_topic(&client, 1).await;
     write_keyed(&client, &topic, 10, 1).await;
     let run = async |protocol: Protocol| {
         let builder = protocol.member(&client, &unique("group")).group_instance_id("a");
         let builder = builder.subscribe_pattern(format!("{topic}.*")).max_poll_records(5);
+        if !support::is_at_least(kafka, [2, 3]) {
+            let error = builder.build().await.unwrap().poll().await.unwrap_err();
+            return assert_error(&error, ErrorKind::Unsupported, &["group.instance.id"]);
+        }
         for offsets in [0..5, 5..10] {
             let mut consumer = builder.clone().build().await.unwrap();
             assert_eq!(read(&mut consumer, 5).await, each_of(0..1, offsets), "{protocol:?}");
@@ -68,7 +72,7 @@ async fn a_static_member_with_a_pattern_resumes_from_its_commit() {
             consumer.close().await.unwrap();
         }
     };
-    join_all(Protocol::ALL.map(run)).await;
+    join_all(Protocol::offered_by(kafka).map(run)).await;
 }
 
 #[tokio::test]

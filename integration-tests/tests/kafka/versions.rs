@@ -5,7 +5,7 @@ use ottla::consumer::{Consumer, ConsumerBuilder, Event, GroupProtocol, OffsetRes
 use ottla::producer::Compression;
 use ottla::{Client, ErrorKind, Record};
 use ottla_testkit::{Api, Fault, Kafka, Proxy};
-use support::versions::{kafka_2_1, release};
+use support::versions::{is_at_least, kafka_2_1};
 use support::{assert_error, new_topic, secs, shared_kafka, unique};
 use tokio::time::timeout;
 
@@ -90,7 +90,7 @@ async fn the_consumer_protocol_works_from_kafka_4_on_and_is_unsupported_before()
     producer.send(Record::to(&topic).value("a")).await.unwrap().await.unwrap();
     let consumer = member(&client, &unique("group"), &topic);
     let read = first_value(consumer.group_protocol(GroupProtocol::Consumer)).await;
-    if release(kafka) >= (4, 0) {
+    if is_at_least(kafka, [4, 0]) {
         assert_eq!(read.unwrap(), b"a");
     } else {
         assert_error(&read.unwrap_err(), ErrorKind::Unsupported, &["group.protocol"]);
