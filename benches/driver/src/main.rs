@@ -4,8 +4,8 @@ mod concurrent;
 
 use ottla::consumer::{Consumer, ConsumerBuilder, Event, OffsetReset};
 use ottla::producer::{Delivery, Partitioning, Producer, ProducerBuilder};
-use ottla::{Client, Properties, Record};
-use ottla_benches::driver::{self, Awaited, Job, Report, Result, Tally};
+use ottla::{Client, ExactlyOnce, Properties, Record};
+use ottla_benches::driver::{self, Awaited, COMMIT_INTERVAL, Job, Report, Result, Tally};
 
 fn main() {
     driver::main(async |job| match (&*job.role, &*job.style) {
@@ -13,7 +13,7 @@ fn main() {
         ("consume", "streams") => concurrent::streams(job).await,
         ("consume", "handler") => concurrent::handler(job).await,
         ("consume", _) => driver::consume(job, async { subscribe(job).await.map(Polling) }).await,
-        (role, _) => Err(format!("unknown role {role:?}").into()),
+        _ => process(job).await,
     });
 }
 
@@ -55,6 +55,26 @@ async fn produce(job: &'static Job) -> Result<Report> {
     let (metrics, all) = (producer.metrics(), job.warm_up + job.records);
     let share = |count: u64| count * job.records / all;
     Ok(report.with("batches", share(metrics.batches())).with("requests", share(metrics.requests())))
+}
+
+/// A failed record fails its commit, so no delivery needs awaiting.
+async fn process(job: &Job) -> Result<Report> {
+    let mut tally = Tally::new(job);
+    let client = connect(job).await?;
+    let producer = producer(&client, job)?.transactional_id(&job.group);
+    let producer = producer.build_transactional().await?;
+    let consumer = consumer(&client, job).stop_at_end(true).build().await?;
+    let mut copier = ExactlyOnce::new(consumer, producer)?.commit_interval(COMMIT_INTERVAL);
+    let copied = copier.run(async |records, transaction| {
+        for record in records {
+            tally.add(record.key(), record.value());
+            let copy = Record::to(&job.output).nullable_key(record.key());
+            transaction.send(copy.nullable_value(record.value())).await?;
+        }
+        Ok::<_, ottla::Error>(())
+    });
+    copied.await?;
+    Ok(tally.report())
 }
 
 struct Sending(Producer, &'static str);
