@@ -15,7 +15,7 @@ use std::process::exit;
 pub use consume::{Consumer, Tally, consume};
 pub use job::{BUFFER_BYTES, COMMIT_INTERVAL, Job, KEY_LEN, MAX_POLL_RECORDS};
 pub use produce::{Awaited, Pending, Producer, produce};
-pub use report::{Meter, Report};
+pub use report::{Meter, Report, cpu_time};
 
 /// A driver fails on any error.
 pub type Result<T = (), E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;

@@ -63,7 +63,8 @@ impl Meter {
     }
 }
 
-fn cpu_time() -> Duration {
+/// User and system time of all threads of this process.
+pub fn cpu_time() -> Duration {
     let time = clock_gettime(ClockId::ProcessCPUTime);
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }

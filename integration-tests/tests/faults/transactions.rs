@@ -2,11 +2,11 @@
 //! transaction versions.
 
 use ottla::producer::{Transaction, TransactionalProducer};
-use ottla::{Client, ErrorKind, Record};
+use ottla::{Client, ErrorKind, OffsetAndMetadata, Record};
 use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault, MockCluster};
 use support::{apply_and_refuse, assert_error, refuse, secs, values};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 struct Setup {
     cluster: MockCluster,
@@ -260,6 +260,62 @@ async fn a_transaction_on_a_deleted_topic_aborts_and_the_next_uses_the_new_topic
         cluster.create_topic("t", 1).unwrap();
         write(&producer, "new").await.commit().await.unwrap();
         assert_eq!(values(&cluster, "t", 0), ["new"]);
+    })
+    .await;
+}
+
+/// Puts an offset of the group `g` into the transaction.
+async fn send_offset(client: &Client, transaction: &Transaction, offset: i64) -> ottla::Result<()> {
+    let consumer = client.consumer().group("g").assign_topics(["t"]).build().await.unwrap();
+    let offsets = [(("t", 0).into(), OffsetAndMetadata::new(offset))];
+    transaction.send_offsets(offsets, &consumer.group_metadata().unwrap()).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn offsets_are_retried_through_passing_errors_and_a_refusal_aborts() {
+    let passing = [
+        E::NotCoordinator,
+        E::CoordinatorLoadInProgress,
+        E::ConcurrentTransactions,
+        E::UnknownTopicOrPartition,
+    ];
+    let refusals = [
+        E::IllegalGeneration,
+        E::FencedInstanceId,
+        E::GroupAuthorizationFailed,
+        E::InvalidTxnState,
+    ];
+    under_both_versions(async |Setup { cluster, client, producer }| {
+        for (offset, (passing, refusal)) in (1..).zip(passing.into_iter().zip(refusals)) {
+            cluster.inject(refuse(passing).on(Api::TxnOffsetCommit).times(2));
+            let transaction = write(&producer, "v").await;
+            send_offset(&client, &transaction, offset).await.unwrap();
+            transaction.commit().await.unwrap();
+
+            cluster.inject(refuse(refusal).on(Api::TxnOffsetCommit).times(1));
+            let transaction = write(&producer, "aborted").await;
+            let error = send_offset(&client, &transaction, 99).await.unwrap_err();
+            assert!(error.requires_abort(), "{error}");
+            assert!(transaction.commit().await.unwrap_err().requires_abort());
+            assert_eq!(cluster.committed_offset("g", "t", 0), Some(offset));
+        }
+        assert_eq!(values(&cluster, "t", 0), ["v"; 4]);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_abort_does_not_wait_for_a_group_coordinator_that_is_away() {
+    under_both_versions(async |Setup { cluster, client, producer }| {
+        let away = cluster.inject(refuse(E::CoordinatorNotAvailable).on(Api::TxnOffsetCommit));
+        let transaction = write(&producer, "aborted").await;
+        let (sent, ()) = tokio::join!(send_offset(&client, &transaction, 1), async {
+            away.fired_times(3).await;
+            timeout(secs(5), transaction.abort()).await.unwrap().unwrap();
+        });
+        assert!(sent.unwrap_err().requires_abort());
+        write(&producer, "next").await.commit().await.unwrap();
+        assert_eq!(values(&cluster, "t", 0), ["next"]);
     })
     .await;
 }
