@@ -2,7 +2,7 @@
 //! starts with `Client::connect("host:9092")`.
 
 use ottla::admin::NewTopic;
-use ottla::{Client, ClientBuilder};
+use ottla::{Client, ClientBuilder, Record};
 use ottla_testkit::{Kafka, MockCluster};
 
 /// The result of an example's `main`.
@@ -67,4 +67,16 @@ pub async fn new_topic(client: &Client, name: &str, partitions: i32) -> Result<S
     let name = unique(name);
     client.admin().create_topic(NewTopic::new(&name).partitions(partitions)).await?;
     Ok(name)
+}
+
+/// Creates a topic that holds `count` orders of a hundred customers, and returns its name.
+pub async fn new_orders(client: &Client, partitions: i32, count: usize) -> Result<String> {
+    let topic = new_topic(client, "orders", partitions).await?;
+    let producer = client.producer().build().await?;
+    for n in 0..count {
+        let (customer, order) = (format!("customer-{}", n % 100), format!("order {n}"));
+        producer.send(Record::to(&topic).key(&customer).value(&order)).await?;
+    }
+    producer.close().await?;
+    Ok(topic)
 }
