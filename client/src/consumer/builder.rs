@@ -9,7 +9,7 @@ use super::settings::{GroupProtocol, IsolationLevel, OffsetReset, Optional, Sett
 use super::shared::Shared;
 use super::subscription::Wish;
 use crate::cluster::Cluster;
-use crate::config::{capped, require};
+use crate::config::{Properties, capped, require};
 use crate::error::Result;
 use crate::ids::TopicPartition;
 
@@ -28,8 +28,18 @@ pub struct ConsumerBuilder {
 
 impl ConsumerBuilder {
     pub(crate) fn new(cluster: Cluster) -> Self {
-        let settings = Settings::new(&cluster.context().settings);
-        Self { cluster, settings, optional: Optional::default(), wishes: Vec::new() }
+        let mut settings = Settings::new(&cluster.context().settings);
+        let mut optional = Optional::default();
+        settings.apply(&mut optional, &cluster.context().properties);
+        Self { cluster, settings, optional, wishes: Vec::new() }
+    }
+
+    /// Sets the consumer keys that `properties` holds, over those that the client was given. Its
+    /// other keys have no effect here.
+    pub fn properties(mut self, properties: &Properties) -> Self {
+        properties.log_warnings();
+        self.settings.apply(&mut self.optional, properties);
+        self
     }
 
     /// The group that this consumer commits to, and joins if it [subscribes](Self::subscribe).
@@ -89,7 +99,7 @@ impl ConsumerBuilder {
     /// cooperative-sticky.
     #[doc(alias = "partition.assignment.strategy")]
     pub fn assignor(mut self, assignor: impl Assignor) -> Self {
-        self.settings.assignors.push(Arc::new(assignor));
+        self.optional.assignors.push(Arc::new(assignor));
         self
     }
 
@@ -187,7 +197,6 @@ impl ConsumerBuilder {
 
     /// Reads each partition only up to the end that its first fetch finds. When all are there,
     /// `poll` returns [`Event::End`](super::Event::End) and streams end. Default: false.
-    #[doc(alias = "enable.partition.eof")]
     pub fn stop_at_end(mut self, stop: bool) -> Self {
         self.settings.stop_at_end = stop;
         self

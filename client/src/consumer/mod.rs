@@ -39,6 +39,7 @@ mod mailbox;
 mod metrics;
 mod offset_calls;
 mod poll;
+mod properties;
 mod queries;
 mod record;
 mod records;

@@ -54,6 +54,8 @@ pub enum GroupProtocol {
 /// The settings whose defaults depend on others.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Optional {
+    /// Those from the builder, which replace any from properties.
+    pub(super) assignors: Vec<Arc<dyn Assignor>>,
     pub(super) heartbeat_interval: Option<Duration>,
     pub(super) auto_commit: Option<bool>,
     pub(super) fetch_max_bytes: Option<usize>,
@@ -134,6 +136,9 @@ impl Settings {
 
     /// Fills in the defaults that depend on other settings, and checks the whole.
     pub(super) fn complete(mut self, given: &Optional) -> Result<Self> {
+        if !given.assignors.is_empty() {
+            self.assignors.clone_from(&given.assignors);
+        }
         self.check_protocol(given)?;
         if self.assignors.is_empty() {
             self.assignors = vec![Arc::new(Range), Arc::new(CooperativeSticky)];

@@ -1,7 +1,8 @@
 //! Polling, positions and commits.
 
+use ottla::consumer::assignor::Range;
 use ottla::consumer::{Consumer, ConsumerBuilder, Event, OffsetReset, ResetReason, SeekTo};
-use ottla::{Client, ErrorKind, OffsetAndMetadata, Record, TopicPartition};
+use ottla::{Client, ErrorKind, OffsetAndMetadata, Properties, Record, TopicPartition};
 use ottla_testkit::{Api, MockCluster};
 use support::consuming::{Protocol, commits, each_of, fill, poll_until, read, read_for};
 use support::{CODECS, assert_error, mock, ms, secs};
@@ -277,4 +278,27 @@ async fn a_bad_subscription_is_an_error_from_build() {
     cluster.create_topic("late", 1).unwrap();
     cluster.append("late", 0, ["a"]).unwrap();
     assert_eq!(read(&mut patient, 1).await, each_of(0..1, 0..1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn properties_reach_a_consumer_from_its_client_and_its_builder() {
+    let (cluster, _) = mock(1).await;
+    fill(&cluster, 0..1, 5);
+    sleep(secs(100)).await;
+    fill(&cluster, 0..1, 5);
+    let inherited = Properties::from_pairs([
+        ("group.id", "g"),
+        ("auto.offset.reset", "by_duration:PT1M"),
+        ("partition.assignment.strategy", "roundrobin,sticky,cooperative-sticky,range"),
+        ("max.poll.records", "4"),
+    ]);
+    let client = cluster.client().properties(&inherited.unwrap()).build().await.unwrap();
+    let own = Properties::from_pairs([("max.poll.records", "2")]).unwrap();
+    let mut consumer = client.consumer().properties(&own).subscribe(["t"]).build().await.unwrap();
+    assert_eq!(read(&mut consumer, 1).await, each_of(0..1, 5..7));
+    assert_eq!(cluster.group_members("g").len(), 1);
+    let names = r#"[Assignor("roundrobin"), Assignor("sticky"), Assignor("cooperative-sticky"), "#;
+    assert!(format!("{consumer:?}").contains(names), "{consumer:?}");
+    let replaced = client.consumer().assignor(Range).build().await.unwrap();
+    assert!(format!("{replaced:?}").contains(r#"[Assignor("range")]"#), "{replaced:?}");
 }
