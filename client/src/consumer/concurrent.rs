@@ -90,7 +90,7 @@ impl Consumer {
                 biased;
                 Some(ended) = pool.running.join_next() => match ended {
                     Ok((lane, Ok(()))) if goes_on => pool.finish(lane),
-                    Ok((_, result)) => result,
+                    Ok((_, result)) => result.map_err(|(failure, _)| failure),
                     Err(_) => Err(Failure::Error(shut_down("handler").into())),
                 },
                 next = partitions.next(), if goes_on && !has_ended => {
@@ -132,6 +132,8 @@ enum Failure<E> {
     Panic(Box<dyn Any + Send>),
 }
 
+type Outcome<E> = Result<(), (Failure<E>, StreamRecord)>;
+
 /// Records that are handled one after another. It outlives an ownership, so a partition that comes
 /// back waits for a handler that is still running.
 type Lane = Option<(TopicPartition, Option<Bytes>)>;
@@ -140,7 +142,7 @@ struct Pool<H, E> {
     handler: H,
     order: Order,
     max_waiting: usize,
-    running: JoinSet<(Lane, Result<(), Failure<E>>)>,
+    running: JoinSet<(Lane, Outcome<E>)>,
     /// The streams that may be read from, which take turns.
     readable: FuturesUnordered<StreamFuture<PartitionStream>>,
     /// Those that have a handler running.
@@ -222,10 +224,12 @@ where
         self.running.spawn(async move {
             let ended = AssertUnwindSafe(work).catch_unwind().await.map_err(Failure::Panic);
             let result = ended.and_then(|result| result.map_err(Failure::Error));
-            if result.is_ok() {
-                record.ack();
+            // A failed record stays in flight until its failure is seen, so no close can hide that.
+            match result {
+                Ok(()) => _ = record.ack(),
+                Err(failure) => return (lane, Err((failure, record))),
             }
-            (lane, result)
+            (lane, Ok(()))
         });
         Ok(())
     }
