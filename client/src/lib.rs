@@ -1,7 +1,6 @@
 //! An async Apache Kafka client in pure Rust.
 //!
 //! Start with [`Client`].
-#![allow(dead_code, unused_imports)] // Until the producer and the consumer use these modules.
 
 pub mod admin;
 pub mod consumer;
