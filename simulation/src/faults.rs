@@ -4,13 +4,13 @@ use ottla_codec::ResponseError::{self, *};
 use ottla_testkit::{Api, Fault};
 
 use crate::{
-    plan::Workload,
+    plan::{Membership, Plan, Workload},
     world::{CLIENTS, INPUT, World},
 };
 
 pub(crate) fn draw(world: &World) -> Fault {
     let dice = &world.dice;
-    let api = dice.pick(&apis(world.plan.workload));
+    let api = dice.pick(&apis(&world.plan));
     let mut fault = match dice.number(0..10) {
         0 => dice.pick(&[
             Fault::refuse_connections(),
@@ -33,9 +33,9 @@ pub(crate) fn draw(world: &World) -> Fault {
 }
 
 /// The requests that a workload makes. Those that matter most come more than once.
-fn apis(workload: Workload) -> Vec<Api> {
+fn apis(plan: &Plan) -> Vec<Api> {
     let mut apis = vec![Api::ApiVersions, Api::Metadata, Api::Produce, Api::Produce];
-    match workload {
+    match plan.workload {
         Workload::Idempotent | Workload::Plain => apis.extend([Api::Produce; 4]),
         Workload::Transactions => apis.extend([
             Api::FindCoordinator,
@@ -43,9 +43,21 @@ fn apis(workload: Workload) -> Vec<Api> {
             Api::AddPartitionsToTxn,
             Api::EndTxn,
             Api::EndTxn,
-            Api::EndTxn,
-        ]),
-    }
+            Api::EndTxn, ]),
+_ => {
+apis.truncate(2);
+apis.extend([Api::FindCoordinator, Api::ListOffsets, Api::OffsetForLeaderEpoch]);
+apis.extend([Api::OffsetFetch, Api::OffsetCommit, Api::Fetch, Api::Fetch].repeat(2));
+match plan.membership {
+Membership::Assigned => {}
+Membership::ConsumerProtocol => apis.extend([Api::ConsumerGroupHeartbeat; 6]),
+_ => {
+apis.extend([Api::JoinGroup, Api::SyncGroup, Api::Heartbeat].repeat(2));
+apis.push(Api::LeaveGroup);
+}
+}
+}
+}
     apis
 }
 
@@ -114,6 +126,16 @@ fn errors(api: Api) -> (Errors, Errors, Errors) {
         Api::AddPartitionsToTxn | Api::AddOffsetsToTxn | Api::EndTxn => {
             (&[CoordinatorLoadInProgress, ConcurrentTransactions], MOVED, &[UnknownServerError])
         }
-        _ => (&[], &[], &[]),
+        Api::Fetch => (
+&[NotLeaderOrFollower, UnknownTopicOrPartition, UnknownLeaderEpoch, FencedLeaderEpoch, KafkaStorageError, OffsetNotAvailable, FetchSessionIdNotFound, InvalidFetchSessionEpoch],
+&[],
+&[TopicAuthorizationFailed, UnknownServerError],
+),
+Api::ListOffsets | Api::OffsetForLeaderEpoch => (
+&[NotLeaderOrFollower, UnknownTopicOrPartition, UnknownLeaderEpoch, FencedLeaderEpoch], &[], &[TopicAuthorizationFailed]),
+Api::OffsetFetch => (&[CoordinatorLoadInProgress, NotCoordinator, UnstableOffsetCommit], &[], &[UnknownServerError]),
+Api::OffsetCommit | Api::TxnOffsetCommit => (&[CoordinatorLoadInProgress, UnknownTopicOrPartition], MOVED, &[UnknownServerError, OffsetMetadataTooLarge]),
+Api::JoinGroup | Api::SyncGroup | Api::Heartbeat | Api::LeaveGroup | Api::ConsumerGroupHeartbeat => (&[CoordinatorLoadInProgress], MOVED, &[UnknownServerError]),
+_ => (&[], &[], &[]),
     }
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use ottla_testkit::{Api, Error, Fault};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tracing::info;
 
 use crate::{
@@ -83,7 +83,7 @@ async fn strike(world: &World) -> Result<(), Error> {
     let broker = 1 + dice.below(world.plan.brokers);
     let topic = dice.pick(&[INPUT, INPUT, OUTPUT]);
     let partition = dice.below(world.partitions(topic));
-    let a_while = sleep_until(world.storm_ends.min(Instant::now() + dice.time(10_000)));
+    let a_while = || sleep_until(world.storm_ends.min(Instant::now() + dice.time(8000)));
     macro_rules! control {
         ($name:ident($($argument:expr),*)) => {{
             info!("{}{:?}", stringify!($name), ($($argument,)*));
@@ -94,7 +94,7 @@ async fn strike(world: &World) -> Result<(), Error> {
         0..3 => control!(move_leader(topic, partition, broker)),
         3 => {
             control!(remove_leader(topic, partition))?;
-            a_while.await;
+            a_while().await;
             control!(move_leader(topic, partition, broker))
         }
         4..6 => {
@@ -103,12 +103,12 @@ async fn strike(world: &World) -> Result<(), Error> {
         }
         6..8 => {
             control!(kill(broker))?;
-            a_while.await;
+            a_while().await;
             control!(restart(broker))
         }
         8 => {
             control!(pause(broker))?;
-            a_while.await;
+            a_while().await;
             control!(resume(broker))
         }
         9 => control!(disconnect(broker)),
@@ -117,18 +117,24 @@ async fn strike(world: &World) -> Result<(), Error> {
         11..13 => {
             control!(freeze_metadata(broker))?;
             let _ = control!(move_leader(topic, partition, broker % world.plan.brokers + 1));
-            a_while.await;
+            a_while().await;
             control!(thaw_metadata(broker))
         }
         13 if dice.one_in(2) => control!(grow_topic(topic, world.partitions(topic) + 1)),
-        _ => {
-            let fault = faults::draw(world);
+        14 if world.plan.has_consumers() => control!(forget_fetch_sessions(broker)),
+15 if world.plan.has_consumers() && !world.plan.patient => {
+let members = cluster.group_members(GROUP);
+let mut chosen = members.iter().filter(|_| dice.one_in(2));
+chosen.try_for_each(|member| control!(evict_member(GROUP, member.id())))
+}
+_ => { let fault = faults::draw(world);
             info!("injects {fault:?}");
             let fault = cluster.inject(fault);
-            a_while.await;
+let _ = timeout_at(world.storm_ends, fault.fired()).await;
+a_while().await;
             // What it holds arrives late, after retries have got through.
             fault.remove();
-            sleep_until(world.storm_ends.min(Instant::now() + dice.time(5000))).await;
+            a_while().await;
             info!("releases {fault:?}");
             fault.release();
             Ok(())

@@ -9,7 +9,7 @@ use std::{
 };
 
 use ottla::{Error, ErrorKind};
-use ottla_testkit::{History, MockCluster, Report};
+use ottla_testkit::{Anomaly, History, MockCluster, Report};
 use tokio::time::{Instant, timeout};
 
 use crate::{dice::Dice, plan::Plan};
@@ -17,6 +17,8 @@ use crate::{dice::Dice, plan::Plan};
 pub(crate) const INPUT: &str = "input";
 pub(crate) const OUTPUT: &str = "output";
 pub(crate) const GROUP: &str = "group";
+/// The last broker's rack.
+pub(crate) const RACK: &str = "near";
 /// The names of the clients. A transactional producer has its name as its id.
 pub(crate) const CLIENTS: [&str; 3] = ["a", "b", "c"];
 
@@ -37,7 +39,14 @@ impl World {
     pub(crate) fn new(seed: u64) -> Arc<Self> {
         let dice = Dice::new(seed);
         let plan = Plan::draw(seed, &dice);
-        let cluster = MockCluster::builder()
+        let session = plan.session_timeout.as_millis();
+let cluster = MockCluster::builder()
+.rack(plan.brokers, RACK)
+.config("group.min.session.timeout.ms", session)
+.config("group.consumer.session.timeout.ms", session)
+.config("group.consumer.heartbeat.interval.ms", session / 4)
+.config("group.initial.rebalance.delay.ms", dice.pick(&[0, 0, 300]))
+.config("max.incremental.fetch.session.cache.slots", dice.pick(&[0, 1, 1000, 1000]))
             .seed(dice.number(0..u64::MAX))
             .brokers(plan.brokers as usize)
             .transaction_version(plan.transaction_version)
@@ -94,7 +103,9 @@ impl World {
                 }
             }
         }
-        self.history.check()
+        let report = self.history.check();
+// A member that is evicted ahead of its session's end cannot know at once.
+if self.plan.patient { report } else { report.allow(Anomaly::Zombie) }
     }
 }
 

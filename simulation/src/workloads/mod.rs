@@ -1,7 +1,12 @@
 //! The applications. Each uses only the client's public API, and records what it sees.
 
+mod concurrent;
+mod feed;
+mod group;
+mod poll;
 mod producer;
 mod sending;
+mod streams;
 mod transactions;
 
 use std::sync::Arc;
@@ -16,8 +21,13 @@ use crate::{
 pub(crate) async fn run(world: &Arc<World>) {
     let names = CLIENTS.into_iter().take(world.dice.pick(&[1, 1, 2]));
     match world.plan.workload {
-        Workload::Idempotent => join_all(names.map(|name| producer::run(world, name, true))).await,
-        Workload::Plain => join_all(names.map(|name| producer::run(world, name, false))).await,
-        Workload::Transactions => join_all(names.map(|name| transactions::run(world, name))).await,
-    };
+        Workload::Idempotent => _ = join_all(names.map(|name| producer::run(world, name, true))).await,
+        Workload::Plain => _ = join_all(names.map(|name| producer::run(world, name, false))).await,
+        Workload::Transactions => _ = join_all(names.map(|name| transactions::run(world, name))).await,
+        Workload::Eager | Workload::Cooperative | Workload::ConsumerProtocol | Workload::Assigned => {
+            group::run(world, poll::live).await
+        }
+        Workload::Streams => group::run(world, streams::live).await,
+        Workload::Concurrent => group::run(world, concurrent::live).await,
+    }
 }

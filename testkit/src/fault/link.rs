@@ -86,7 +86,7 @@ async fn read_requests(
         thawed(rig, broker).await;
         let frame = tokio::select! {
             biased;
-            () = rig.wait_until(|| rig.is_frozen(broker)) => continue,
+            () = rig.wait_until_frozen_is(broker, true) => continue,
             frame = frame::read(&mut socket, &mut buffer, frame::MAX_REQUEST) => frame,
         };
         let frame = match frame {
@@ -212,7 +212,7 @@ impl<W: AsyncWrite + Unpin, U: Upstream> Link<'_, W, U> {
 }
 
 async fn thawed(rig: &Rig, broker: i32) {
-    rig.wait_until(|| !rig.is_frozen(broker)).await;
+    rig.wait_until_frozen_is(broker, false).await;
 }
 
 /// Unlike `sleep`, takes no timer tick when there is nothing to wait for.

@@ -19,7 +19,9 @@ pub(crate) struct Rig {
     state: Mutex<State>,
     // Not a `watch` channel, which wakes its receivers in random order.
     changed: Notify,
-    started: Instant,
+/// Apart from `changed`, since every connection waits on it and every hit would wake them all.
+rules_changed: Notify,
+started: Instant,
 }
 
 struct State {
@@ -49,7 +51,7 @@ impl Rig {
             connections_made: 0,
             connections_open: 0,
         };
-        Arc::new(Self { state: Mutex::new(state), changed: Notify::new(), started: Instant::now() })
+        Arc::new(Self { state: Mutex::new(state), changed: Notify::new(), rules_changed: Notify::new(), started: Instant::now() })
     }
 
     pub(crate) fn inject(self: &Arc<Self>, fault: Fault) -> InjectedFault {
@@ -109,7 +111,7 @@ impl Rig {
         OpenConnection { rig: self.clone(), number: state.connections_made }
     }
 
-    pub(super) fn is_frozen(&self, broker: i32) -> bool {
+    fn is_frozen(&self, broker: i32) -> bool {
         let state = lock(&self.state);
         let freezes = |rule: &Arc<Rule>| {
             matches!(rule.fault.effect, Effect::Freeze)
@@ -153,30 +155,31 @@ impl Rig {
             taken |= !effect.adds_up();
             progress.fired += 1;
             progress.under_way += 1;
-            tracing::debug!(broker, request = request.map(|it| it.number), "fault: {effect:?}");
+            let number = request.map(|it| it.number);
+match effect.adds_up() {
+true => tracing::trace!(broker, request = number, "fault: {effect:?}"),
+false => tracing::debug!(broker, request = number, "fault: {effect:?}"),
+}
             if let Some(request) = request {
                 log.note_fault(request, effect);
             }
-            hits.push(Hit { rig: self.clone(), rule: rule.clone() });
-            self.notify();
+            hits.push(Hit { rig: self.clone(), rule: rule.clone() }); self.changed.notify_waiters();
         }
         hits
     }
 
-    pub(super) fn notify(&self) {
-        self.changed.notify_waiters();
-    }
+    /// For after a fault was added or removed.
+pub(super) fn notify(&self) { self.changed.notify_waiters(); self.rules_changed.notify_waiters(); }
+
+pub(super) async fn wait_until_frozen_is(&self, broker: i32, frozen: bool) {
+ wait_on(&self.rules_changed, || self.is_frozen(broker) == frozen).await;
+}
 
     pub(super) async fn wait_until(&self, done: impl Fn() -> bool) {
-        loop {
-            let changed = self.changed.notified();
-            if done() {
-                return;
-            }
-            changed.await;
-        }
-    }
-}
+        wait_on(&self.changed, done).await; } }
+
+async fn wait_on(changes: &Notify, done: impl Fn() -> bool) {
+loop { let changed = changes.notified(); if done() { return; } changed.await; } }
 
 pub(super) struct Rule {
     pub(super) fault: Fault,
@@ -237,8 +240,7 @@ impl Hit {
 
 impl Drop for Hit {
     fn drop(&mut self) {
-        self.rule.progress().under_way -= 1;
-        self.rig.notify();
+        self.rule.progress().under_way -= 1; self.rig.changed.notify_waiters();
     }
 }
 

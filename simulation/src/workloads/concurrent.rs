@@ -1,0 +1,90 @@
+//! Handlers that run at once, and sometimes fail.
+
+use std::{
+    pin::pin,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use ottla::{
+    Client, Error,
+    consumer::{Order, OwnedRecord},
+};
+use tracing::{Instrument, info};
+
+use super::group::Member;
+use crate::world::within;
+
+/// The longest drain and request timeouts that are drawn, together.
+const CLOSE_LIMIT: Duration = Duration::from_secs(5);
+
+enum Failure {
+    Consumer(Error),
+    Handler,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Consumer(error)
+    }
+}
+
+/// The lanes of the handlers that run. Records in one lane must be handled one after another.
+type Lanes = Arc<Mutex<Vec<Lane>>>;
+type Lane = (i32, Option<Vec<u8>>);
+
+struct Running(Lanes, Lane);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let mut lanes = self.0.lock().unwrap();
+        let at = lanes.iter().position(|lane| *lane == self.1);
+        lanes.remove(at.unwrap());
+    }
+}
+
+pub(super) async fn live(member: Arc<Member>, client: Client) -> Option<()> {
+    let consumer = member.build(member.builder(&client)).await?;
+    let (dice, handle, lanes) = (&member.world.dice, consumer.handle(), Lanes::default());
+    let limit = dice.pick(&[1, 3, 16]);
+    let order = dice.pick(&[Order::Partition, Order::Key, Order::Unordered]);
+    info!("runs {limit} handlers in order {order:?}");
+    let handler = |record: OwnedRecord| {
+        let key = record.key().filter(|_| order == Order::Key);
+        let lane = (record.partition(), key.map(<[u8]>::to_vec));
+        let others = lanes.lock().unwrap().clone();
+        assert!(others.len() < limit, "more than {limit} handlers run");
+        assert!(order == Order::Unordered || !others.contains(&lane), "{lane:?} has two handlers");
+        lanes.lock().unwrap().push(lane.clone());
+        member.check_memory(&handle);
+        handle_one(member.clone(), record, Running(lanes.clone(), lane)).in_current_span()
+    };
+    let mut all = pin!(consumer.for_each_concurrent(limit, order, handler));
+    let (result, ended) = tokio::select! {
+        biased;
+        result = &mut all => (result, None),
+        ended = member.time_to_close() => {
+            let closing = async { tokio::join!(biased; handle.close(), all).1 };
+            (within(CLOSE_LIMIT, "close", closing).await, ended)
+        }
+    };
+    match result {
+        // Its close has only the request timeout.
+        Err(Failure::Consumer(error)) if error.kind() != ottla::ErrorKind::Timeout => {
+            member.tolerate("for_each_concurrent", &error);
+        }
+        _ => {}
+    }
+    ended
+}
+
+async fn handle_one(member: Arc<Member>, record: OwnedRecord, _lane: Running) -> Result<(), Failure> {
+    info!("handles offset {} of {}", record.offset(), record.topic_partition());
+    member.work().await;
+    if member.world.is_stormy() && member.world.dice.one_in(60) {
+        info!("the handler fails");
+        return Err(Failure::Handler);
+    }
+    member.processed(&record.as_record());
+    Ok(())
+}

@@ -1,0 +1,210 @@
+//! A poll loop that also commits, seeks, pauses and keeps records for later.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use ottla::{
+    Client, TopicPartition,
+    consumer::{Consumer, Event, Records, ResetReason, Revoking},
+};
+use tracing::info;
+
+use super::group::Member;
+use crate::{
+    plan::Membership,
+    world::{GROUP, within},
+};
+
+/// Longer than any API timeout that a plan draws.
+const COMMIT_LIMIT: Duration = Duration::from_secs(95);
+
+struct Loop<'a> {
+    member: &'a Member,
+    consumer: Consumer,
+    auto_commit: bool,
+    owned: BTreeMap<TopicPartition, Owned>,
+    /// Delivered and not yet processed, while later records go ahead.
+    kept: Option<Records>,
+}
+
+#[derive(Default)]
+struct Owned {
+    /// What the group had committed when it was assigned, until its first record comes.
+    start: Option<i64>,
+    /// From the first record of the latest poll to the end of it.
+    latest: Option<(i64, i64)>,
+    paused: bool,
+}
+
+pub(super) async fn live(member: Arc<Member>, client: Client) -> Option<()> {
+    let dice = &member.world.dice;
+    let auto_commit = !dice.one_in(4);
+    let consumer = member.build(member.builder(&client).enable_auto_commit(auto_commit)).await?;
+    let mut it = Loop { member: &member, consumer, auto_commit, owned: BTreeMap::new(), kept: None };
+    let ended = loop {
+        // Chores are due even if nothing comes.
+        let has_chores = it.kept.is_some() || it.owned.values().any(|owned| owned.paused);
+        let event = tokio::select! {
+            biased;
+            ended = member.time_to_close() => break ended,
+            () = dice.pause(500), if has_chores => None,
+            event = dice.maybe_drop(it.consumer.poll()) => event,
+        };
+        member.check_memory(&it.consumer);
+        match event {
+            Some(Ok(event)) => it.handle(event).await,
+            Some(Err(error)) => {
+                member.tolerate("poll", &error);
+                if error.is_fatal() {
+                    return None;
+                }
+            }
+            None => it.do_chores().await,
+        }
+    };
+    member.history.stopped();
+    member.close(&it.consumer).await;
+    ended
+}
+
+impl Loop<'_> {
+    async fn handle(&mut self, event: Event) {
+        let (history, cluster) = (&self.member.history, &self.member.world.cluster);
+        if !matches!(event, Event::Records(_)) {
+            info!("{event:?}");
+        }
+        match event {
+            Event::Records(records) => self.take(records).await,
+            Event::Assigned(assigned) => {
+                for it in assigned.partitions() {
+                    history.assigned(it.topic(), it.partition());
+                    let start = cluster.committed_offset(GROUP, it.topic(), it.partition());
+                    let before = self.owned.insert(it.clone(), Owned { start, ..Owned::default() });
+                    assert!(before.is_none(), "{it} is assigned twice");
+                }
+            }
+            Event::Revoking(revoking) => self.give_up(revoking).await,
+            Event::Lost(lost) => {
+                for it in lost.partitions() {
+                    history.lost(it.topic(), it.partition());
+                    self.owned.remove(it);
+                }
+                assert!(self.owned.is_empty(), "a loss leaves {:?} out", self.owned.keys());
+            }
+            Event::Reset(reset) => {
+                assert_eq!((reset.reason(), reset.new_offset()), (ResetReason::NoCommittedOffset, 0));
+            }
+            other => panic!("{other:?} came unasked"),
+        }
+    }
+
+    async fn take(&mut self, records: Records) {
+        let (member, dice) = (self.member, &self.member.world.dice);
+        let mut firsts = BTreeMap::new();
+        for record in &records {
+            member.delivered(&member.history, &record);
+            let (partition, offset) = (record.topic_partition(), record.offset());
+            let Some(owned) = self.owned.get_mut(partition) else { continue };
+            assert!(!owned.paused, "{partition} is paused, and gives records");
+            owned.latest = Some((*firsts.entry(partition).or_insert(offset), offset + 1));
+            if let Some(start) = owned.start.take().filter(|_| member.is_alone_in_committing()) {
+                assert!(offset >= start, "{partition} starts at {offset}, not at {start}");
+            }
+        }
+        member.work().await;
+        if self.kept.is_none() && member.world.is_stormy() && dice.one_in(6) {
+            self.kept = Some(records);
+            return;
+        }
+        self.process(Some(records));
+        if member.world.is_stormy() && dice.one_in(5) {
+            self.steer();
+        }
+        if !self.auto_commit || dice.one_in(8) {
+            self.commit().await;
+        }
+    }
+
+    fn process(&self, records: Option<Records>) {
+        records.iter().flatten().for_each(|record| self.member.processed(&record));
+    }
+
+    /// Pauses a partition, or reads its latest records again.
+    fn steer(&mut self) {
+        let (member, dice) = (self.member, &self.member.world.dice);
+        let kept = self.kept.take();
+        self.process(kept);
+        let Some((it, owned)) = self.owned.iter_mut().find(|_| dice.one_in(2)) else { return };
+        let steered = match owned.latest.filter(|_| dice.one_in(2)) {
+            Some((offset, _)) => self.consumer.seek(it, offset).map(|()| {
+                info!("seeks to offset {offset} of {it}");
+                member.history.sought(it.topic(), it.partition(), offset);
+                owned.latest = None;
+            }),
+            None => self.consumer.pause([it]).map(|()| {
+                info!("pauses {it}");
+                owned.paused = true;
+            }),
+        };
+        steered.unwrap_or_else(|error| member.tolerate("steering", &error));
+    }
+
+    async fn do_chores(&mut self) {
+        for (it, owned) in self.owned.iter_mut().filter(|(_, owned)| owned.paused) {
+            info!("resumes {it}");
+            owned.paused = false;
+            self.consumer.resume([it]).unwrap_or_else(|error| self.member.tolerate("resume", &error));
+        }
+        if let Some(kept) = self.kept.take() {
+            self.process(Some(kept));
+            self.commit().await;
+        }
+    }
+
+    async fn commit(&mut self) {
+        let (member, world) = (self.member, &self.member.world);
+        let commit = within(COMMIT_LIMIT, "commit", self.consumer.commit());
+        let committed = match world.is_stormy() {
+            true => world.dice.maybe_drop(commit).await,
+            false => Some(commit.await),
+        };
+        info!("commit: {committed:?}");
+        let Some(Ok(())) = committed else {
+            return committed.into_iter().flat_map(Result::err).for_each(|it| member.tolerate("commit", &it));
+        };
+        // Only a request that failed can arrive late, and set the offset back.
+        let is_final = self.consumer.metrics().failed_commits() == 0 && self.kept.is_none();
+        if !is_final || !member.is_alone_in_committing() {
+            return;
+        }
+        for it in self.consumer.assignment() {
+            let end = self.owned.get(&it).and_then(|owned| Some(owned.latest?.1));
+            let committed = world.cluster.committed_offset(GROUP, it.topic(), it.partition());
+            assert!(committed >= end, "{it} is at {committed:?} after a commit of {end:?}");
+        }
+    }
+
+    async fn give_up(&mut self, revoking: Revoking) {
+        let (member, dice) = (self.member, &self.member.world.dice);
+        for it in revoking.partitions() {
+            member.history.revoked(it.topic(), it.partition());
+            assert!(self.owned.remove(it).is_some(), "{it} is revoked, and was not assigned");
+        }
+        member.work().await;
+        if dice.one_in(2) {
+            let kept = self.kept.take();
+            self.process(kept);
+        }
+        if dice.one_in(2)
+            && let Some(Err(error)) = dice.maybe_drop(within(COMMIT_LIMIT, "commit", revoking.commit())).await
+        {
+            member.tolerate("the commit of a revocation", &error);
+        }
+    }
+}
+
+impl Member {
+    /// Whether the coordinator refuses every commit but the owner's, and evicts nobody early.
+    fn is_alone_in_committing(&self) -> bool {
+        self.world.plan.patient && self.world.plan.membership != Membership::Assigned
+    }
+}
