@@ -21,3 +21,7 @@ pub use fault::{Api, Fault, InjectedFault, LoggedRequest};
 pub use history::{Anomaly, ConsumerHistory, History, ProducerHistory, Report};
 pub use kafka::{Backend, JavaCommand, JavaProcess, Kafka, KafkaBuilder};
 pub use proxy::Proxy;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/testing.md")]
+struct Manual;

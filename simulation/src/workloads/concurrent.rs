@@ -7,27 +7,18 @@ use std::{
 };
 
 use ottla::{
-    Client, Error,
+    Client,
     consumer::{Order, OwnedRecord},
 };
 use tracing::{Instrument, info};
 
-use super::group::Member;
+use super::group::{Failure, Member};
 use crate::world::within;
 
 /// The longest drain and request timeouts that are drawn, together.
 const CLOSE_LIMIT: Duration = Duration::from_secs(5);
 
-enum Failure {
-    Consumer(Error),
-    Handler,
-}
 
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Consumer(error)
-    }
-}
 
 /// The lanes of the handlers that run. Records in one lane must be handled one after another.
 type Lanes = Arc<Mutex<Vec<Lane>>>;
@@ -70,7 +61,7 @@ pub(super) async fn live(member: Arc<Member>, client: Client) -> Option<()> {
     };
     match result {
         // Its close has only the request timeout.
-        Err(Failure::Consumer(error)) if error.kind() != ottla::ErrorKind::Timeout => {
+        Err(Failure::Client(error)) if error.kind() != ottla::ErrorKind::Timeout => {
             member.tolerate("for_each_concurrent", &error);
         }
         _ => {}
@@ -80,11 +71,7 @@ pub(super) async fn live(member: Arc<Member>, client: Client) -> Option<()> {
 
 async fn handle_one(member: Arc<Member>, record: OwnedRecord, _lane: Running) -> Result<(), Failure> {
     info!("handles offset {} of {}", record.offset(), record.topic_partition());
-    member.work().await;
-    if member.world.is_stormy() && member.world.dice.one_in(60) {
-        info!("the handler fails");
-        return Err(Failure::Handler);
-    }
+    member.try_work().await?;
     member.processed(&record.as_record());
     Ok(())
 }

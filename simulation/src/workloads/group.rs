@@ -79,6 +79,11 @@ pub(super) async fn run(
     group.note_commits(world);
 }
 
+/// An application's own error type.
+pub(super) enum Failure { Client(Error), Handler, }
+
+impl From<Error> for Failure { fn from(error: Error) -> Self { Self::Client(error) } }
+
 /// Records a member's end, however that comes.
 pub(super) struct Stopped(pub(super) ConsumerHistory);
 
@@ -193,7 +198,14 @@ impl Member {
         }
     }
 
-    pub(super) fn delivered(&self, history: &ConsumerHistory, record: &ConsumerRecord<'_>) {
+    /// Like `work`, and now and then it fails.
+pub(super) async fn try_work(&self) -> Result<(), Failure> {
+self.work().await;
+if self.world.is_stormy() && self.world.dice.one_in(40) { info!("the handler fails"); return Err(Failure::Handler); }
+Ok(())
+}
+
+pub(super) fn delivered(&self, history: &ConsumerHistory, record: &ConsumerRecord<'_>) {
         info!("gets offset {} of {}", record.offset(), record.topic_partition());
         let value = value_of(record.value());
         history.delivered(record.topic(), record.partition(), record.offset(), value);
