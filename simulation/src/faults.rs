@@ -43,21 +43,22 @@ fn apis(plan: &Plan) -> Vec<Api> {
             Api::AddPartitionsToTxn,
             Api::EndTxn,
             Api::EndTxn,
-            Api::EndTxn, ]),
-_ => {
-apis.truncate(2);
-apis.extend([Api::FindCoordinator, Api::ListOffsets, Api::OffsetForLeaderEpoch]);
-apis.extend([Api::OffsetFetch, Api::OffsetCommit, Api::Fetch, Api::Fetch].repeat(2));
-match plan.membership {
-Membership::Assigned => {}
-Membership::ConsumerProtocol => apis.extend([Api::ConsumerGroupHeartbeat; 6]),
-_ => {
-apis.extend([Api::JoinGroup, Api::SyncGroup, Api::Heartbeat].repeat(2));
-apis.push(Api::LeaveGroup);
-}
-}
-}
-}
+            Api::EndTxn,
+        ]),
+        _ => {
+            apis.truncate(2);
+            apis.extend([Api::FindCoordinator, Api::ListOffsets, Api::OffsetForLeaderEpoch]);
+            apis.extend([Api::OffsetFetch, Api::OffsetCommit, Api::Fetch, Api::Fetch].repeat(2));
+            match plan.membership {
+                Membership::Assigned => {}
+                Membership::ConsumerProtocol => apis.extend([Api::ConsumerGroupHeartbeat; 6]),
+                _ => {
+                    apis.extend([Api::JoinGroup, Api::SyncGroup, Api::Heartbeat].repeat(2));
+                    apis.push(Api::LeaveGroup);
+                }
+            }
+        }
+    }
     apis
 }
 
@@ -127,15 +128,41 @@ fn errors(api: Api) -> (Errors, Errors, Errors) {
             (&[CoordinatorLoadInProgress, ConcurrentTransactions], MOVED, &[UnknownServerError])
         }
         Api::Fetch => (
-&[NotLeaderOrFollower, UnknownTopicOrPartition, UnknownLeaderEpoch, FencedLeaderEpoch, KafkaStorageError, OffsetNotAvailable, FetchSessionIdNotFound, InvalidFetchSessionEpoch],
-&[],
-&[TopicAuthorizationFailed, UnknownServerError],
-),
-Api::ListOffsets | Api::OffsetForLeaderEpoch => (
-&[NotLeaderOrFollower, UnknownTopicOrPartition, UnknownLeaderEpoch, FencedLeaderEpoch], &[], &[TopicAuthorizationFailed]),
-Api::OffsetFetch => (&[CoordinatorLoadInProgress, NotCoordinator, UnstableOffsetCommit], &[], &[UnknownServerError]),
-Api::OffsetCommit | Api::TxnOffsetCommit => (&[CoordinatorLoadInProgress, UnknownTopicOrPartition], MOVED, &[UnknownServerError, OffsetMetadataTooLarge]),
-Api::JoinGroup | Api::SyncGroup | Api::Heartbeat | Api::LeaveGroup | Api::ConsumerGroupHeartbeat => (&[CoordinatorLoadInProgress], MOVED, &[UnknownServerError]),
-_ => (&[], &[], &[]),
+            &[
+                NotLeaderOrFollower,
+                UnknownTopicOrPartition,
+                UnknownLeaderEpoch,
+                FencedLeaderEpoch,
+                KafkaStorageError,
+                OffsetNotAvailable,
+                FetchSessionIdNotFound,
+                InvalidFetchSessionEpoch,
+            ],
+            &[],
+            &[TopicAuthorizationFailed, UnknownServerError],
+        ),
+        Api::ListOffsets | Api::OffsetForLeaderEpoch => (
+            &[NotLeaderOrFollower, UnknownTopicOrPartition, UnknownLeaderEpoch, FencedLeaderEpoch],
+            &[],
+            &[TopicAuthorizationFailed],
+        ),
+        Api::OffsetFetch => (
+            &[CoordinatorLoadInProgress, NotCoordinator, UnstableOffsetCommit],
+            &[],
+            &[UnknownServerError],
+        ),
+        Api::OffsetCommit | Api::TxnOffsetCommit => (
+            &[CoordinatorLoadInProgress, UnknownTopicOrPartition],
+            MOVED,
+            &[UnknownServerError, OffsetMetadataTooLarge],
+        ),
+        Api::JoinGroup
+        | Api::SyncGroup
+        | Api::Heartbeat
+        | Api::LeaveGroup
+        | Api::ConsumerGroupHeartbeat => {
+            (&[CoordinatorLoadInProgress], MOVED, &[UnknownServerError])
+        }
+        _ => (&[], &[], &[]),
     }
 }

@@ -14,18 +14,18 @@ pub(crate) enum Workload {
     Plain,
     /// Transactional producers
     Transactions,
-/// Poll loops in a classic group that rebalances eagerly
-Eager,
-/// Poll loops in a classic group that rebalances cooperatively
-Cooperative,
-/// Poll loops in a group under the consumer protocol (KIP-848)
-ConsumerProtocol,
-/// A poll loop on partitions that it assigns itself
-Assigned,
-/// One stream of records, or one for each partition
-Streams,
-/// Concurrent handlers
-Concurrent,
+    /// Poll loops in a classic group that rebalances eagerly
+    Eager,
+    /// Poll loops in a classic group that rebalances cooperatively
+    Cooperative,
+    /// Poll loops in a group under the consumer protocol (KIP-848)
+    ConsumerProtocol,
+    /// A poll loop on partitions that it assigns itself
+    Assigned,
+    /// One stream of records, or one for each partition
+    Streams,
+    /// Concurrent handlers
+    Concurrent,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,8 +49,8 @@ impl Workload {
 pub(crate) struct Plan {
     pub(crate) workload: Workload,
     pub(crate) membership: Membership,
-pub(crate) session_timeout: Duration,
-pub(crate) brokers: i32,
+    pub(crate) session_timeout: Duration,
+    pub(crate) brokers: i32,
     pub(crate) partitions: i32,
     pub(crate) transaction_version: i16,
     /// Whether every deadline outlasts the storm, and every fault is one that a retry cures. The
@@ -63,15 +63,18 @@ pub(crate) brokers: i32,
 impl Plan {
     pub(crate) fn draw(seed: u64, dice: &Dice) -> Self {
         use Membership::{Assigned, ConsumerProtocol, Cooperative, Eager};
-let workload = Workload::of(seed);
-let membership = match workload {
-Workload::Eager => Eager,
-Workload::Cooperative => Cooperative,
-Workload::ConsumerProtocol => ConsumerProtocol,
-Workload::Assigned => Assigned,
-_ => dice.pick(&[Eager, Cooperative, ConsumerProtocol]),
-};
-Self { workload, membership, session_timeout: Duration::from_secs(dice.pick(&[2, 3, 6])),
+        let workload = Workload::of(seed);
+        let membership = match workload {
+            Workload::Eager => Eager,
+            Workload::Cooperative => Cooperative,
+            Workload::ConsumerProtocol => ConsumerProtocol,
+            Workload::Assigned => Assigned,
+            _ => dice.pick(&[Eager, Cooperative, ConsumerProtocol]),
+        };
+        Self {
+            workload,
+            membership,
+            session_timeout: Duration::from_secs(dice.pick(&[2, 3, 6])),
             brokers: dice.pick(&[1, 2, 3, 3]),
             partitions: dice.pick(&[1, 2, 3, 4]),
             transaction_version: dice.pick(&[1, 2]),
@@ -82,10 +85,10 @@ Self { workload, membership, session_timeout: Duration::from_secs(dice.pick(&[2,
     }
 
     pub(crate) fn has_consumers(&self) -> bool {
- !matches!(self.workload, Workload::Idempotent | Workload::Plain | Workload::Transactions)
-}
+        !matches!(self.workload, Workload::Idempotent | Workload::Plain | Workload::Transactions)
+    }
 
-/// A deadline that the storm may outlast, unless the plan is patient.
+    /// A deadline that the storm may outlast, unless the plan is patient.
     pub(crate) fn deadline(&self, dice: &Dice) -> Duration {
         let extra = if self.patient { 90_000 } else { dice.pick(&[100, 1000, 4000, 20_000]) };
         self.request_timeout + Duration::from_millis(extra)

@@ -45,7 +45,10 @@ pub(crate) fn run(seed: u64, trace: Option<Level>) -> Result<Totals, String> {
     let played = panic::catch_unwind(AssertUnwindSafe(|| {
         runtime.block_on(async {
             let _tracing = trace.map(|level| {
-                let lines = tracing_subscriber::fmt().with_max_level(level).with_level(false).log_internal_errors(false);
+                let lines = tracing_subscriber::fmt()
+                    .with_max_level(level)
+                    .with_level(false)
+                    .log_internal_errors(false);
                 tracing::subscriber::set_default(lines.with_timer(Since(Instant::now())).finish())
             });
             play(seed).await

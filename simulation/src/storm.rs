@@ -122,16 +122,17 @@ async fn strike(world: &World) -> Result<(), Error> {
         }
         13 if dice.one_in(2) => control!(grow_topic(topic, world.partitions(topic) + 1)),
         14 if world.plan.has_consumers() => control!(forget_fetch_sessions(broker)),
-15 if world.plan.has_consumers() && !world.plan.patient => {
-let members = cluster.group_members(GROUP);
-let mut chosen = members.iter().filter(|_| dice.one_in(2));
-chosen.try_for_each(|member| control!(evict_member(GROUP, member.id())))
-}
-_ => { let fault = faults::draw(world);
+        15 if world.plan.has_consumers() && !world.plan.patient => {
+            let members = cluster.group_members(GROUP);
+            let mut chosen = members.iter().filter(|_| dice.one_in(2));
+            chosen.try_for_each(|member| control!(evict_member(GROUP, member.id())))
+        }
+        _ => {
+            let fault = faults::draw(world);
             info!("injects {fault:?}");
             let fault = cluster.inject(fault);
-let _ = timeout_at(world.storm_ends, fault.fired()).await;
-a_while().await;
+            let _ = timeout_at(world.storm_ends, fault.fired()).await;
+            a_while().await;
             // What it holds arrives late, after retries have got through.
             fault.remove();
             a_while().await;

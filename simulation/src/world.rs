@@ -40,13 +40,13 @@ impl World {
         let dice = Dice::new(seed);
         let plan = Plan::draw(seed, &dice);
         let session = plan.session_timeout.as_millis();
-let cluster = MockCluster::builder()
-.rack(plan.brokers, RACK)
-.config("group.min.session.timeout.ms", session)
-.config("group.consumer.session.timeout.ms", session)
-.config("group.consumer.heartbeat.interval.ms", session / 4)
-.config("group.initial.rebalance.delay.ms", dice.pick(&[0, 0, 300]))
-.config("max.incremental.fetch.session.cache.slots", dice.pick(&[0, 1, 1000, 1000]))
+        let cluster = MockCluster::builder()
+            .rack(plan.brokers, RACK)
+            .config("group.min.session.timeout.ms", session)
+            .config("group.consumer.session.timeout.ms", session)
+            .config("group.consumer.heartbeat.interval.ms", session / 4)
+            .config("group.initial.rebalance.delay.ms", dice.pick(&[0, 0, 300]))
+            .config("max.incremental.fetch.session.cache.slots", dice.pick(&[0, 1, 1000, 1000]))
             .seed(dice.number(0..u64::MAX))
             .brokers(plan.brokers as usize)
             .transaction_version(plan.transaction_version)
@@ -104,8 +104,8 @@ let cluster = MockCluster::builder()
             }
         }
         let report = self.history.check();
-// A member that is evicted ahead of its session's end cannot know at once.
-if self.plan.patient { report } else { report.allow(Anomaly::Zombie) }
+        // A member that is evicted ahead of its session's end cannot know at once.
+        if self.plan.patient { report } else { report.allow(Anomaly::Zombie) }
     }
 }
 

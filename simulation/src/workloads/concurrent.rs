@@ -18,8 +18,6 @@ use crate::world::within;
 /// The longest drain and request timeouts that are drawn, together.
 const CLOSE_LIMIT: Duration = Duration::from_secs(5);
 
-
-
 /// The lanes of the handlers that run. Records in one lane must be handled one after another.
 type Lanes = Arc<Mutex<Vec<Lane>>>;
 type Lane = (i32, Option<Vec<u8>>);
@@ -69,7 +67,11 @@ pub(super) async fn live(member: Arc<Member>, client: Client) -> Option<()> {
     ended
 }
 
-async fn handle_one(member: Arc<Member>, record: OwnedRecord, _lane: Running) -> Result<(), Failure> {
+async fn handle_one(
+    member: Arc<Member>,
+    record: OwnedRecord,
+    _lane: Running,
+) -> Result<(), Failure> {
     info!("handles offset {} of {}", record.offset(), record.topic_partition());
     member.try_work().await?;
     member.processed(&record.as_record());

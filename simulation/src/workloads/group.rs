@@ -50,10 +50,7 @@ pub(super) struct Member {
     leaves: Option<Instant>,
 }
 
-pub(super) async fn run(
-    world: &Arc<World>,
-    live: impl AsyncFn(Arc<Member>, Client) -> Option<()>,
-) {
+pub(super) async fn run(world: &Arc<World>, live: impl AsyncFn(Arc<Member>, Client) -> Option<()>) {
     let dice = &world.dice;
     let group = &Arc::new(Group {
         coordinator: world.history.member(GROUP, "the coordinator"),
@@ -80,9 +77,16 @@ pub(super) async fn run(
 }
 
 /// An application's own error type.
-pub(super) enum Failure { Client(Error), Handler, }
+pub(super) enum Failure {
+    Client(Error),
+    Handler,
+}
 
-impl From<Error> for Failure { fn from(error: Error) -> Self { Self::Client(error) } }
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Client(error)
+    }
+}
 
 /// Records a member's end, however that comes.
 pub(super) struct Stopped(pub(super) ConsumerHistory);
@@ -113,7 +117,11 @@ impl Member {
             name,
             history: world.history.member(GROUP, name),
             group: group.clone(),
-            max_poll_interval: Duration::from_secs(if plan.patient { 60 } else { dice.pick(&[2, 5]) }),
+            max_poll_interval: Duration::from_secs(if plan.patient {
+                60
+            } else {
+                dice.pick(&[2, 5])
+            }),
             prefetch_bytes: dice.pick(&[1024, 4096, 1 << 20]),
             leaves: Some(leaves).filter(|at| *at < world.storm_ends && dice.one_in(3)),
         })
@@ -131,7 +139,7 @@ impl Member {
             .auto_commit_interval(Duration::from_millis(dice.pick(&[100, 1000])))
             .fetch_max_wait(Duration::from_millis(dice.pick(&[1000, 3000])))
             .max_partition_fetch_bytes(dice.pick(&[100, 700, 1 << 20]))
-            .prefetch_bytes(self.prefetch_bytes);
+            .prefetch_max_bytes(self.prefetch_bytes);
         if dice.one_in(5) {
             builder = builder.client_rack(RACK);
         }
@@ -199,13 +207,16 @@ impl Member {
     }
 
     /// Like `work`, and now and then it fails.
-pub(super) async fn try_work(&self) -> Result<(), Failure> {
-self.work().await;
-if self.world.is_stormy() && self.world.dice.one_in(40) { info!("the handler fails"); return Err(Failure::Handler); }
-Ok(())
-}
+    pub(super) async fn try_work(&self) -> Result<(), Failure> {
+        self.work().await;
+        if self.world.is_stormy() && self.world.dice.one_in(40) {
+            info!("the handler fails");
+            return Err(Failure::Handler);
+        }
+        Ok(())
+    }
 
-pub(super) fn delivered(&self, history: &ConsumerHistory, record: &ConsumerRecord<'_>) {
+    pub(super) fn delivered(&self, history: &ConsumerHistory, record: &ConsumerRecord<'_>) {
         info!("gets offset {} of {}", record.offset(), record.topic_partition());
         let value = value_of(record.value());
         history.delivered(record.topic(), record.partition(), record.offset(), value);

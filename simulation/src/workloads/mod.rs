@@ -21,12 +21,17 @@ use crate::{
 pub(crate) async fn run(world: &Arc<World>) {
     let names = CLIENTS.into_iter().take(world.dice.pick(&[1, 1, 2]));
     match world.plan.workload {
-        Workload::Idempotent => _ = join_all(names.map(|name| producer::run(world, name, true))).await,
-        Workload::Plain => _ = join_all(names.map(|name| producer::run(world, name, false))).await,
-        Workload::Transactions => _ = join_all(names.map(|name| transactions::run(world, name))).await,
-        Workload::Eager | Workload::Cooperative | Workload::ConsumerProtocol | Workload::Assigned => {
-            group::run(world, poll::live).await
+        Workload::Idempotent => {
+            _ = join_all(names.map(|name| producer::run(world, name, true))).await
         }
+        Workload::Plain => _ = join_all(names.map(|name| producer::run(world, name, false))).await,
+        Workload::Transactions => {
+            _ = join_all(names.map(|name| transactions::run(world, name))).await
+        }
+        Workload::Eager
+        | Workload::Cooperative
+        | Workload::ConsumerProtocol
+        | Workload::Assigned => group::run(world, poll::live).await,
         Workload::Streams => group::run(world, streams::live).await,
         Workload::Concurrent => group::run(world, concurrent::live).await,
     }

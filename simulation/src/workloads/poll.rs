@@ -39,7 +39,8 @@ pub(super) async fn live(member: Arc<Member>, client: Client) -> Option<()> {
     let dice = &member.world.dice;
     let auto_commit = !dice.one_in(4);
     let consumer = member.build(member.builder(&client).enable_auto_commit(auto_commit)).await?;
-    let mut it = Loop { member: &member, consumer, auto_commit, owned: BTreeMap::new(), kept: None };
+    let mut it =
+        Loop { member: &member, consumer, auto_commit, owned: BTreeMap::new(), kept: None };
     let ended = loop {
         // Chores are due even if nothing comes.
         let has_chores = it.kept.is_some() || it.owned.values().any(|owned| owned.paused);
@@ -91,7 +92,10 @@ impl Loop<'_> {
                 assert!(self.owned.is_empty(), "a loss leaves {:?} out", self.owned.keys());
             }
             Event::Reset(reset) => {
-                assert_eq!((reset.reason(), reset.new_offset()), (ResetReason::NoCommittedOffset, 0));
+                assert_eq!(
+                    (reset.reason(), reset.new_offset()),
+                    (ResetReason::NoCommittedOffset, 0)
+                );
             }
             other => panic!("{other:?} came unasked"),
         }
@@ -152,7 +156,9 @@ impl Loop<'_> {
         for (it, owned) in self.owned.iter_mut().filter(|(_, owned)| owned.paused) {
             info!("resumes {it}");
             owned.paused = false;
-            self.consumer.resume([it]).unwrap_or_else(|error| self.member.tolerate("resume", &error));
+            self.consumer
+                .resume([it])
+                .unwrap_or_else(|error| self.member.tolerate("resume", &error));
         }
         if let Some(kept) = self.kept.take() {
             self.process(Some(kept));
@@ -169,7 +175,10 @@ impl Loop<'_> {
         };
         info!("commit: {committed:?}");
         let Some(Ok(())) = committed else {
-            return committed.into_iter().flat_map(Result::err).for_each(|it| member.tolerate("commit", &it));
+            return committed
+                .into_iter()
+                .flat_map(Result::err)
+                .for_each(|it| member.tolerate("commit", &it));
         };
         // Only a request that failed can arrive late, and set the offset back.
         let is_final = self.consumer.metrics().failed_commits() == 0 && self.kept.is_none();
@@ -195,7 +204,8 @@ impl Loop<'_> {
             self.process(kept);
         }
         if dice.one_in(2)
-            && let Some(Err(error)) = dice.maybe_drop(within(COMMIT_LIMIT, "commit", revoking.commit())).await
+            && let Some(Err(error)) =
+                dice.maybe_drop(within(COMMIT_LIMIT, "commit", revoking.commit())).await
         {
             member.tolerate("the commit of a revocation", &error);
         }

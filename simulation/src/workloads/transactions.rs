@@ -27,7 +27,13 @@ pub(super) async fn run(world: &Arc<World>, name: &str) {
     keep_running(world, name, async |client| live(world, name, client).await).await;
 }
 
-pub(super) async fn build(world: &Arc<World>, name: &str, client: &Client) -> Option<(TransactionalProducer, Arc<Sending>)> { let dice = &world.dice; let (sending, builder) = Sending::draw(world, client);
+pub(super) async fn build(
+    world: &Arc<World>,
+    name: &str,
+    client: &Client,
+) -> Option<(TransactionalProducer, Arc<Sending>)> {
+    let dice = &world.dice;
+    let (sending, builder) = Sending::draw(world, client);
     let timeout = world.plan.deadline(dice).max(Duration::from_secs(2));
     let builder = builder.transactional_id(name).transaction_timeout(timeout);
     let producer = builder.build_transactional().await;
@@ -35,7 +41,7 @@ pub(super) async fn build(world: &Arc<World>, name: &str, client: &Client) -> Op
 }
 
 async fn live(world: &Arc<World>, name: &str, client: Client) -> Option<()> {
-let (dice, (producer, sending)) = (&world.dice, build(world, name, &client).await?);
+    let (dice, (producer, sending)) = (&world.dice, build(world, name, &client).await?);
     let writer = Writer { world, producer, sending, history: world.history.producer(name) };
 
     while world.is_stormy() {

@@ -19,9 +19,9 @@ pub(crate) struct Rig {
     state: Mutex<State>,
     // Not a `watch` channel, which wakes its receivers in random order.
     changed: Notify,
-/// Apart from `changed`, since every connection waits on it and every hit would wake them all.
-rules_changed: Notify,
-started: Instant,
+    /// Apart from `changed`, since every connection waits on it and every hit would wake them all.
+    rules_changed: Notify,
+    started: Instant,
 }
 
 struct State {
@@ -51,7 +51,12 @@ impl Rig {
             connections_made: 0,
             connections_open: 0,
         };
-        Arc::new(Self { state: Mutex::new(state), changed: Notify::new(), rules_changed: Notify::new(), started: Instant::now() })
+        Arc::new(Self {
+            state: Mutex::new(state),
+            changed: Notify::new(),
+            rules_changed: Notify::new(),
+            started: Instant::now(),
+        })
     }
 
     pub(crate) fn inject(self: &Arc<Self>, fault: Fault) -> InjectedFault {
@@ -156,30 +161,43 @@ impl Rig {
             progress.fired += 1;
             progress.under_way += 1;
             let number = request.map(|it| it.number);
-match effect.adds_up() {
-true => tracing::trace!(broker, request = number, "fault: {effect:?}"),
-false => tracing::debug!(broker, request = number, "fault: {effect:?}"),
-}
+            match effect.adds_up() {
+                true => tracing::trace!(broker, request = number, "fault: {effect:?}"),
+                false => tracing::debug!(broker, request = number, "fault: {effect:?}"),
+            }
             if let Some(request) = request {
                 log.note_fault(request, effect);
             }
-            hits.push(Hit { rig: self.clone(), rule: rule.clone() }); self.changed.notify_waiters();
+            hits.push(Hit { rig: self.clone(), rule: rule.clone() });
+            self.changed.notify_waiters();
         }
         hits
     }
 
     /// For after a fault was added or removed.
-pub(super) fn notify(&self) { self.changed.notify_waiters(); self.rules_changed.notify_waiters(); }
+    pub(super) fn notify(&self) {
+        self.changed.notify_waiters();
+        self.rules_changed.notify_waiters();
+    }
 
-pub(super) async fn wait_until_frozen_is(&self, broker: i32, frozen: bool) {
- wait_on(&self.rules_changed, || self.is_frozen(broker) == frozen).await;
-}
+    pub(super) async fn wait_until_frozen_is(&self, broker: i32, frozen: bool) {
+        wait_on(&self.rules_changed, || self.is_frozen(broker) == frozen).await;
+    }
 
     pub(super) async fn wait_until(&self, done: impl Fn() -> bool) {
-        wait_on(&self.changed, done).await; } }
+        wait_on(&self.changed, done).await;
+    }
+}
 
 async fn wait_on(changes: &Notify, done: impl Fn() -> bool) {
-loop { let changed = changes.notified(); if done() { return; } changed.await; } }
+    loop {
+        let changed = changes.notified();
+        if done() {
+            return;
+        }
+        changed.await;
+    }
+}
 
 pub(super) struct Rule {
     pub(super) fault: Fault,
@@ -240,7 +258,8 @@ impl Hit {
 
 impl Drop for Hit {
     fn drop(&mut self) {
-        self.rule.progress().under_way -= 1; self.rig.changed.notify_waiters();
+        self.rule.progress().under_way -= 1;
+        self.rig.changed.notify_waiters();
     }
 }
 
