@@ -21,6 +21,8 @@ struct Loop<'a> {
     member: &'a Member,
     consumer: Consumer,
     auto_commit: bool,
+    /// Without automatic commits: something is processed that no commit has confirmed.
+    owes_commit: bool,
     owned: BTreeMap<TopicPartition, Owned>,
     /// Delivered and not yet processed, while later records go ahead.
     kept: Option<Records>,
@@ -39,11 +41,18 @@ pub(super) async fn live(member: Arc<Member>, client: Client) -> Option<()> {
     let dice = &member.world.dice;
     let auto_commit = !dice.one_in(4);
     let consumer = member.build(member.builder(&client).enable_auto_commit(auto_commit)).await?;
-    let mut it =
-        Loop { member: &member, consumer, auto_commit, owned: BTreeMap::new(), kept: None };
+    let mut it = Loop {
+        member: &member,
+        consumer,
+        auto_commit,
+        owes_commit: false,
+        owned: BTreeMap::new(),
+        kept: None,
+    };
     let ended = loop {
         // Chores are due even if nothing comes.
-        let has_chores = it.kept.is_some() || it.owned.values().any(|owned| owned.paused);
+        let has_chores =
+            it.owes_commit || it.kept.is_some() || it.owned.values().any(|owned| owned.paused);
         let event = tokio::select! {
             biased;
             ended = member.time_to_close() => break ended,
@@ -123,12 +132,13 @@ impl Loop<'_> {
         if member.world.is_stormy() && dice.one_in(5) {
             self.steer();
         }
-        if !self.auto_commit || dice.one_in(8) {
+        if self.owes_commit || dice.one_in(8) {
             self.commit().await;
         }
     }
 
-    fn process(&self, records: Option<Records>) {
+    fn process(&mut self, records: Option<Records>) {
+        self.owes_commit |= records.is_some() && !self.auto_commit;
         records.iter().flatten().for_each(|record| self.member.processed(&record));
     }
 
@@ -160,8 +170,9 @@ impl Loop<'_> {
                 .resume([it])
                 .unwrap_or_else(|error| self.member.tolerate("resume", &error));
         }
-        if let Some(kept) = self.kept.take() {
-            self.process(Some(kept));
+        let kept = self.kept.take();
+        self.process(kept);
+        if self.owes_commit {
             self.commit().await;
         }
     }
@@ -180,6 +191,7 @@ impl Loop<'_> {
                 .flat_map(Result::err)
                 .for_each(|it| member.tolerate("commit", &it));
         };
+        self.owes_commit = false;
         // Only a request that failed can arrive late, and set the offset back.
         let is_final = self.consumer.metrics().failed_commits() == 0 && self.kept.is_none();
         if !is_final || !member.is_alone_in_committing() {
