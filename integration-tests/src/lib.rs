@@ -1,6 +1,7 @@
 //! What the test binaries share.
 
 pub mod consuming;
+pub mod crowd;
 pub mod java;
 mod reading;
 mod sample;

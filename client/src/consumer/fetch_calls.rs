@@ -29,7 +29,7 @@ const EARLIEST: i64 = -2;
 pub(super) async fn fetch(
     connection: Connection,
     settings: Arc<Settings>,
-    Fetch { listing, max_bytes, max_wait }: Fetch,
+    Fetch { listing, max_bytes, max_wait, names_rack }: Fetch,
 ) -> Result<FetchResponse> {
     let mut version = connection.version::<FetchRequest>()?;
     if !listing.has_ids {
@@ -60,6 +60,7 @@ pub(super) async fn fetch(
             .with_topic_id(run[0].1)
             .with_partitions(run.iter().map(|(partition, _)| partition.partition).collect())
     });
+    let rack = settings.client_rack.as_deref().filter(|_| names_rack);
     let request = FetchRequest::default()
         .with_max_wait_ms(millis(max_wait))
         .with_min_bytes(size(settings.fetch_min_bytes.min(max_bytes)))
@@ -69,7 +70,7 @@ pub(super) async fn fetch(
         .with_session_epoch(listing.session_epoch)
         .with_topics(topics.collect())
         .with_forgotten_topics_data(if version >= 7 { forgotten.collect() } else { Vec::new() })
-        .with_rack_id(settings.client_rack.as_deref().map(wire_string).unwrap_or_default());
+        .with_rack_id(rack.map(wire_string).unwrap_or_default());
     connection.send(&request, version, settings.request_timeout + max_wait).await
 }
 

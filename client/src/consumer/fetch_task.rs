@@ -216,7 +216,8 @@ impl FetchTask {
         drop((fetcher, pending, fetches));
         let closes = sessions.into_iter().map(|(broker, session_id)| {
             let listing = Listing { session_id, session_epoch: -1, ..Listing::default() };
-            let fetch = Fetch { listing, max_bytes: 0, max_wait: Duration::ZERO };
+            let fetch =
+                Fetch { listing, max_bytes: 0, max_wait: Duration::ZERO, names_rack: false };
             let (connect, settings) = (lookups.connect(&broker), settings.clone());
             async move { fetch_calls::fetch(connect.await?, settings, fetch).await }
         });

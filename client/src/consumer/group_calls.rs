@@ -23,6 +23,7 @@ use crate::offsets::GroupMetadata;
 use crate::runtime::Runtime;
 
 const PROTOCOL_TYPE: &str = "consumer";
+const FIRST_JOIN_VERSION_THAT_ASKS_FOR_AN_ID: i16 = 4;
 const FIRST_JOIN_VERSION_FOR_STATIC_MEMBERS: i16 = 5;
 const FIRST_LEAVE_VERSION_WITH_MEMBERS: i16 = 3;
 /// The coordinator keeps no more of a reason.
@@ -68,7 +69,12 @@ pub(super) async fn join(
         .with_protocol_type(wire_string(PROTOCOL_TYPE))
         .with_protocols(protocols.collect::<Result<_>>()?)
         .with_reason(reason(&join.reason));
-    connection.send(&request, version, round_timeout(settings)).await
+    // That is answered at once, and without an id no heartbeat would notice a dead coordinator.
+    let asks_for_id = version >= FIRST_JOIN_VERSION_THAT_ASKS_FOR_AN_ID
+        && join.member.member_id.is_empty()
+        && join.member.instance_id.is_none();
+    let timeout = if asks_for_id { settings.request_timeout } else { round_timeout(settings) };
+    connection.send(&request, version, timeout).await
 }
 
 /// The leader first runs its assignor, where that delays no heartbeat.

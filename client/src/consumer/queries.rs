@@ -38,7 +38,7 @@ impl Shared {
             found.collect()
         };
         let too_late = || "no committed offsets in time".to_owned();
-        self.cluster.retry(self.api_deadline(), too_late, attempt).await
+        self.while_open(self.cluster.retry(self.api_deadline(), too_late, attempt)).await
     }
 
     pub(super) async fn watermarks(&self, partition: TopicPartition) -> Result<Range<i64>> {
@@ -46,14 +46,14 @@ impl Shared {
         let (deadline, TopicPartition { topic, partition: index }) =
             (self.api_deadline(), &partition);
         let _watch = self.cluster.watch_topic(topic.clone());
-        self.cluster.wait_for_topic(topic, Some(*index), deadline).await?;
+        self.while_open(self.cluster.wait_for_topic(topic, Some(*index), deadline)).await?;
         let attempt = || async {
             // In this order, retention cannot move the beginning past the end.
             let beginning = self.bound(&partition, Target::Beginning).await?;
             Ok(beginning..self.bound(&partition, Target::End).await?)
         };
         let too_late = || "no watermarks in time".to_owned();
-        let found = self.cluster.retry(deadline, too_late, attempt).await;
+        let found = self.while_open(self.cluster.retry(deadline, too_late, attempt)).await;
         found.map_err(|error| error.with_partition(&partition))
     }
 
@@ -70,6 +70,15 @@ impl Shared {
         let open = self.lookups.connect(leader).await?;
         let mut found = fetch_calls::list_offsets(&open, &self.settings, 0, &[&question]).await?;
         found.pop().ok_or_else(leaderless)?
+    }
+
+    /// A close or a fatal error ends the wait.
+    async fn while_open<T>(&self, answer: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            answer = answer => answer,
+            error = self.watch_inbox(|inbox| inbox.check_open().err()) => Err(error),
+        }
     }
 
     fn check_question(&self, partitions: &[TopicPartition]) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod admin;
 mod bad_input;
+mod consumer;
 mod consuming;
 mod exactly_once;
 mod idempotence;

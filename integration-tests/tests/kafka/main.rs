@@ -3,6 +3,7 @@
 mod admin;
 mod consuming;
 mod exactly_once;
+mod groups;
 mod java_client;
 mod leader_kill;
 mod librdkafka;

@@ -19,6 +19,7 @@ pub struct KafkaBuilder {
     pub(super) config: BTreeMap<String, String>,
     pub(super) features: BTreeMap<String, i16>,
     pub(super) advertised: BTreeMap<i32, SocketAddr>,
+    pub(super) racks: BTreeMap<i32, String>,
     pub(super) for_benchmarks: bool,
 }
 
@@ -31,6 +32,7 @@ impl Default for KafkaBuilder {
             config: BTreeMap::new(),
             features: BTreeMap::new(),
             advertised: BTreeMap::new(),
+            racks: BTreeMap::new(),
             for_benchmarks: false,
         }
     }
@@ -59,6 +61,13 @@ impl KafkaBuilder {
     /// Sets a property on every broker, over testkit's own defaults.
     pub fn config(mut self, key: impl Into<String>, value: impl ToString) -> Self {
         self.config.insert(key.into(), value.to_string());
+        self
+    }
+
+    /// Puts a broker in a rack. Give one to every broker, or to none.
+    #[doc(alias = "broker.rack")]
+    pub fn rack(mut self, broker_id: i32, rack: impl Into<String>) -> Self {
+        self.racks.insert(broker_id, rack.into());
         self
     }
 
@@ -94,6 +103,10 @@ impl KafkaBuilder {
         if let Some(id) = self.advertised.keys().find(|id| !self.broker_ids().contains(id)) {
             let last = self.brokers;
             return Err(Error::new(format!("cannot advertise broker {id}: ids are 1 to {last}")));
+        }
+        if !self.racks.is_empty() && !self.racks.keys().copied().eq(self.broker_ids()) {
+            let last = self.brokers;
+            return Err(Error::new(format!("give a rack to each of the brokers 1 to {last}")));
         }
         let cluster = background::run(Cluster::start(self)).await?;
         Ok(Kafka { cluster: Arc::new(cluster) })

@@ -77,6 +77,7 @@ pub(super) fn render(
     if version.needs_zookeeper() {
         zookeeper::adapt(&mut properties, node, all);
     }
+    properties.extend(builder.racks.get(id).map(|rack| ("broker.rack".to_owned(), rack.clone())));
     properties.extend(builder.config.clone());
     properties.iter().map(|(key, value)| format!("{}={}\n", escape(key), escape(value))).collect()
 }

@@ -55,6 +55,8 @@ pub(crate) enum Position {
     Committed,
     /// Wherever `auto.offset.reset` says, since nothing is committed.
     Uncommitted,
+    /// At the start of a topic that has replaced the one that was being read.
+    Recreated,
     Seeking(Target),
     At(Mark),
 }

@@ -13,7 +13,9 @@ mod session;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
+use ottla_codec::ResponseError;
 use tokio::time::Instant;
 
 use self::cursor::{Cursor, Stage};
@@ -30,6 +32,11 @@ use crate::consumer::settings::Settings;
 use crate::consumer::unpack::{Fetched, Job};
 use crate::error::{Error, ErrorKind};
 use crate::net::Broker;
+
+/// How often a broker's UNKNOWN_SERVER_ERROR is retried before it is reported. It often passes.
+const MAX_UNEXPLAINED_FAILURES: u32 = 8;
+/// How long a leader is fetched from itself, after the follower that it chose has kept failing.
+const FOLLOWER_REST: Duration = Duration::from_secs(30);
 
 pub(crate) enum Action {
     Fetch(Broker, Fetch),
@@ -151,6 +158,7 @@ impl Fetcher {
                 Position::Seeking(target) => cursor.enter(Stage::Lookup(target, None)),
                 Position::At(mark) => cursor.enter(Stage::Validate(mark)),
                 Position::Uncommitted => self.reset(id, ResetReason::NoCommittedOffset, turn),
+                Position::Recreated => self.reset(id, ResetReason::TopicRecreated, turn),
             }
         }
         self.review(id, turn);
@@ -169,8 +177,8 @@ impl Fetcher {
             }
             return;
         };
-        let old_id = std::mem::replace(&mut cursor.topic_id, topic.id);
-        let is_new_topic = old_id != topic.id && !old_id.is_nil() && !topic.id.is_nil();
+        turn.inbox.follow_topic_id(id, topic.id);
+        let is_new_topic = std::mem::replace(&mut cursor.topic_id, topic.id) != topic.id;
         let leader = (partition.leader, partition.leader_epoch);
         if leader == (cursor.leader, cursor.leader_epoch) && !is_new_topic {
             return;
@@ -179,9 +187,6 @@ impl Fetcher {
         (cursor.replica, cursor.retry_at) = (None, None);
         self.last_stir = turn.now;
         match cursor.stage {
-            Stage::Fetch(_) | Stage::Validate(_) if is_new_topic => {
-                self.reset(id, ResetReason::TopicRecreated, turn);
-            }
             Stage::Fetch(mark) => cursor.enter(Stage::Validate(mark)),
             stage => cursor.enter(stage),
         }
@@ -243,7 +248,9 @@ impl Fetcher {
     fn handle_fault(&mut self, id: Ownership, error: Error, turn: &mut Turn<'_>) {
         let Some(cursor) = self.cursors.get_mut(&id) else { return };
         tracing::debug!(partition = %cursor.partition, %error, "cannot read");
-        let recovery = Recovery::of(&error);
+        let may_pass = error.code() == Some(ResponseError::UnknownServerError)
+            && cursor.failures < MAX_UNEXPLAINED_FAILURES;
+        let recovery = if may_pass { Recovery::Retry } else { Recovery::of(&error) };
         let since = cursor.unknown_since.take().unwrap_or(turn.now);
         if error.kind() == ErrorKind::UnknownTopic {
             cursor.unknown_since = Some(since);
@@ -261,7 +268,13 @@ impl Fetcher {
             return self.halt(id, error, turn);
         }
         self.needs_metadata |= recovery == Recovery::Rediscover;
-        cursor.replica = None;
+        // The leader would send us back to that follower for as long as it is in sync.
+        if cursor.replica.take().is_some()
+            && cursor.failures > 0
+            && let Some(leader) = cursor.leader
+        {
+            self.sources.entry(leader).or_default().rackless_until = Some(turn.now + FOLLOWER_REST);
+        }
         cursor.enter(cursor.stage);
         cursor.failures = cursor.failures.saturating_add(1);
         let time = turn.now + self.settings.retry_backoff.delay(cursor.failures, &mut self.rng);

@@ -19,6 +19,8 @@ pub(crate) struct Fetch {
     pub(crate) listing: Listing,
     pub(crate) max_bytes: usize,
     pub(crate) max_wait: Duration,
+    /// Whether a leader may send us on to a follower in our rack.
+    pub(crate) names_rack: bool,
 }
 
 /// A broker that is fetched from, one request at a time.
@@ -34,6 +36,7 @@ pub(super) struct Source {
     /// The number of its latest reply.
     pub(super) served: u64,
     pub(super) session_failures: u32,
+    pub(super) rackless_until: Option<Instant>,
 }
 
 impl Fetcher {
@@ -110,7 +113,9 @@ impl Fetcher {
             let max_bytes = wanted.min(room);
             source.in_flight = Some(turn.inbox.budget.charge(max_bytes));
             source.asked_at = Some(turn.now);
-            let fetch = Fetch { listing: source.session.next_request(), max_bytes, max_wait };
+            let names_rack = source.rackless_until.is_none_or(|time| time <= turn.now);
+            let listing = source.session.next_request();
+            let fetch = Fetch { listing, max_bytes, max_wait, names_rack };
             turn.actions.push(Action::Fetch(broker.clone(), fetch));
         }
     }

@@ -185,7 +185,13 @@ impl Fetcher {
                 break corrupt("the offsets of two record batches overlap");
             }
             if header.next_offset() <= next.offset {
-                continue;
+                // A damaged header can say so too, and nothing else will check this batch.
+                match batch.check_crc() {
+                    Err(cause) if self.settings.check_crcs => {
+                        break Err(unreadable(cause, next.offset, None));
+                    }
+                    _ => continue,
+                }
             }
             if let Some(stop) = slot.stop.filter(|&stop| header.base_offset >= stop) {
                 next.offset = next.offset.max(stop);

@@ -49,6 +49,8 @@ pub(super) struct Classic {
     /// Why a join is needed.
     rejoin: Option<String>,
     round: Round,
+    /// Whether a join has been sent since the member last learnt its generation.
+    is_join_in_doubt: bool,
     retry: Retry,
     /// The topics of the latest join.
     topics: Arc<BTreeSet<Arc<str>>>,
@@ -89,6 +91,7 @@ impl Classic {
             has_begun: false,
             rejoin: Some("it is new to the group".to_owned()),
             round: Round::Over,
+            is_join_in_doubt: false,
             retry: member.new_retry(),
             topics: Arc::default(),
             previous: (Vec::new(), -1),
@@ -183,7 +186,7 @@ impl Classic {
             reason: reason.clone(),
         };
         self.round = Round::Joining { since: turn.now, reason };
-        (self.topics, self.has_begun) = (topics, true);
+        (self.topics, self.has_begun, self.is_join_in_doubt) = (topics, true, true);
         if self.member.generation < 0 {
             self.postpone_heartbeat(member, turn.now);
         }
@@ -332,6 +335,12 @@ impl Classic {
             member.handle_failure(Some(broker), error, turn);
         } else if is_current && !beat.is_in_round {
             self.handle_refusal(error, member, turn);
+        } else if let Round::Joining { since, .. } | Round::Syncing { since } = self.round
+            && since + member.settings.request_timeout <= beat.sent
+            && error.code() == Some(E::UnknownMemberId)
+        {
+            // A coordinator knows every member whose request it holds.
+            self.abandon_round("its request never reached the coordinator", turn);
         }
     }
 
@@ -342,7 +351,14 @@ impl Classic {
         member: &mut Member,
         turn: &mut Turn<'_>,
     ) {
-        if !self.is_in_round() {
+        // A join whose answer was lost has claimed our partitions in the generation that it began,
+        // and the next join will say so. Only a static member can be in a generation without one.
+        let join_decides = self.is_join_in_doubt
+            && error.code() == Some(E::IllegalGeneration)
+            && self.member.instance_id.is_none()
+            && !member.is_handing_over()
+            && turn.inbox.check_open().is_ok();
+        if !self.is_in_round() && !join_decides {
             self.handle_error(None, error, member, turn);
         }
     }
@@ -411,6 +427,7 @@ impl Classic {
     }
 
     fn identify(&mut self, id: &str, generation: i32, turn: &mut Turn<'_>) {
+        self.is_join_in_doubt = false;
         let member = Arc::make_mut(&mut self.member);
         (member.member_id, member.generation) = (id.into(), generation);
         turn.inbox.set_identity(&member.member_id, generation);

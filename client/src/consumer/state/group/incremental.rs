@@ -11,6 +11,7 @@ use uuid::Uuid;
 
 use super::member::Member;
 use super::{Action, Call, Farewell, Turn};
+use crate::cluster::Recovery;
 use crate::consumer::state::turn::Retry;
 use crate::error::{Error, Result};
 use crate::ids::TopicPartition;
@@ -20,6 +21,8 @@ const LEAVE: i32 = -1;
 /// A static member's partitions wait for it.
 const LEAVE_FOR_NOW: i32 = -2;
 const LEAST_INTERVAL: Duration = Duration::from_millis(10);
+/// How long a revocation waits for the name of a new topic in the target.
+const NAME_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A topic's id and a partition's index.
 type Key = (Uuid, i32);
@@ -49,6 +52,9 @@ pub(super) struct Incremental {
     held: BTreeMap<Key, TopicPartition>,
     /// Whether `held` may differ from `target`.
     is_reconciling: bool,
+    /// When `target` last changed.
+    targeted_at: Instant,
+    earlier_join: EarlierJoin,
     seen: u64,
     /// The topics that the coordinator has. `None` if any field is in doubt.
     reported: Option<Names>,
@@ -56,6 +62,15 @@ pub(super) struct Incremental {
     is_in_flight: bool,
     next_heartbeat: Instant,
     retry: Retry,
+}
+
+/// A coordinator refuses a static member's join while its instance id is held, even by itself.
+#[derive(Clone, Copy, PartialEq)]
+enum EarlierJoin {
+    None,
+    MayStand,
+    /// A leave is to end it. That fails if the instance id is another member's.
+    Ending,
 }
 
 impl Incremental {
@@ -70,6 +85,8 @@ impl Incremental {
             target: BTreeSet::new(),
             held: BTreeMap::new(),
             is_reconciling: false,
+            targeted_at: now,
+            earlier_join: EarlierJoin::None,
             seen: 0,
             reported: None,
             owes_report: false,
@@ -109,11 +126,18 @@ impl Incremental {
             self.target.contains(key) && names.contains(&it.topic)
         };
         let kept: BTreeSet<_> = self.held.iter().filter(stays).map(|(_, it)| it).collect();
+        let topics = names.iter().filter_map(|name| Some((member.topics.get(name)?.id, name)));
+        let topics: BTreeMap<_, _> = topics.collect();
+        // Commits go by name, so the last one for a deleted topic could land on its successor.
+        if kept.len() < self.held.len()
+            && self.target.iter().any(|key| !topics.contains_key(&key.0))
+            && !turn.has_reached(self.targeted_at + NAME_PATIENCE)
+        {
+            return turn.actions.push(Action::RefreshMetadata);
+        }
         if member.keep_only(|it| kept.contains(it), turn) {
             return;
         }
-        let topics = names.iter().filter_map(|name| Some((member.topics.get(name)?.id, name)));
-        let topics: BTreeMap<_, _> = topics.collect();
         let mut added = Vec::new();
         for key in &self.target {
             if let Some(name) = topics.get(&key.0).filter(|_| !self.held.contains_key(key)) {
@@ -145,6 +169,11 @@ impl Incremental {
             return;
         }
         let Some(broker) = member.coordinator.get(turn) else { return };
+        if self.earlier_join == EarlierJoin::Ending {
+            self.is_in_flight = true;
+            let leave = self.plain_report(LEAVE_FOR_NOW, turn.now);
+            return turn.actions.push(Action::Call(broker, Call::Report(leave)));
+        }
         if self.epoch == JOIN {
             member.begin_rebalance("it is joining the group", turn.now);
         }
@@ -171,6 +200,13 @@ impl Incremental {
         self.is_in_flight = false;
         let reply = match reply {
             Ok(_) if report.life != self.life => return,
+            ended
+                if report.epoch == LEAVE_FOR_NOW
+                    && ended.as_ref().err().is_none_or(|it| Recovery::of(it) == Recovery::Fail) =>
+            {
+                self.earlier_join = EarlierJoin::None;
+                return;
+            }
             Ok(reply) => reply,
             Err(error) if report.life != self.life => {
                 return member.coordinator.note_failure(Some(broker), &error, turn);
@@ -202,7 +238,7 @@ impl Incremental {
         self.is_reconciling = true;
         if target != self.target {
             member.begin_rebalance("the coordinator has changed its assignment", turn.now);
-            (self.target, self.owes_report) = (target, true);
+            (self.target, self.owes_report, self.targeted_at) = (target, true, turn.now);
         }
     }
 
@@ -238,13 +274,23 @@ impl Incremental {
                 self.start_over(turn);
             }
             Some(E::FencedMemberEpoch | E::UnknownMemberId) => {}
-            _ => member.handle_failure(broker, error, turn),
+            Some(E::UnreleasedInstanceId) if self.earlier_join == EarlierJoin::MayStand => {
+                self.earlier_join = EarlierJoin::Ending;
+            }
+            _ => {
+                // A join that fails may have been made all the same.
+                if self.earlier_join == EarlierJoin::None {
+                    self.earlier_join = EarlierJoin::MayStand;
+                }
+                member.handle_failure(broker, error, turn);
+            }
         }
     }
 
     /// Joins again, owning nothing.
     pub(super) fn start_over(&mut self, turn: &mut Turn<'_>) {
         self.life += 1;
+        self.earlier_join = EarlierJoin::MayStand;
         (self.epoch, self.reported, self.owes_report) = (JOIN, None, false);
         self.target.clear();
         self.held.clear();

@@ -90,6 +90,11 @@ impl Topics {
         }
         self.snapshot = snapshot;
         self.resolve();
+        let slots = turn.inbox.slots();
+        let ids = slots.filter_map(|(id, it)| Some((id, self.get(&it.partition.topic)?.id)));
+        for (id, topic_id) in ids.collect::<Vec<_>>() {
+            turn.inbox.follow_topic_id(id, topic_id);
+        }
         // A group assigns nothing of such a topic, so no partition would report it.
         let unseen = self.names.iter().filter_map(|it| self.get(it));
         let mut errors = unseen.filter(|it| it.partitions.is_empty()).filter_map(Topic::error);

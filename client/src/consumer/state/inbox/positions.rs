@@ -1,5 +1,7 @@
 //! Seeking, pausing, and what there is to commit.
 
+use uuid::Uuid;
+
 use super::{Inbox, Item, Notice};
 use crate::consumer::state::position::{Mark, Ownership, Position};
 use crate::error::{Error, Result};
@@ -52,6 +54,25 @@ impl Inbox {
     pub(crate) fn rewind_to_committed(&mut self) {
         for id in self.slots.keys().copied().collect::<Vec<_>>() {
             self.restart(id, Position::Committed);
+        }
+    }
+
+    /// Under a new topic id, no offset of the old topic may be read from or committed. Both tasks
+    /// call this, and either may have metadata from a broker that lags.
+    pub(crate) fn follow_topic_id(&mut self, id: Ownership, topic_id: Uuid) {
+        let Some(slot) = self.slots.get_mut(&id) else { return };
+        let [known, former] = slot.topic_ids;
+        if topic_id.is_nil() || topic_id == known || topic_id == former {
+            return;
+        }
+        slot.topic_ids = [topic_id, known];
+        if known.is_nil() {
+            return;
+        }
+        (slot.origin, slot.end, slot.stop) = (None, None, None);
+        self.stops.remove(&slot.partition);
+        if matches!(slot.position, Position::At(_) | Position::Uncommitted) {
+            self.restart(id, Position::Recreated);
         }
     }
 

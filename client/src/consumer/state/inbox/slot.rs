@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ottla_codec::CheckedRecords;
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use crate::consumer::events::ResetReason;
 use crate::consumer::state::budget::Charge;
@@ -44,6 +45,8 @@ pub(crate) struct Slot {
     /// Changes whenever what has been fetched or asked for stops being wanted.
     pub(crate) version: u64,
     pub(crate) position: Position,
+    /// The id of the topic that the position is in, and of the one before it. Nil if unknown.
+    pub(super) topic_ids: [Uuid; 2],
     /// The first position of this ownership.
     pub(super) origin: Option<Mark>,
     pub(super) queue: VecDeque<Item>,
@@ -78,6 +81,7 @@ impl Slot {
             partition,
             version: 0,
             position,
+            topic_ids: [Uuid::nil(); 2],
             origin: None,
             queue: VecDeque::new(),
             waiting: Size::default(),

@@ -1,0 +1,282 @@
+//! A position moves only when it should: resets, seeks, truncation and topics made anew.
+
+use ottla::ErrorKind;
+use ottla::consumer::{OffsetReset, ResetReason, SeekTo};
+use ottla_codec::ResponseError as E;
+use ottla_testkit::{Api, Fault, MockCluster};
+use support::consuming::{Protocol, commits, each_of, fill, read, read_for};
+use support::{mock, ms, refuse, secs};
+use tokio::time::sleep;
+
+use super::{assert_quiet, named, next_error, next_reset, reader, subscribed};
+
+/// Leaves `g` with a commit at 5 and its leader epoch, in a log of 10 records.
+async fn commit_half(cluster: &MockCluster, protocol: Protocol) {
+    fill(cluster, 0..1, 5);
+    let mut first = subscribed(named(cluster, protocol, "first").await).await;
+    read(&mut first, 5).await;
+    first.commit().await.unwrap();
+    first.close().await.unwrap();
+    fill(cluster, 0..1, 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_passing_fault_causes_a_reset_or_an_error() {
+    let of_coordinators = [
+        E::CoordinatorLoadInProgress,
+        E::CoordinatorNotAvailable,
+        E::NotCoordinator,
+        E::UnstableOffsetCommit,
+        E::UnknownTopicOrPartition,
+        E::RequestTimedOut,
+    ];
+    let of_leaders = [
+        E::NotLeaderOrFollower,
+        E::LeaderNotAvailable,
+        E::ReplicaNotAvailable,
+        E::KafkaStorageError,
+        E::FencedLeaderEpoch,
+        E::UnknownLeaderEpoch,
+        E::OffsetNotAvailable,
+        E::UnknownTopicOrPartition,
+        E::UnknownTopicId,
+        E::InconsistentTopicId,
+        E::UnknownServerError,
+    ];
+    for protocol in [Protocol::Eager, Protocol::Incremental] {
+        for (api, codes) in [
+            (Api::OffsetFetch, &of_coordinators[..]),
+            (Api::OffsetForLeaderEpoch, &of_leaders),
+            (Api::Fetch, &of_leaders),
+            (Api::ListOffsets, &of_leaders),
+        ] {
+            let broken = [Fault::disconnect(), Fault::black_hole(), Fault::omit()];
+            for fault in codes.iter().map(|code| refuse(*code)).chain(broken) {
+                println!("{api}: {fault:?}");
+                let (cluster, client) = mock(1).await;
+                commit_half(&cluster, protocol).await;
+                let fault = cluster.inject(fault.on(api).times(3));
+                let builder = protocol.member(&client, "g").auto_offset_reset(OffsetReset::Latest);
+                let mut consumer = subscribed(builder).await;
+                let start = if api == Api::ListOffsets { 0 } else { 5 };
+                if start == 0 {
+                    consumer.seek_all(SeekTo::Beginning).unwrap();
+                }
+                assert_eq!(read(&mut consumer, 5).await, each_of(0..1, start..10));
+                assert_eq!(fault.count(), 3);
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_is_an_error_and_moves_no_position() {
+    for (api, code) in [
+        (Api::OffsetFetch, E::GroupAuthorizationFailed),
+        (Api::OffsetFetch, E::StaleMemberEpoch),
+        (Api::OffsetForLeaderEpoch, E::TopicAuthorizationFailed),
+        (Api::Fetch, E::TopicAuthorizationFailed),
+        (Api::Fetch, E::CorruptMessage),
+        (Api::Fetch, E::UnknownServerError),
+    ] {
+        let (cluster, client) = mock(1).await;
+        commit_half(&cluster, Protocol::Incremental).await;
+        let fault = cluster.inject(refuse(code).on(api));
+        let builder = Protocol::Incremental.member(&client, "g");
+        let mut consumer = subscribed(builder.auto_offset_reset(OffsetReset::Latest)).await;
+        let error = next_error(&mut consumer).await;
+        assert_eq!((error.broker_code(), error.is_fatal()), (Some(code.code()), false), "{error}");
+        fault.remove();
+        assert_eq!(read(&mut consumer, 5).await, each_of(0..1, 5..10));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_position_that_retention_has_passed_is_reset_with_an_event_or_is_an_error() {
+    for (reset, to) in
+        [(OffsetReset::Earliest, 8), (OffsetReset::Latest, 10), (OffsetReset::None, 0)]
+    {
+        let (cluster, client) = mock(1).await;
+        commit_half(&cluster, Protocol::Eager).await;
+        cluster.delete_records_before("t", 0, 8).unwrap();
+        let builder = Protocol::Eager.member(&client, "g").auto_offset_reset(reset);
+        let mut consumer = subscribed(builder).await;
+        if reset == OffsetReset::None {
+            let error = next_error(&mut consumer).await;
+            assert_eq!((error.kind(), error.offset()), (ErrorKind::OffsetOutOfRange, Some(5)));
+        } else {
+            let event = next_reset(&mut consumer).await;
+            let jump = (event.reason(), event.old_offset(), event.new_offset());
+            assert_eq!(jump, (ResetReason::OutOfRange, Some(5), to));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_reply_to_an_earlier_question_overrides_a_seek() {
+    for api in [Api::OffsetFetch, Api::OffsetForLeaderEpoch, Api::Fetch, Api::ListOffsets] {
+        // The second makes the stale answers "truncated" and "out of range".
+        for is_cut in [false, true] {
+            let (cluster, client) = mock(1).await;
+            commit_half(&cluster, Protocol::Eager).await;
+            if is_cut {
+                cluster.truncate("t", 0, 0).unwrap();
+                fill(&cluster, 0..1, 4);
+            }
+            let held = cluster.inject(Fault::hold_reply().on(api).times(1));
+            let mut consumer = reader(&client).group("g").build().await.unwrap();
+            match api {
+                Api::ListOffsets => consumer.seek(("t", 0), SeekTo::End).unwrap(),
+                Api::Fetch => consumer.seek(("t", 0), 7).unwrap(),
+                _ => {}
+            }
+            held.fired().await;
+            consumer.seek(("t", 0), 2).unwrap();
+            sleep(ms(50)).await;
+            held.release();
+            let end = cluster.offsets("t", 0).unwrap().end;
+            assert_eq!(read_for(&mut consumer, secs(3)).await, each_of(0..1, 2..end), "{api}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn truncation_under_the_consumer_is_reported_and_the_new_records_are_read() {
+    for reset in [OffsetReset::Latest, OffsetReset::None] {
+        let (cluster, client) = mock(1).await;
+        (0..2).for_each(|_| fill(&cluster, 0..1, 5));
+        let builder = client.consumer().group("g").assign_topics(["t"]).auto_offset_reset(reset);
+        let mut consumer = builder.build().await.unwrap();
+        consumer.seek(("t", 0), 0).unwrap();
+        read(&mut consumer, 10).await;
+        consumer.commit().await.unwrap();
+        cluster.truncate("t", 0, 5).unwrap();
+        fill(&cluster, 0..1, 8);
+        if reset == OffsetReset::None {
+            for _ in 0..2 {
+                let error = next_error(&mut consumer).await;
+                assert_eq!((error.kind(), error.offset()), (ErrorKind::Truncated, Some(5)));
+            }
+            consumer.seek(("t", 0), 5).unwrap();
+        } else {
+            let event = next_reset(&mut consumer).await;
+            let jump = (event.reason(), event.old_offset(), event.new_offset());
+            assert_eq!(jump, (ResetReason::Truncated, Some(10), 5));
+        }
+        consumer.commit().await.unwrap();
+        assert_eq!(commits(&cluster), [5]);
+        assert_eq!(read(&mut consumer, 8).await, each_of(0..1, 5..13));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_committed_leader_epoch_shows_the_next_owner_a_truncation() {
+    for protocol in Protocol::ALL {
+        let (cluster, client) = mock(1).await;
+        commit_half(&cluster, protocol).await;
+        cluster.truncate("t", 0, 0).unwrap();
+        fill(&cluster, 0..1, 9);
+        let mut consumer = subscribed(protocol.member(&client, "g")).await;
+        assert_eq!(next_reset(&mut consumer).await.reason(), ResetReason::Truncated);
+        assert_eq!(read(&mut consumer, 9).await, each_of(0..1, 0..9));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn prefetched_records_that_a_truncation_removed_are_dropped() {
+    let (cluster, client) = mock(1).await;
+    (0..2).for_each(|_| fill(&cluster, 0..1, 5));
+    let mut consumer = reader(&client).max_poll_records(2).build().await.unwrap();
+    read(&mut consumer, 2).await;
+    cluster.truncate("t", 0, 5).unwrap();
+    fill(&cluster, 0..1, 2);
+    sleep(secs(2)).await;
+    assert_eq!(read_for(&mut consumer, secs(2)).await, each_of(0..1, 2..7));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_epoch_that_the_leader_does_not_know_is_no_proof_of_loss() {
+    let (cluster, client) = mock(1).await;
+    fill(&cluster, 0..1, 10);
+    let foreign = ottla::OffsetAndMetadata::new(5).with_leader_epoch(40);
+    let writer = reader(&client).group("g").enable_auto_commit(false).build().await.unwrap();
+    writer.commit_offsets([(("t", 0), foreign)]).await.unwrap();
+    let builder = client.consumer().group("g").auto_offset_reset(OffsetReset::Latest);
+    assert_eq!(read(&mut subscribed(builder).await, 5).await, each_of(0..1, 5..10));
+}
+
+fn recreate(cluster: &MockCluster) {
+    cluster.delete_topic("t").unwrap();
+    cluster.create_topic("t", 1).unwrap();
+    fill(cluster, 0..1, 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_offset_of_a_deleted_topic_is_applied_to_its_successor() {
+    for protocol in Protocol::ALL {
+        for is_paused in [false, true] {
+            let cluster = MockCluster::builder().topic("t", 1).in_memory().unwrap();
+            let client = cluster.client().metadata_max_age(secs(20)).build().await.unwrap();
+            fill(&cluster, 0..1, 10);
+            let builder = protocol.member(&client, "g").auto_commit_interval(secs(3000));
+            let mut consumer = subscribed(builder.max_poll_records(5)).await;
+            read(&mut consumer, 5).await;
+            if is_paused {
+                // Then no fetch finds out, and under KIP-848 the coordinator is first to say so.
+                consumer.pause([("t", 0)]).unwrap();
+                assert_quiet(&mut consumer, secs(1)).await;
+            }
+            recreate(&cluster);
+            sleep(secs(30)).await;
+            consumer.resume([("t", 0)]).unwrap();
+            assert_eq!(
+                read_for(&mut consumer, secs(30)).await,
+                each_of(0..1, 0..20),
+                "{is_paused}"
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_a_reset_a_topic_made_anew_is_an_error_until_a_seek() {
+    let (cluster, client) = mock(1).await;
+    fill(&cluster, 0..1, 5);
+    let mut consumer = reader(&client).auto_offset_reset(OffsetReset::None).build().await.unwrap();
+    consumer.seek(("t", 0), 0).unwrap();
+    read(&mut consumer, 5).await;
+    recreate(&cluster);
+    for _ in 0..3 {
+        assert!(next_error(&mut consumer).await.to_string().contains("made anew"));
+    }
+    consumer.seek(("t", 0), 18).unwrap();
+    assert_eq!(read(&mut consumer, 2).await, each_of(0..1, 18..20));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_topic_is_an_error_and_its_successor_is_read_from_the_beginning() {
+    let (cluster, client) = mock(1).await;
+    fill(&cluster, 0..1, 5);
+    let mut consumer = reader(&client).build().await.unwrap();
+    read(&mut consumer, 5).await;
+    cluster.delete_topic("t").unwrap();
+    assert_eq!(next_error(&mut consumer).await.kind(), ErrorKind::UnknownTopic);
+    // The error is by now waiting to be reported once more.
+    sleep(secs(100)).await;
+    cluster.create_topic("t", 1).unwrap();
+    fill(&cluster, 0..1, 20);
+    sleep(secs(5)).await;
+    assert_eq!(read(&mut consumer, 1).await, each_of(0..1, 0..20));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_that_still_lists_the_deleted_topic_causes_no_second_reset() {
+    let cluster = MockCluster::builder().brokers(3).topic("t", 1).in_memory().unwrap();
+    let client = cluster.client().metadata_max_age(secs(2)).build().await.unwrap();
+    fill(&cluster, 0..1, 5);
+    let mut consumer = reader(&client).build().await.unwrap();
+    read(&mut consumer, 5).await;
+    cluster.freeze_metadata(2).unwrap();
+    recreate(&cluster);
+    assert_eq!(read_for(&mut consumer, secs(60)).await, each_of(0..1, 0..20));
+}
