@@ -53,6 +53,19 @@ impl fmt::Debug for TopicPartition {
     }
 }
 
+/// Partitions that are listed by topic, one by one and in order.
+pub(crate) fn flatten_topics(
+    topics: impl IntoIterator<Item = (String, Vec<i32>)>,
+) -> Vec<TopicPartition> {
+    let mut all = Vec::new();
+    for (topic, indexes) in topics {
+        let topic: Arc<str> = topic.into();
+        all.extend(indexes.into_iter().map(|index| TopicPartition::new(topic.clone(), index)));
+    }
+    all.sort();
+    all
+}
+
 const MAX_TOPIC_NAME_LEN: usize = 249;
 
 /// Applies the broker's own rule, so that an illegal name fails without a round trip.

@@ -4,6 +4,7 @@
 
 pub mod admin;
 pub mod consumer;
+pub mod consumer_offsets;
 pub mod producer;
 pub mod serialize;
 

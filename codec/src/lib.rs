@@ -12,12 +12,14 @@
 //! | Read record batches | [`RawBatch`], [`CheckedRecords`] |
 //! | gzip, snappy, lz4 and zstd | [`Compressor`], [`Decompressor`] |
 //! | What group members tell each other | [`Subscription`], [`Assignment`] |
+//! | The records of `__consumer_offsets` | [`consumer_offsets::Entry`] |
 //!
 //! No decoder trusts its input: bad bytes give an [`Error`], and a count or a length is weighed
 //! against the bytes at hand or the caller's limit before memory is reserved for it.
 
 pub mod api;
 mod compression;
+pub mod consumer_offsets;
 mod error;
 mod frame;
 mod guard;

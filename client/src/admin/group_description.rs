@@ -7,7 +7,7 @@ use ottla_codec::messages::{consumer_group_describe_response, describe_groups_re
 use ottla_codec::{Assignment, StrBytes, Subscription};
 
 use super::Broker;
-use crate::ids::TopicPartition;
+use crate::ids::{TopicPartition, flatten_topics};
 
 /// The protocol type of consumers, as against Kafka Connect's workers and the like.
 const CONSUMER: &str = "consumer";
@@ -184,7 +184,7 @@ impl GroupDescription {
                 host: member.client_host.to_string(),
                 topics: subscription.and_then(Result::ok).unwrap_or_default().topics,
                 pattern: None,
-                assignment: partitions(
+                assignment: flatten_topics(
                     assignment.and_then(Result::ok).unwrap_or_default().partitions,
                 ),
             }
@@ -213,7 +213,7 @@ impl GroupDescription {
                 host: member.client_host.to_string(),
                 topics: member.subscribed_topic_names.iter().map(|it| it.to_string()).collect(),
                 pattern: pattern.map(StrBytes::to_string),
-                assignment: partitions(
+                assignment: flatten_topics(
                     assigned.map(|it| (it.topic_name.to_string(), it.partitions.clone())),
                 ),
             }
@@ -227,18 +227,6 @@ fn sorted(members: impl Iterator<Item = Member>) -> Vec<GroupMember> {
     let mut members: Vec<_> = members.map(|member| GroupMember(Arc::new(member))).collect();
     members.sort_by(|a, b| a.id().cmp(b.id()));
     members
-}
-
-pub(super) fn partitions(
-    topics: impl IntoIterator<Item = (String, Vec<i32>)>,
-) -> Vec<TopicPartition> {
-    let mut all = Vec::new();
-    for (topic, indexes) in topics {
-        let topic: Arc<str> = topic.into();
-        all.extend(indexes.into_iter().map(|index| TopicPartition::new(topic.clone(), index)));
-    }
-    all.sort();
-    all
 }
 
 /// One member of a group. It is cheap to clone.

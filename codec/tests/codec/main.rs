@@ -1,6 +1,7 @@
 //! Tests of the codec through its public API, in one binary so that they link once.
 
 mod compression;
+mod consumer_offsets;
 mod damage;
 mod hostile;
 mod hostile_input;

@@ -4,6 +4,7 @@ mod admin;
 mod consuming;
 mod exactly_once;
 mod groups;
+mod consumer_offsets;
 mod java_client;
 mod leader_kill;
 mod librdkafka;

@@ -1,0 +1,60 @@
+//! The options that say which cluster to use, and how.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use ottla::{Client, Properties};
+
+use crate::output::note;
+
+const SERVERS: &str = "bootstrap.servers";
+
+#[derive(Debug, Default, clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub(crate) struct Connection {
+    /// Brokers to start from, as host:port,host:port [default: $KAFKA_BOOTSTRAP_SERVERS]
+    #[arg(short = 'b', long, alias = "bootstrap-server", value_name = "HOSTS", global = true)]
+    brokers: Option<String>,
+    /// A .properties file, with the Java client's or librdkafka's names
+    #[arg(short = 'F', long, value_name = "FILE", global = true)]
+    properties_file: Option<PathBuf>,
+    /// One property, over those of the file
+    #[arg(short = 'X', long = "property", value_name = "KEY=VALUE", global = true)]
+    properties: Vec<String>,
+}
+
+impl Connection {
+    pub(crate) fn is_given(&self) -> bool {
+        self.brokers.is_some() || self.properties_file.is_some() || !self.properties.is_empty()
+    }
+
+    pub(crate) fn properties(&self) -> Result<Properties> {
+        let file = self.properties_file.as_ref().map(Properties::from_file);
+        let mut properties = file.transpose()?.unwrap_or_default();
+        for pair in &self.properties {
+            // Not echoed, as it may be a secret that lost its key.
+            let (key, value) = pair.split_once('=').context("-X takes KEY=VALUE")?;
+            properties.set(key, value)?;
+        }
+        if let Some(brokers) = &self.brokers {
+            properties.set(SERVERS, brokers)?;
+        } else if properties.get(SERVERS).is_none() {
+            properties
+                .set(SERVERS, &std::env::var("KAFKA_BOOTSTRAP_SERVERS").unwrap_or_default())?;
+        }
+        ensure!(properties.get(SERVERS).is_some(), "name a broker with -b HOST:PORT");
+        properties.warnings().iter().for_each(|warning| note(format_args!("warning: {warning}")));
+        Ok(properties)
+    }
+
+    pub(crate) async fn open(&self) -> Result<Session> {
+        let properties = self.properties()?;
+        Ok(Session { client: Client::builder().properties(&properties).build().await?, properties })
+    }
+}
+
+/// A connected client, and the properties for its producers and consumers.
+pub(crate) struct Session {
+    pub(crate) client: Client,
+    pub(crate) properties: Properties,
+}

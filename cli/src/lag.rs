@@ -1,0 +1,129 @@
+//! `ottla lag`.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::Result;
+use ottla::ErrorKind;
+use ottla::admin::{Admin, GroupLag, GroupType};
+use serde_json::{Value, json};
+
+use crate::output::{Failures, Output, describe, note};
+use crate::text::{count, date, now_millis, or_dash, parse_interval};
+
+const CLEAR_SCREEN: &[u8] = b"\x1b[H\x1b[2J";
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// [default: every group]
+    groups: Vec<String>,
+    /// Measure again and again
+    #[arg(short, long)]
+    watch: bool,
+    /// The time between measurements
+    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = parse_interval)]
+    interval: Duration,
+}
+
+pub(crate) async fn run(args: Args, admin: Admin, out: &mut Output) -> Result<()> {
+    let mut first = true;
+    loop {
+        let result = match measure(&args.groups, &admin).await {
+            Ok((lags, failures)) => {
+                if args.watch && !out.json {
+                    out.writer.write_all(if out.is_terminal { CLEAR_SCREEN } else { b"" })?;
+                    out.line(date(now_millis()))?;
+                }
+                show(&lags, out)?;
+                out.flush()?;
+                failures.finish()
+            }
+            Err(error) => Err(error.into()),
+        };
+        // A watch that has begun outlasts a broker's restart.
+        match result {
+            Err(error) if !first => note(format_args!("warning: {}", describe(&error))),
+            Ok(()) if args.watch => first = false,
+            ended => return ended,
+        }
+        tokio::time::sleep(args.interval).await;
+    }
+}
+
+async fn measure(
+    named: &[String],
+    admin: &Admin,
+) -> ottla::Result<(Vec<(String, GroupLag)>, Failures)> {
+    let ids = if named.is_empty() { groups_with_offsets(admin).await? } else { named.to_vec() };
+    let results = admin.group_lags(&ids).await;
+    let (mut lags, mut failures) = (Vec::new(), Failures::default());
+    for (id, result) in ids.into_iter().zip(results) {
+        let gone = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::UnknownGroup);
+        if gone && named.is_empty() {
+            continue;
+        }
+        let Some(lag) = failures.sift(result) else { continue };
+        for error in lag.partitions().iter().filter_map(|partition| partition.error()) {
+            failures.sift::<()>(Err(error.clone()));
+        }
+        lags.push((id, lag));
+    }
+    Ok((lags, failures))
+}
+
+/// The ids of all groups but those that keep no offsets with their coordinator.
+pub(crate) async fn groups_with_offsets(admin: &Admin) -> ottla::Result<Vec<String>> {
+    let groups = admin.list_groups().await?.into_iter();
+    let ours =
+        groups.filter(|it| it.group_type() != GroupType::Share && it.protocol_type() != "connect");
+    Ok(ours.map(|group| group.id().to_owned()).collect())
+}
+
+fn show(lags: &[(String, GroupLag)], out: &mut Output) -> std::io::Result<()> {
+    if lags.is_empty() && !out.json {
+        out.line("no groups")?;
+    }
+    for (index, (id, lag)) in lags.iter().enumerate() {
+        if out.json {
+            out.json_line(&to_json(id, lag))?;
+            continue;
+        }
+        if index > 0 {
+            out.line("")?;
+        }
+        let state = or_dash(lag.description().map(|group| group.state()));
+        let (total, max) = (count(lag.total()), count(lag.max()));
+        out.line(format_args!("{id} ({state}): total lag {total}, maximum {max}"))?;
+        let rows = lag.partitions().iter().map(|it| {
+            [
+                it.partition().topic().to_owned(),
+                it.partition().partition().to_string(),
+                or_dash(it.committed_offset()),
+                or_dash(it.end_offset()),
+                or_dash(it.lag()),
+                or_dash(it.owner().map(|owner| owner.id())),
+                or_dash(it.owner().map(|owner| owner.host())),
+            ]
+        });
+        out.table(["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "OWNER", "HOST"], rows)?;
+    }
+    Ok(())
+}
+
+fn to_json(id: &str, lag: &GroupLag) -> Value {
+    let partitions = lag.partitions().iter().map(|it| {
+        json!({
+            "topic": it.partition().topic(), "partition": it.partition().partition(),
+            "committed_offset": it.committed_offset(), "start_offset": it.start_offset(),
+            "end_offset": it.end_offset(), "lag": it.lag(), "owner": it.owner().map(owner_json),
+        })
+    });
+    json!({
+        "group": id, "state": lag.description().map(|group| group.state().to_string()),
+        "total_lag": lag.total(), "max_lag": lag.max(), "partitions": Value::from_iter(partitions),
+    })
+}
+
+pub(crate) fn owner_json(owner: &ottla::admin::GroupMember) -> Value {
+    json!({ "member_id": owner.id(), "client_id": owner.client_id(), "host": owner.host() })
+}

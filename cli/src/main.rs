@@ -1,0 +1,110 @@
+//! The `ottla` binary: console tools and a lag monitor, on the library's public API alone.
+
+mod connect;
+mod consume;
+mod encoding;
+mod groups;
+mod lag;
+mod monitor;
+mod offsets;
+mod output;
+mod perf;
+mod produce;
+mod record_json;
+mod reset;
+mod stop;
+mod text;
+mod topics;
+
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use tracing::Level;
+
+use crate::connect::Connection;
+use crate::output::{Output, describe, note};
+
+/// Console tools and a consumer lag monitor for Apache Kafka.
+#[derive(Debug, Parser)]
+#[command(name = "ottla", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print JSON lines in place of text. For produce, read them
+    #[arg(short = 'J', long, global = true, display_order = 100)]
+    json: bool,
+    /// Log what the client does on standard error. Twice for more
+    #[arg(short, long, global = true, action = clap::ArgAction::Count, display_order = 100)]
+    verbose: u8,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// List, describe, create and delete topics
+    #[command(subcommand)]
+    Topics(topics::Command),
+    /// Write each line of standard input as a record
+    Produce(produce::Args),
+    /// Print records as they arrive
+    Consume(consume::Args),
+    /// List, describe, reset and delete groups
+    #[command(subcommand)]
+    Groups(groups::Command),
+    /// Show how far groups are behind
+    Lag(lag::Args),
+    /// Print the records of __consumer_offsets, decoded
+    Offsets(offsets::Args),
+    /// Measure throughput and latency
+    #[command(subcommand)]
+    Perf(perf::Command),
+    /// Watch every group's lag, and serve it as a page, Burrow's API and Prometheus metrics
+    Monitor(monitor::Args),
+}
+
+// Commands run on the main thread, where they may block on standard output: the client has a
+// thread of its own, and the workers serve signals and the monitor.
+#[tokio::main(worker_threads = 2)]
+async fn main() -> ExitCode {
+    let cli = Cli::parse();
+    if cli.verbose > 0 {
+        let level = if cli.verbose == 1 { Level::INFO } else { Level::DEBUG };
+        tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr).init();
+    }
+    let mut out = Output::new(cli.json);
+    let result = run(cli.command, &cli.connection, &mut out).await;
+    match result.and(out.flush().map_err(Into::into)) {
+        Err(error) if !is_closed_pipe(&error) => {
+            note(format_args!("error: {}", describe(&error)));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+async fn run(command: Command, connection: &Connection, out: &mut Output) -> Result<()> {
+    let admin = async || anyhow::Ok(connection.open().await?.client.admin());
+    match command {
+        Command::Topics(command) => topics::run(command, admin().await?, out).await,
+        Command::Produce(args) => produce::run(args, connection.open().await?, out).await,
+        Command::Consume(args) => consume::run(args, connection, out).await,
+        Command::Groups(command) => groups::run(command, admin().await?, out).await,
+        Command::Lag(args) => lag::run(args, admin().await?, out).await,
+        Command::Offsets(args) => offsets::run(args, connection.open().await?, out).await,
+        Command::Perf(command) => perf::run(command, connection.open().await?, out).await,
+        Command::Monitor(args) => monitor::run(args, connection, out).await,
+    }
+}
+
+/// A broken socket comes wrapped in the library's error, so a bare one is standard output's.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
+}
+
+#[test]
+fn the_options_do_not_clash() {
+    <Cli as clap::CommandFactory>::command().debug_assert();
+}

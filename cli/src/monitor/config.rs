@@ -1,0 +1,311 @@
+//! The monitor's settings, from a TOML file and from options.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use ottla::Properties;
+use regex_lite::Regex;
+use serde::Deserialize;
+use toml::Value;
+
+use super::log;
+use super::webhook::WebhookSettings;
+use crate::text::{join, parse_seconds};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// The file as it is written. Options are laid over it before it is checked.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub(super) struct File {
+    pub(super) listen: Option<String>,
+    pub(super) interval: Option<Seconds>,
+    pub(super) window: Option<Seconds>,
+    #[serde(alias = "allowed_lag")]
+    allowed_lag: Option<u64>,
+    #[serde(alias = "max_time_lag")]
+    max_time_lag: Option<Seconds>,
+    probes: Option<usize>,
+    #[serde(default, alias = "cluster")]
+    clusters: BTreeMap<String, ClusterSection>,
+    #[serde(default)]
+    groups: Vec<GroupRule>,
+    pub(super) webhook: Option<WebhookSettings>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct ClusterSection {
+    #[serde(alias = "bootstrap_servers", alias = "servers")]
+    bootstrap_servers: Option<Value>,
+    #[serde(alias = "properties_file")]
+    properties_file: Option<PathBuf>,
+    /// Any value, so that no parser's complaint about it quotes a secret.
+    properties: Option<Value>,
+    include: Option<Pattern>,
+    exclude: Option<Pattern>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct GroupRule {
+    #[serde(rename = "match")]
+    pattern: Pattern,
+    cluster: Option<String>,
+    window: Option<Seconds>,
+    #[serde(alias = "allowed_lag")]
+    allowed_lag: Option<u64>,
+    #[serde(alias = "max_time_lag")]
+    max_time_lag: Option<Seconds>,
+}
+
+/// A number of seconds, or text such as `"5m"`.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Seconds(pub(super) Duration);
+
+impl TryFrom<Value> for Seconds {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        parse_seconds(&scalar(&value).ok_or("expected a number of seconds")?).map(Self)
+    }
+}
+
+/// A regular expression that must match a whole group id.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+struct Pattern(Regex);
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let whole = Regex::new(&text).and_then(|_| Regex::new(&format!("^(?s:{text})$")));
+        whole.map(Self).map_err(|error| format!("{text:?} is not a regular expression: {error}"))
+    }
+}
+
+/// What decides a group's status.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Thresholds {
+    pub(super) window: Duration,
+    pub(super) allowed_lag: u64,
+    pub(super) max_time_lag: Option<Duration>,
+}
+
+pub(super) struct Settings {
+    pub(super) listen: String,
+    pub(super) interval: Duration,
+    pub(super) clusters: Vec<ClusterSettings>,
+    pub(super) webhook: Option<WebhookSettings>,
+}
+
+pub(super) struct ClusterSettings {
+    pub(super) name: String,
+    pub(super) properties: Properties,
+    pub(super) interval: Duration,
+    /// The most first unread records to fetch in one cycle.
+    pub(super) probes: usize,
+    include: Option<Pattern>,
+    exclude: Option<Pattern>,
+    pub(super) defaults: Thresholds,
+    rules: Vec<GroupRule>,
+}
+
+impl ClusterSettings {
+    pub(super) fn watches(&self, group: &str) -> bool {
+        self.include.as_ref().is_none_or(|pattern| pattern.0.is_match(group))
+            && !self.exclude.as_ref().is_some_and(|pattern| pattern.0.is_match(group))
+    }
+
+    pub(super) fn rule_count(&self) -> usize {
+        self.rules.len()
+    }
+
+    pub(super) fn thresholds(&self, group: &str) -> Thresholds {
+        let Some(rule) = self.rules.iter().find(|rule| rule.pattern.0.is_match(group)) else {
+            return self.defaults;
+        };
+        Thresholds {
+            window: rule.window.map_or(self.defaults.window, |it| it.0),
+            allowed_lag: rule.allowed_lag.unwrap_or(self.defaults.allowed_lag),
+            max_time_lag: rule.max_time_lag.map(|it| it.0).or(self.defaults.max_time_lag),
+        }
+    }
+}
+
+impl File {
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is over 1 MiB");
+        let mut file = Self::parse(&crate::encoding::decode(&bytes)?)?;
+        for name in file.clusters.values_mut().filter_map(|it| it.properties_file.as_mut()) {
+            *name = path.with_file_name("").join(&name);
+        }
+        Ok(file)
+    }
+
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        // The error's own text quotes the line, which may hold a password.
+        toml::from_str(text).map_err(|error| {
+            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+            let line = before.split(|&byte| byte == b'\n').count();
+            anyhow!("line {line}: {}", error.message().trim())
+        })
+    }
+
+    /// `local` is the one cluster of a monitor whose file names none.
+    pub(super) fn settle(self, local: Option<Properties>) -> Result<Settings> {
+        let interval = self.interval.map_or(Duration::from_secs(10), |it| it.0);
+        ensure!(interval.as_millis() >= 100, "the shortest interval is 0.1 seconds");
+        let defaults = Thresholds {
+            window: self.window.map_or((interval * 3).max(Duration::from_secs(120)), |it| it.0),
+            allowed_lag: self.allowed_lag.unwrap_or(0),
+            max_time_lag: self.max_time_lag.map(|it| it.0),
+        };
+        let windows = self.groups.iter().filter_map(|rule| Some(rule.window?.0));
+        if let Some(short) = windows.chain([defaults.window]).find(|it| *it < interval * 2) {
+            bail!("a window of {short:?} is too short: it must span two intervals of {interval:?}");
+        }
+        let new_cluster = |name: String, properties| ClusterSettings {
+            rules: (self.groups.iter())
+                .filter(|rule| rule.cluster.as_ref().is_none_or(|cluster| *cluster == name))
+                .cloned()
+                .collect(),
+            name,
+            properties,
+            interval,
+            probes: self.probes.unwrap_or(2000),
+            include: None,
+            exclude: None,
+            defaults,
+        };
+        let mut clusters = Vec::from_iter(local.map(|it| new_cluster("local".to_owned(), it)));
+        for (name, section) in self.clusters {
+            let properties = section.properties().with_context(|| format!("cluster {name:?}"))?;
+            for warning in properties.warnings() {
+                log(format_args!("cluster {name:?}: warning: {warning}"));
+            }
+            let ClusterSection { include, exclude, .. } = section;
+            clusters.push(ClusterSettings { include, exclude, ..new_cluster(name, properties) });
+        }
+        for name in self.groups.iter().filter_map(|rule| rule.cluster.as_ref()) {
+            let known = clusters.iter().any(|cluster| cluster.name == *name);
+            ensure!(known, "a rule in [[groups]] names the cluster {name:?}, which is not defined");
+        }
+        let listen = self.listen.unwrap_or_else(|| "8000".to_owned());
+        let listen = match listen.trim().trim_start_matches(':').parse::<u16>() {
+            Ok(port) => format!("127.0.0.1:{port}"),
+            Err(_) => listen.trim().to_owned(),
+        };
+        Ok(Settings { listen, interval, clusters, webhook: self.webhook })
+    }
+
+    pub(super) fn has_clusters(&self) -> bool {
+        !self.clusters.is_empty()
+    }
+}
+
+impl ClusterSection {
+    fn properties(&self) -> Result<Properties> {
+        let file = self.properties_file.as_ref().map(Properties::from_file);
+        let mut properties = file.transpose()?.unwrap_or_default();
+        if let Some(table) = &self.properties {
+            ensure!(table.is_table(), "`properties` must be a table");
+            set(&mut properties, "", table)?;
+        }
+        if let Some(servers) = &self.bootstrap_servers {
+            set(&mut properties, "bootstrap.servers", servers)?;
+        }
+        ensure!(properties.get("bootstrap.servers").is_some(), "it has no bootstrap-servers");
+        Ok(properties)
+    }
+}
+
+/// Unless it is quoted, TOML reads a key such as `security.protocol` as a table in a table.
+fn set(properties: &mut Properties, key: &str, value: &Value) -> Result<()> {
+    let text = match value {
+        Value::Table(table) => {
+            let dot = if key.is_empty() { "" } else { "." };
+            return table
+                .iter()
+                .try_for_each(|(k, v)| set(properties, &format!("{key}{dot}{k}"), v));
+        }
+        Value::Array(all) => {
+            all.iter().map(scalar).collect::<Option<Vec<_>>>().map(|it| join(it, ","))
+        }
+        other => scalar(other),
+    };
+    Ok(properties.set(key, &text.with_context(|| format!("{key:?} must be text or a number"))?)?)
+}
+
+fn scalar(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Integer(number) => Some(number.to_string()),
+        Value::Float(number) => Some(number.to_string()),
+        Value::Boolean(flag) => Some(flag.to_string()),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::output::describe;
+
+    const SAMPLE: &str = include_str!("../../monitor.toml");
+
+    fn load(bytes: &[u8]) -> Result<Settings> {
+        File::parse(&crate::encoding::decode(bytes)?)?.settle(None)
+    }
+
+    #[test]
+    fn the_sample_means_the_same_however_it_is_saved() {
+        let windows = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
+        let utf16 = Vec::from_iter(windows.encode_utf16().flat_map(u16::to_le_bytes));
+        let snake = SAMPLE.replace("allowed-lag", "allowed_lag");
+        for bytes in [SAMPLE.as_bytes(), windows.as_bytes(), &utf16, snake.as_bytes()] {
+            let settings = load(bytes).unwrap();
+            let [production, staging] = &settings.clusters[..] else { panic!("not two clusters") };
+            assert_eq!(staging.properties.get("client.id"), Some("lag-monitor"));
+            assert!(production.watches("billing") && !production.watches("console-consumer-1"));
+            let nightly = production.thresholds("nightly-export");
+            assert_eq!((nightly.window.as_secs(), nightly.allowed_lag), (26 * 3600, 0));
+            assert_eq!(production.thresholds("billing").allowed_lag, 100);
+            assert_eq!(production.thresholds("billing-2").allowed_lag, 0);
+            assert_eq!(staging.thresholds("billing").allowed_lag, 0);
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_named_and_no_secret_is() {
+        for (text, cause) in [
+            ("\nintervall = 5", "line 2: unknown field `intervall`"),
+            ("window = 'soon'", "line 1: \"soon\" is not a number of seconds"),
+            ("window = 15", "must span two intervals"),
+            ("interval = 0", "shortest interval"),
+            ("[clusters.a]", "cluster \"a\": it has no bootstrap-servers"),
+            ("[clusters.a]\nproperties = 'sasl.password=hunter2'", "must be a table"),
+            ("[clusters.a.properties]\nsasl.password = hunter2", "line 2"),
+            ("[clusters.a.properties]\nsasl.pasword = 'hunter2'", "sasl.password"),
+            ("[[groups]]\nmatch = '('", "line 2: \"(\" is not a regular expression"),
+            ("[[groups]]\nmatch = 'a'\ncluster = 'b'", "\"b\", which is not defined"),
+            ("[webhook]\nurl = 'hooks/hunter2'", "line 2: the URL must"),
+        ] {
+            let error = describe(&load(text.as_bytes()).err().unwrap());
+            assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_bare_port_is_on_loopback() {
+        assert_eq!(load(b"").unwrap().listen, "127.0.0.1:8000");
+        assert_eq!(load(b"listen = ':9000'").unwrap().listen, "127.0.0.1:9000");
+    }
+}

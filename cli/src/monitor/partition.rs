@@ -1,0 +1,153 @@
+//! What the monitor knows of one group in one partition.
+
+use std::time::Duration;
+
+use ottla::admin::{GroupMember, PartitionLag, Unread};
+
+use super::config::Thresholds;
+use super::state::Now;
+use super::status::Reason;
+use super::window::{Millis, Sample, Window, distance};
+
+pub(super) struct Partition {
+    pub(super) window: Window,
+    pub(super) owner: Option<GroupMember>,
+    pub(super) reason: Reason,
+    /// The group's members have moved on to other topics. It counts for nothing.
+    pub(super) given_up: bool,
+    /// Records that retention deleted before they were read.
+    pub(super) lost: u64,
+    pub(super) time_lag: Option<TimeLag>,
+    probe: Option<Probe>,
+    probed_at: Option<Millis>,
+}
+
+/// The age of the oldest unread record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct TimeLag {
+    pub(super) age: Duration,
+    /// Otherwise it is a lower bound, from when the monitor first saw the record's offset.
+    pub(super) is_measured: bool,
+}
+
+/// What a fetch from `offset` found while the log ended at `end`.
+#[derive(Clone, Copy)]
+struct Probe {
+    offset: i64,
+    end: i64,
+    unread: Unread,
+}
+
+impl Default for Partition {
+    fn default() -> Self {
+        Self {
+            window: Window::default(),
+            owner: None,
+            reason: Reason::NoCommit,
+            given_up: false,
+            lost: 0,
+            time_lag: None,
+            probe: None,
+            probed_at: None,
+        }
+    }
+}
+
+/// The offsets that a consumer has still to cover, if there are any.
+fn backlog(place: &PartitionLag) -> Option<(i64, i64)> {
+    let from = place.committed_offset()?.max(place.start_offset()?);
+    Some((from, place.end_offset()?)).filter(|(from, end)| from < end)
+}
+
+impl Partition {
+    /// The offset to fetch from, if that would tell something new, and a rank: the lowest go first.
+    pub(super) fn wanted_probe(&self, place: &PartitionLag) -> Option<(i64, impl Ord + use<>)> {
+        let (from, end) = backlog(place).filter(|_| !self.given_up)?;
+        if matches!(self.known(from, end), Some(Unread::Record(_) | Unread::Nothing)) {
+            return None;
+        }
+        // An offset that stands still is on its way to an alarm, which a small lag may not deserve.
+        let moved = self.window.newest().map(|it| it.committed) != place.committed_offset();
+        Some((from, (moved, self.probed_at, distance(from, end))))
+    }
+
+    /// `probe` gives the outcome of this cycle's fetch from an offset, if there was one.
+    pub(super) fn update(
+        &mut self,
+        place: &PartitionLag,
+        probe: impl FnOnce(i64) -> Option<Option<Unread>>,
+        thresholds: Thresholds,
+        now: Now,
+    ) {
+        self.owner = place.owner().cloned();
+        (self.time_lag, self.lost) = (None, 0);
+        let (Some(committed), Some(start), Some(end)) =
+            (place.committed_offset(), place.start_offset(), place.end_offset())
+        else {
+            if place.committed_offset().is_none() {
+                self.window = Window::default();
+            }
+            self.reason = place.error().cloned().map_or(Reason::NoCommit, Reason::Unknown);
+            return;
+        };
+        let unread = backlog(place).map_or(Some(Unread::Nothing), |(offset, end)| {
+            if let Some(found) = probe(offset) {
+                self.probed_at = Some(now.at);
+                self.probe = found.map(|unread| Probe { offset, end, unread });
+            }
+            self.known(offset, end)
+        });
+        // Someone who is no member, such as a consumer with a manual assignment, still reads it.
+        self.given_up &= self.window.newest().is_none_or(|last| last.committed == committed);
+
+        let sample = Sample { at: now.at, committed, end };
+        let excuse = match unread {
+            _ if self.given_up => Some(Reason::GivenUp),
+            _ if sample.lag() == 0 => Some(Reason::CaughtUp),
+            Some(Unread::Nothing) => Some(Reason::OnlyMarkers),
+            Some(Unread::OpenTransaction) => Some(Reason::OpenTransaction),
+            _ => (sample.lag() <= thresholds.allowed_lag).then_some(Reason::Allowed),
+        };
+        self.window.push(sample, excuse.is_none(), thresholds.window);
+        self.reason = excuse.unwrap_or_else(|| self.window.judge(self.owner.is_some(), thresholds));
+        if self.given_up {
+            return;
+        }
+        let time_lag = self.measure(unread, now);
+        (self.time_lag, self.lost) = (Some(time_lag), distance(committed, start));
+        if self.reason.status() == super::status::Status::Ok {
+            if self.lost > 0 {
+                self.reason = Reason::Overtaken(self.lost);
+            } else if thresholds.max_time_lag.is_some_and(|limit| time_lag.age > limit) {
+                self.reason = Reason::TooOld(time_lag.age);
+            }
+        }
+    }
+
+    /// The newest offsets, unless they are missing or out of date.
+    pub(super) fn current(&self) -> Option<Sample> {
+        self.window.newest().filter(|_| !matches!(self.reason, Reason::Unknown(_)))
+    }
+
+    fn known(&self, offset: i64, end: i64) -> Option<Unread> {
+        let probe = self.probe.filter(|probe| probe.offset == offset)?;
+        let holds = match probe.unread {
+            Unread::Nothing => end == probe.end,
+            _ => end >= probe.end,
+        };
+        holds.then_some(probe.unread)
+    }
+
+    fn measure(&self, unread: Option<Unread>, now: Now) -> TimeLag {
+        let millis = match unread {
+            // A timestamp from the future says nothing about the wait.
+            Some(Unread::Record(it)) => {
+                it.timestamp().and_then(|it| (now.wall - it).try_into().ok())
+            }
+            Some(_) => Some(0),
+            None => None,
+        };
+        let age = millis.map_or_else(|| self.window.least_age(), Duration::from_millis);
+        TimeLag { age, is_measured: millis.is_some() }
+    }
+}

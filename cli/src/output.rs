@@ -1,0 +1,127 @@
+//! Standard output as tables or JSON lines, and notes on standard error.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+
+use anyhow::{Result, anyhow};
+use unicode_width::UnicodeWidthStr;
+
+use crate::text::printable;
+
+pub(crate) struct Output {
+    pub(crate) json: bool,
+    pub(crate) is_terminal: bool,
+    pub(crate) writer: BufWriter<Stdout>,
+}
+
+impl Output {
+    pub(crate) fn new(json: bool) -> Self {
+        let stdout = io::stdout();
+        Self {
+            json,
+            is_terminal: stdout.is_terminal(),
+            writer: BufWriter::with_capacity(1 << 16, stdout),
+        }
+    }
+
+    pub(crate) fn line(&mut self, text: impl Display) -> io::Result<()> {
+        writeln!(self.writer, "{}", printable(&text.to_string()))
+    }
+
+    pub(crate) fn json_line(&mut self, value: &impl serde::Serialize) -> io::Result<()> {
+        if !self.is_terminal {
+            serde_json::to_writer(&mut self.writer, value)?;
+            return self.writer.write_all(b"\n");
+        }
+        // JSON may leave the controls from U+007F on as they are, and terminals obey some.
+        for c in serde_json::to_string(value)?.chars() {
+            match c.is_control() {
+                true => write!(self.writer, "\\u{:04x}", c as u32)?,
+                false => write!(self.writer, "{c}")?,
+            }
+        }
+        self.writer.write_all(b"\n")
+    }
+
+    /// One or the other, as `--json` says.
+    pub(crate) fn either(&mut self, json: serde_json::Value, text: impl Display) -> io::Result<()> {
+        if self.json { self.json_line(&json) } else { self.line(text) }
+    }
+
+    pub(crate) fn table<const N: usize>(
+        &mut self,
+        header: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) -> io::Result<()> {
+        let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell).into_owned()));
+        let rows = Vec::from_iter(std::iter::once(header.map(str::to_owned)).chain(rows));
+        let widths: [usize; N] =
+            std::array::from_fn(|at| rows.iter().map(|row| row[at].width()).max().unwrap_or(0));
+        for row in &rows {
+            let mut line = String::new();
+            for (cell, width) in row.iter().zip(widths) {
+                line.extend([cell.as_str(), &" ".repeat(width - cell.width() + 2)]);
+            }
+            writeln!(self.writer, "{}", line.trim_end())?;
+        }
+        Ok(())
+    }
+
+    /// Says which of the `names` something was `done` to, and fails for the others.
+    pub(crate) fn report(
+        &mut self,
+        noun: &str,
+        done: &str,
+        names: &[String],
+        results: Vec<ottla::Result<()>>,
+    ) -> Result<()> {
+        let mut failures = Failures::default();
+        for (name, result) in names.iter().zip(results) {
+            if failures.sift(result).is_some() {
+                let json = serde_json::json!({ noun: name, done: true });
+                self.either(json, format_args!("{done} {name}"))?;
+            }
+        }
+        failures.finish()
+    }
+
+    pub(crate) fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush()
+    }
+}
+
+/// Prints one line on standard error. If that is closed, there is nobody to tell.
+pub(crate) fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
+}
+
+/// Lets a command show the items that worked, and then fail for those that did not.
+#[derive(Default)]
+pub(crate) struct Failures(Vec<ottla::Error>);
+
+impl Failures {
+    pub(crate) fn sift<T>(&mut self, result: ottla::Result<T>) -> Option<T> {
+        result.map_err(|error| self.0.push(error)).ok()
+    }
+
+    pub(crate) fn finish(self) -> Result<()> {
+        match &self.0[..] {
+            [] => Ok(()),
+            [only] => Err(only.clone().into()),
+            [first, rest @ ..] => Err(anyhow!("{first} (and {} more)", rest.len())),
+        }
+    }
+}
+
+/// An error and its causes on one line.
+pub(crate) fn describe(error: &anyhow::Error) -> String {
+    let mut parts = Vec::new();
+    for cause in error.chain() {
+        parts.push(cause.to_string());
+        // Its text already holds its own causes.
+        if cause.is::<ottla::Error>() {
+            break;
+        }
+    }
+    parts.join(": ")
+}

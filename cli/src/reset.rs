@@ -1,0 +1,154 @@
+//! `ottla groups reset`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, bail, ensure};
+use ottla::admin::{Admin, OffsetSpec};
+use ottla::{ErrorKind, OffsetAndMetadata, TopicPartition};
+use serde_json::json;
+
+use crate::output::{Failures, Output, note};
+use crate::text::{counted, or_dash, parse_time};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    group: String,
+    /// A topic, or some of its partitions [default: wherever the group has committed]
+    #[arg(short, long, value_name = "TOPIC[:0,1,..]", value_parser = selection)]
+    topic: Vec<(String, Vec<i32>)>,
+    #[command(flatten)]
+    to: Target,
+    /// Carry the plan out. Without this, it is only shown
+    #[arg(long)]
+    execute: bool,
+}
+
+#[derive(Debug, clap::Args)]
+#[group(required = true, multiple = false)]
+struct Target {
+    /// To the start of each log
+    #[arg(long)]
+    to_earliest: bool,
+    /// To the end of each log
+    #[arg(long)]
+    to_latest: bool,
+    /// To this offset, or the nearest in the log
+    #[arg(long, value_name = "OFFSET", value_parser = clap::value_parser!(i64).range(0..))]
+    to_offset: Option<i64>,
+    /// To the first record from this time on: milliseconds, 2026-01-31T09:00:00Z, or an age (30m)
+    #[arg(long, alias = "to-datetime", value_name = "TIME", value_parser = parse_time)]
+    to_time: Option<i64>,
+    /// By this many offsets, backwards if negative
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    shift_by: Option<i64>,
+}
+
+fn selection(text: &str) -> Result<(String, Vec<i32>), &'static str> {
+    let Some((topic, list)) = text.split_once(':') else { return Ok((text.into(), Vec::new())) };
+    let partitions: Result<_, _> = list.split(',').map(|it| it.trim().parse()).collect();
+    Ok((topic.into(), partitions.map_err(|_| "expected TOPIC, or TOPIC:0,1,2")?))
+}
+
+pub(crate) async fn run(args: Args, admin: &Admin, out: &mut Output) -> Result<()> {
+    let group = args.group.as_str();
+    let members = match admin.describe_group(group).await {
+        Ok(described) => described.members().len(),
+        // With a topic named, this sets up a group before its first run.
+        Err(error) if error.kind() == ErrorKind::UnknownGroup && !args.topic.is_empty() => 0,
+        Err(error) => bail!(error),
+    };
+    let busy = format!("group {group:?} has {}; stop it first", counted(members as u64, "member"));
+    ensure!(members == 0 || !args.execute, busy);
+
+    let current = admin.list_group_offsets([group]).await.remove(0)?;
+    let partitions = select(&args, &current, admin).await?;
+    let plan = plan(&args.to, partitions, &current, admin).await?;
+    let mut failures = Failures::default();
+    let mut done = vec![false; plan.len()];
+    if args.execute {
+        let offsets = plan.iter().map(|(partition, to)| (partition, OffsetAndMetadata::new(*to)));
+        let results = admin.alter_group_offsets(group, offsets).await;
+        done = results.into_iter().map(|result| failures.sift(result).is_some()).collect();
+    }
+
+    let mut rows = Vec::new();
+    for ((partition, to), done) in plan.iter().zip(done).filter(|it| it.1 == args.execute) {
+        let (topic, index) = (partition.topic(), partition.partition());
+        let from = current.get(partition).map(OffsetAndMetadata::offset);
+        if out.json {
+            out.json_line(&json!({
+                "group": group, "topic": topic, "partition": index,
+                "from": from, "to": to, "executed": done,
+            }))?;
+        }
+        rows.push([topic.to_owned(), index.to_string(), or_dash(from), to.to_string()]);
+    }
+    if !out.json {
+        out.table(["TOPIC", "PARTITION", "FROM", "TO"], rows)?;
+    }
+    out.flush()?;
+    if !args.execute {
+        note("Nothing was changed. Add --execute to carry this plan out.");
+        if members > 0 {
+            note(format_args!("warning: {busy}"));
+        }
+    }
+    failures.finish()
+}
+
+async fn select(
+    args: &Args,
+    current: &BTreeMap<TopicPartition, OffsetAndMetadata>,
+    admin: &Admin,
+) -> Result<BTreeSet<TopicPartition>> {
+    if args.topic.is_empty() {
+        ensure!(!current.is_empty(), "group {:?} has no offsets; name a topic with -t", args.group);
+        return Ok(current.keys().cloned().collect());
+    }
+    let mut partitions = BTreeSet::new();
+    for (topic, chosen) in &args.topic {
+        let mut indexes = chosen.clone();
+        if indexes.is_empty() {
+            indexes.extend(0..admin.describe_topic(topic).await?.partitions().len() as i32);
+        }
+        partitions.extend(indexes.into_iter().map(|index| TopicPartition::new(&**topic, index)));
+    }
+    Ok(partitions)
+}
+
+async fn plan(
+    to: &Target,
+    partitions: BTreeSet<TopicPartition>,
+    current: &BTreeMap<TopicPartition, OffsetAndMetadata>,
+    admin: &Admin,
+) -> Result<Vec<(TopicPartition, i64)>> {
+    let floor = to.to_time.map_or(OffsetSpec::Earliest, OffsetSpec::Timestamp);
+    let floors = offsets(admin, &partitions, floor).await?;
+    let ends = offsets(admin, &partitions, OffsetSpec::Latest).await?;
+    let mut plan = Vec::new();
+    for ((partition, floor), end) in partitions.into_iter().zip(floors).zip(ends) {
+        let wanted = match (to.to_offset, to.shift_by) {
+            (Some(offset), _) => offset,
+            (_, Some(shift)) => {
+                let from = current.get(&partition);
+                let from = from.with_context(|| format!("{partition} has no offset to shift"))?;
+                from.offset().saturating_add(shift)
+            }
+            _ if to.to_latest => end,
+            _ => floor,
+        };
+        plan.push((partition, wanted.max(floor).min(end)));
+    }
+    Ok(plan)
+}
+
+/// The same look-up in each partition, all or nothing.
+pub(crate) async fn offsets(
+    admin: &Admin,
+    partitions: impl IntoIterator<Item = &TopicPartition>,
+    spec: OffsetSpec,
+) -> ottla::Result<Vec<i64>> {
+    let listed =
+        admin.list_offsets(partitions.into_iter().map(|partition| (partition, spec))).await;
+    listed.into_iter().map(|result| Ok(result?.offset())).collect()
+}

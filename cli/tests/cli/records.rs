@@ -1,0 +1,162 @@
+//! `produce`, `consume` and `perf`.
+
+use ottla::{Header, Record};
+use ottla_testkit::{Api, Fault};
+use serde_json::json;
+use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
+
+use crate::support::{PATIENCE, lines, mock, next_line, terminate, until};
+
+#[tokio::test]
+async fn kcats_options_shape_records_both_ways() {
+    let (_cluster, _, ottla) = mock(2).await;
+    let produce = "produce -t t -p 1 -K : -Z -H a=1 -H b -z lz4";
+    ottla.feed(produce, b"k:v:w\n\nbare\ngone:\n:anonymous").await.unwrap();
+    let printed = ottla.text(r"consume -t t -e -Z -f %t/%p@%o:%k(%K)=%s(%S);%h\n").await;
+    let expected = "t/1@0:k(1)=v:w(3);a=1,b=NULL\nt/1@1:NULL(-1)=bare(4);a=1,b=NULL\n\
+                    t/1@2:gone(4)=NULL(-1);a=1,b=NULL\nt/1@3:NULL(-1)=anonymous(9);a=1,b=NULL\n";
+    assert_eq!(printed, expected);
+    assert_eq!(ottla.text(r"consume -t t -c 1 -K \t").await, "k\tv:w\n");
+    assert_eq!(ottla.text("consume -t t -p 0 -e").await, "");
+}
+
+#[tokio::test]
+async fn text_is_the_same_however_it_was_saved() {
+    let (_cluster, _, ottla) = mock(1).await;
+    let windows = "\u{feff}é\r\nb\r\n\r\n";
+    let utf16 = Vec::from_iter(windows.encode_utf16().flat_map(u16::to_le_bytes));
+    for input in ["é\nb".as_bytes(), windows.as_bytes(), &utf16] {
+        ottla.feed("produce -t t", input).await.unwrap();
+    }
+    ottla.feed("produce -t t --raw -c 1", windows.as_bytes()).await.unwrap();
+    assert_eq!(ottla.text("consume -t t -e -D |").await, "é|b|é|b|é|b|\u{feff}é\r|");
+}
+
+#[tokio::test]
+async fn offsets_and_times_bound_what_is_read() {
+    let (cluster, _, ottla) = mock(1).await;
+    let input =
+        String::from_iter((0..9).map(|n| format!("{{\"value\":\"{n}\",\"timestamp\":{n}000}}\n")));
+    ottla.feed("produce -t t --json", input.as_bytes()).await.unwrap();
+    cluster.delete_records_before("t", 0, 1).unwrap();
+    for (options, expected) in [
+        ("-o beginning -c 2", "12"),
+        ("-o 7 -e", "78"),
+        ("-o 99 -e", ""),
+        ("-o -3 -e", "678"),
+        ("-o -99 -c 1", "1"),
+        ("-o end -e", ""),
+        ("-o s@2500 -o e@6000", "345"),
+        ("-o s@7000 -o e@99000", "78"),
+        ("-G g -o -1 -e", "8"),
+    ] {
+        assert_eq!(
+            ottla.text(&format!("consume -t t -f %s {options}")).await,
+            expected,
+            "{options}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn json_copies_every_byte_null_and_timestamp() {
+    let (cluster, client, ottla) = mock(2).await;
+    cluster.create_topic("copy", 2).unwrap();
+    let producer = client.producer().build().await.unwrap();
+    let every_byte = Vec::from_iter(0..=255);
+    let fields = [None, Some(&b""[..]), Some(&every_byte[..]), Some("é\n\"".as_bytes())];
+    for (time, (key, value)) in (1..).zip(fields.iter().flat_map(|k| fields.map(|v| (*k, v)))) {
+        let record =
+            Record::to("t").partition(1).timestamp(time).nullable_key(key).nullable_value(value);
+        producer
+            .send(record.headers([Header::new("h", key), Header::new("h", value)]))
+            .await
+            .unwrap();
+    }
+    producer.close().await.unwrap();
+    let dump = ottla.feed("consume -t t -e --json", b"").await.unwrap();
+    ottla.feed("produce -t copy --json --keep-partition", &dump).await.unwrap();
+    assert_eq!(cluster.records("copy", 1).unwrap().len(), 16);
+    assert_eq!(cluster.records("copy", 1).unwrap(), cluster.records("t", 1).unwrap());
+}
+
+#[tokio::test]
+async fn records_flow_while_the_pipes_are_open_and_a_closed_one_ends_quietly() {
+    let (_cluster, _, ottla) = mock(1).await;
+    let (mut producer, mut consumer) = (ottla.spawn("produce -t t"), ottla.spawn("consume -t t"));
+    let (mut input, mut output) = (producer.stdin.take().unwrap(), lines(&mut consumer));
+    for line in ["a", "b"] {
+        input.write_all(format!("{line}\n").as_bytes()).await.unwrap();
+        assert_eq!(next_line(&mut output).await, line);
+    }
+    drop(output);
+    input.write_all(b"c\n").await.unwrap();
+    let ended = timeout(PATIENCE, consumer.wait_with_output()).await.unwrap().unwrap();
+    assert!(ended.status.success() && ended.stderr.is_empty(), "{ended:?}");
+    terminate(&mut producer).await;
+}
+
+#[tokio::test]
+async fn a_group_commits_exactly_what_was_printed() {
+    let (cluster, _, ottla) = mock(1).await;
+    cluster.append("t", 0, ["a", "b", "c", "d", "e"]).unwrap();
+    assert_eq!(ottla.text("consume -t t -G g -c 2").await, "a\nb\n");
+    assert_eq!(cluster.committed_offset("g", "t", 0), Some(2));
+    // An application's properties must not make a look at the topic move its group.
+    assert_eq!(ottla.text("consume -t t -X group.id=g -e -f %s").await, "abcde");
+
+    let mut unread = ottla.spawn("consume -t t -G g");
+    drop(unread.stdout.take());
+    assert!(timeout(PATIENCE, unread.wait()).await.unwrap().unwrap().success());
+    assert_eq!(cluster.committed_offset("g", "t", 0), Some(2));
+
+    let mut consumer = ottla.spawn("consume -t t -G g");
+    let mut output = lines(&mut consumer);
+    until("all is printed", async || next_line(&mut output).await == "e").await;
+    terminate(&mut consumer).await;
+    assert_eq!(cluster.committed_offset("g", "t", 0), Some(5));
+    assert!(cluster.group_members("g").is_empty());
+}
+
+#[tokio::test]
+async fn a_producer_fails_if_any_record_does() {
+    let (cluster, _, ottla) = mock(1).await;
+    let json = "produce -t t --json";
+    ottla.fails(json, b"{\"value\":\"a\"}\n{\"key\":\"k\"}", "line 2: missing field `value`").await;
+    ottla.fails(json, b"{\"value\":null,\"id\":7}", "unknown field `id`").await;
+    ottla.fails(json, b"[null,null]", "one JSON object").await;
+    ottla.fails("produce -t t", &vec![b'x'; 2 << 20], "max.request.size").await;
+    ottla.fails("produce -t t", &vec![b'x'; 20 << 20], "line 1 is far longer").await;
+    assert_eq!(cluster.records("t", 0).unwrap().len(), 1);
+
+    // It ends although its input is still open.
+    cluster.inject(Fault::error(29).on(Api::Produce));
+    let mut producer = ottla.spawn("produce -t t");
+    let mut input = producer.stdin.take().unwrap();
+    input.write_all(b"a\n").await.unwrap();
+    let ended = timeout(PATIENCE, producer.wait_with_output()).await.unwrap().unwrap();
+    let stderr = String::from_utf8(ended.stderr).unwrap();
+    assert!(!ended.status.success() && stderr.contains("TOPIC_AUTHORIZATION_FAILED"), "{stderr}");
+    ottla.fails("perf produce -t t --records 5 --size 1", b"", "TOPIC_AUTHORIZATION_FAILED").await;
+}
+
+#[tokio::test]
+async fn perf_moves_exactly_the_records_asked_for() {
+    let (cluster, _, ottla) = mock(1).await;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "abcde").unwrap();
+    let path = file.path().display();
+    let line =
+        format!("perf produce -t t --records 50 --size 7 --keyed --rate 500 --payload-file {path}");
+    let report = &ottla.json(&line).await[0];
+    let counts = json!([report["records"], report["bytes"], report["latency_samples"]]);
+    assert_eq!(counts, json!([50, 750, 50]));
+    assert!(report["records_per_second"].as_f64().unwrap() < 520.0);
+    let second = &cluster.records("t", 0).unwrap()[1];
+    assert_eq!((second.key(), second.value()), (Some(&b"00000001"[..]), Some(&b"cdeabcd"[..])));
+
+    assert_eq!(ottla.json("perf consume -t t -G g --records 30").await[0]["bytes"], 450);
+    assert_eq!(cluster.committed_offset("g", "t", 0), Some(30));
+    ottla.fails("perf consume -t t --records 51 --timeout 3", b"", "no record came for 3s").await;
+}
