@@ -8,6 +8,7 @@ use crate::cluster::Cluster;
 use crate::config::ClientBuilder;
 use crate::consumer::ConsumerBuilder;
 use crate::error::Result;
+use crate::net::ClientMetrics;
 use crate::producer::ProducerBuilder;
 
 /// A handle to one Kafka cluster, from which producers, consumers and admin calls are made.
@@ -50,12 +51,19 @@ impl Client {
     pub fn admin(&self) -> Admin {
         Admin::new(self.cluster.clone())
     }
+
+    /// What all connections of this client have done so far.
+    pub fn metrics(&self) -> ClientMetrics {
+        let context = self.cluster.context();
+        let elapsed = context.runtime.now() - context.built;
+        ClientMetrics { elapsed, ..context.stats.lock().clone() }
+    }
 }
 
 impl ClientBuilder {
     /// Checks the settings, and waits until a bootstrap server has described the cluster.
     ///
-    /// It fails at once if no server speaks Kafka's protocol, and after the
+    /// It fails at once if no server speaks Kafka's protocol or one refuses us, and after the
     /// [bootstrap timeout](Self::bootstrap_timeout) if none can be reached. Dropping the future
     /// abandons the attempt.
     pub async fn build(self) -> Result<Client> {

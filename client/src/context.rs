@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
-use crate::config::{ClientSettings, Properties};
-use crate::net::Connector;
+use crate::config::{ClientSettings, Properties, Security};
+use crate::net::{ClientMetrics, Connector};
 use crate::runtime::Runtime;
 
 pub(crate) type WallClock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
@@ -16,6 +16,9 @@ pub(crate) struct Context {
     pub(crate) settings: ClientSettings,
     /// What each new producer and consumer starts from.
     pub(crate) properties: Properties,
+    pub(crate) security: Security,
+    pub(crate) stats: Mutex<ClientMetrics>,
+    pub(crate) built: tokio::time::Instant,
     pub(crate) runtime: Runtime,
     pub(crate) connector: Arc<dyn Connector>,
     pub(crate) wall_clock: Option<WallClock>,

@@ -62,7 +62,7 @@ pub enum ErrorKind {
     OffsetOutOfRange,
     /// The log has lost records that were already read, and `auto.offset.reset` is none.
     Truncated,
-    /// The broker did not accept our credentials.
+    /// The broker did not accept our credentials or certificate, or we did not accept its own.
     Authentication,
     /// The broker's ACLs do not allow the operation.
     Authorization,

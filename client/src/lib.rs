@@ -6,6 +6,7 @@ pub mod admin;
 pub mod consumer;
 pub mod consumer_offsets;
 pub mod producer;
+pub mod security;
 pub mod serialize;
 
 mod backoff;
@@ -16,11 +17,14 @@ mod config;
 mod context;
 mod error;
 mod exactly_once;
+#[cfg(feature = "metrics")]
+mod export;
 #[cfg(any(test, fuzzing))]
 pub mod hostile;
 mod ids;
 mod net;
 mod offsets;
+mod rates;
 mod record;
 mod runtime;
 mod watch;
@@ -30,6 +34,6 @@ pub use config::{ClientBuilder, Properties};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use exactly_once::ExactlyOnce;
 pub use ids::TopicPartition;
-pub use net::{Connector, Socket};
+pub use net::{ClientMetrics, Connector, RequestMetrics, Socket};
 pub use offsets::{GroupMetadata, OffsetAndMetadata};
 pub use record::{Header, Record};

@@ -77,7 +77,7 @@ pub trait Request: Send + Sync + 'static {
 
 macro_rules! requests {
     ($($key:literal $name:literal $min:literal..=$max:literal
-        $request:ident -> $response:ident $(by $decode:ident)?;)*) => {$(
+        $request:ident -> $response:ident $(by $decode:ident)? $(, $unthrottled:ident)?;)*) => {$(
         impl Request for messages::$request {
             const API: Api = Api { key: $key, name: $name, min: $min, max: $max };
             type Response = messages::$response;
@@ -91,10 +91,12 @@ macro_rules! requests {
             }
 
             fn throttle_time_ms(response: &Self::Response) -> i32 {
-                response.throttle_time_ms
+                requests!(@throttle response $($unthrottled)?)
             }
         }
     )*};
+    (@throttle $response:ident) => { $response.throttle_time_ms };
+    (@throttle $response:ident unthrottled) => {{ let _ = $response; 0 }};
     (@decoder) => { decode };
     (@decoder $decode:ident) => { $decode };
 }
@@ -113,6 +115,7 @@ requests! {
     14 "SyncGroup" 1..=5 SyncGroupRequest -> SyncGroupResponse;
     15 "DescribeGroups" 1..=6 DescribeGroupsRequest -> DescribeGroupsResponse;
     16 "ListGroups" 1..=5 ListGroupsRequest -> ListGroupsResponse;
+    17 "SaslHandshake" 1..=1 SaslHandshakeRequest -> SaslHandshakeResponse, unthrottled;
     18 "ApiVersions" 0..=4 ApiVersionsRequest -> ApiVersionsResponse by decode_api_versions;
     19 "CreateTopics" 2..=7 CreateTopicsRequest -> CreateTopicsResponse;
     20 "DeleteTopics" 1..=5 DeleteTopicsRequest -> DeleteTopicsResponse;
@@ -125,6 +128,7 @@ requests! {
     28 "TxnOffsetCommit" 0..=5 TxnOffsetCommitRequest -> TxnOffsetCommitResponse;
     32 "DescribeConfigs" 1..=4 DescribeConfigsRequest -> DescribeConfigsResponse;
     33 "AlterConfigs" 0..=2 AlterConfigsRequest -> AlterConfigsResponse;
+    36 "SaslAuthenticate" 0..=2 SaslAuthenticateRequest -> SaslAuthenticateResponse, unthrottled;
     37 "CreatePartitions" 0..=3 CreatePartitionsRequest -> CreatePartitionsResponse;
     42 "DeleteGroups" 0..=2 DeleteGroupsRequest -> DeleteGroupsResponse;
     44 "IncrementalAlterConfigs" 0..=1 IncrementalAlterConfigsRequest -> IncrementalAlterConfigsResponse;

@@ -19,7 +19,7 @@ pub use cluster::{GroupMember, MockCluster, MockClusterBuilder, StoredRecord};
 pub use error::Error;
 pub use fault::{Api, Fault, InjectedFault, LoggedRequest};
 pub use history::{Anomaly, ConsumerHistory, History, ProducerHistory, Report};
-pub use kafka::{Backend, JavaCommand, JavaProcess, Kafka, KafkaBuilder};
+pub use kafka::{Backend, JavaCommand, JavaProcess, Kafka, KafkaBuilder, Listener};
 pub use proxy::Proxy;
 
 #[cfg(doctest)]

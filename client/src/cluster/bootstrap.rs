@@ -13,10 +13,12 @@ use super::merge::merge;
 use super::snapshot::Snapshot;
 use crate::context::Context;
 use crate::error::{Error, ErrorKind, Result};
-use crate::net::{Broker, Pool};
+use crate::net::{Broker, Pool, missing_login};
 
 /// Servers are tried side by side, this far apart, so that a silent one hides no other.
 const STAGGER: Duration = Duration::from_millis(100);
+/// After one server has refused us, how long the others have to disagree. Dead ones never will.
+const SECOND_OPINION: Duration = Duration::from_secs(1);
 
 pub(super) async fn first_snapshot(context: &Arc<Context>) -> Result<Snapshot> {
     let (runtime, timeout) = (&context.runtime, context.settings.bootstrap_timeout);
@@ -40,14 +42,22 @@ pub(super) async fn first_snapshot(context: &Arc<Context>) -> Result<Snapshot> {
         }
     };
     let mut attempts: FuturesUnordered<_> = (0..).zip(servers).map(ask_until_final).collect();
-    let mut refusal = None;
-    while let Some(ended) = runtime.until(start + timeout, attempts.next()).await {
+    let (mut refusal, mut deadline) = (None, start + timeout);
+    while let Some(ended) = runtime.until(deadline, attempts.next()).await {
         match (ended, &refusal) {
             (Some(Ok(snapshot)), _) => return Ok(snapshot),
-            (Some(Err(error)), _) => refusal = Some(error),
+            (Some(Err(error)), _) => {
+                if error.kind() == ErrorKind::Authentication {
+                    deadline = deadline.min(runtime.now() + SECOND_OPINION);
+                }
+                refusal = Some(error);
+            }
             (None, Some(refusal)) => return Err(refusal.clone()),
             (None, None) => break,
         }
+    }
+    if let Some(refusal) = refusal.take_if(|error| error.kind() == ErrorKind::Authentication) {
+        return Err(refusal);
     }
     let servers = &context.settings.bootstrap_servers;
     let message = format!("no Kafka broker answered at {servers:?} within {timeout:?}");
@@ -58,8 +68,15 @@ async fn ask(context: &Context, pool: &Pool, server: &Broker) -> Result<Snapshot
     let connection = pool.connect(server).await?;
     let version = connection.version::<MetadataRequest>()?;
     let request = MetadataRequest::default().with_topics(Some(Vec::new()));
-    let reply = connection.send(&request, version, context.settings.request_timeout).await?;
-    merge(&Snapshot::default(), &reply, version, &[], false)
+    match connection.send(&request, version, context.settings.request_timeout).await {
+        Ok(reply) => merge(&Snapshot::default(), &reply, version, &[], false),
+        Err(closed)
+            if closed.kind() == ErrorKind::Connection && context.security.sasl.is_none() =>
+        {
+            Err(missing_login(&pool.connect(server).await?).await.unwrap_or(closed))
+        }
+        Err(error) => Err(error),
+    }
 }
 
 /// On first contact, nonsense means a wrong port rather than a damaged frame.

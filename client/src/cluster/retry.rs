@@ -40,7 +40,11 @@ impl Cluster {
                 if error.code() == Some(ResponseError::ConcurrentTransactions) {
                     delay = delay.min(BUSY_BACKOFF.saturating_mul(failures));
                 }
-                tracing::debug!(%error, ?delay, "retrying");
+                // A few retries are routine: a coordinator loads, or a transaction ends.
+                match failures >= 4 && failures.is_power_of_two() {
+                    true => tracing::info!(%error, ?delay, failures, "retrying"),
+                    false => tracing::debug!(%error, ?delay, failures, "retrying"),
+                }
                 last_cause = Some(error);
                 runtime.sleep_until(runtime.now() + delay).await;
             }

@@ -65,6 +65,15 @@ impl Cluster {
                 return Err(fatal.clone());
             }
             let mut cause = snapshot.last_failure.clone();
+            let is_known =
+                snapshot.topics.get(name).is_some_and(|it| lacks(it, partition).is_none());
+            let is_refusal = |error: &mut Error| error.kind() == ErrorKind::Authentication;
+            if is_fresh
+                && !is_known
+                && let Some(refusal) = cause.take_if(is_refusal)
+            {
+                return Err(refusal);
+            }
             if let Some(topic) = snapshot.topics.get(name) {
                 let fault = match lacks(topic, partition) {
                     None => return Ok(topic.clone()),

@@ -2,10 +2,13 @@
 
 use std::net::Ipv6Addr;
 
+use super::require;
+use super::security::layers;
 use crate::error::{Error, Result};
 use crate::net::Address;
 
 const DEFAULT_PORT: u16 = 9092;
+const PREFIXES: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 
 pub(super) fn parse(list: &str) -> Result<Vec<Address>> {
     parse_list(list).map_err(|fault| Error::config(format!("bootstrap.servers {fault}")))
@@ -14,7 +17,7 @@ pub(super) fn parse(list: &str) -> Result<Vec<Address>> {
 /// A fault completes a sentence about the key.
 pub(super) fn parse_list(list: &str) -> Result<Vec<Address>, String> {
     let mut addresses = Vec::new();
-    for entry in list.split(|c: char| c == ',' || c.is_whitespace()).filter(|e| !e.is_empty()) {
+    for entry in entries(list) {
         let address = parse_one(entry).map_err(|fault| {
             // What comes before an '@' may be a password.
             let shown = entry.rsplit('@').next().unwrap_or_default();
@@ -30,15 +33,29 @@ pub(super) fn parse_list(list: &str) -> Result<Vec<Address>, String> {
     Ok(addresses)
 }
 
+/// Dropping `SSL://` in silence would send in the clear what was meant to be encrypted.
+pub(super) fn check_prefixes(list: &str, protocol: &str) -> Result<()> {
+    let (has_tls, has_sasl) = layers(protocol);
+    entries(list).filter_map(|entry| entry.split_once("://")).try_for_each(|(prefix, _)| {
+        let (tls, sasl) = layers(&prefix.to_ascii_uppercase());
+        require((has_tls || !tls) && (has_sasl || !sasl), || {
+            format!("bootstrap.servers has {prefix}://, but security.protocol is {protocol}")
+        })
+    })
+}
+
+fn entries(list: &str) -> impl Iterator<Item = &str> {
+    list.split(|c: char| c == ',' || c.is_whitespace()).filter(|entry| !entry.is_empty())
+}
+
 fn parse_one(entry: &str) -> Result<Address, &'static str> {
     if entry.contains('@') {
         return Err("cannot carry a user name or password");
     }
     let entry = match entry.split_once("://") {
         None => entry,
-        Some((scheme, rest)) if scheme.eq_ignore_ascii_case("plaintext") => rest,
-        // Dropping `SSL://` in silence would send in the clear what was meant to be encrypted.
-        Some(_) => return Err("has a prefix other than PLAINTEXT://; write host:port"),
+        Some((prefix, rest)) if PREFIXES.contains(&&*prefix.to_ascii_uppercase()) => rest,
+        Some(_) => return Err("has a prefix that is no security protocol; write host:port"),
     };
     let (host, port) = match entry.strip_prefix('[') {
         Some(bracketed) => {
@@ -90,11 +107,18 @@ mod tests {
             (":9092", "host name"),
             ("::1:9092", "brackets"),
             ("[::1:9092", "closing"),
-            ("SSL://a:1", "prefix"),
+            ("https://a:1", "prefix"),
         ] {
             let text = parse(entry).unwrap_err().to_string();
             assert!(text.contains(fault), "{entry}: {text}");
         }
+    }
+
+    #[test]
+    fn a_prefix_cannot_promise_more_than_is_set_up() {
+        assert!(check_prefixes("sasl_ssl://a:1, PLAINTEXT://b:1", "SASL_SSL").is_ok());
+        assert!(check_prefixes("a:1,SSL://b:1", "SASL_PLAINTEXT").is_err());
+        assert!(check_prefixes("SASL_SSL://a:1", "SSL").is_err());
     }
 
     #[test]

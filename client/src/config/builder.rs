@@ -5,11 +5,13 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
+use super::security::{Chosen, Security};
 use super::{
     ClientSettings, Properties, bootstrap, capped, put, require, require_positive, require_short,
 };
 use crate::context::{Context, WallClock};
 use crate::error::Result;
+use crate::net::sasl::Sasl;
 use crate::net::{Connector, TcpConnector};
 use crate::runtime::Runtime;
 
@@ -22,6 +24,7 @@ pub struct ClientBuilder {
     settings: ClientSettings,
     bootstrap_servers: String,
     properties: Properties,
+    security: Chosen,
     connector: Option<Arc<dyn Connector>>,
     runtime: Option<Handle>,
     max_cpu_jobs: Option<usize>,
@@ -48,6 +51,23 @@ impl ClientBuilder {
     #[doc(alias = "bootstrap.servers")]
     pub fn bootstrap_servers(mut self, servers: impl Into<String>) -> Self {
         self.bootstrap_servers = servers.into();
+        self
+    }
+
+    /// Encrypts every connection. It replaces all `ssl.*` [properties](Self::properties), whichever
+    /// is given first. Default: plaintext.
+    #[cfg(feature = "tls")]
+    #[doc(alias = "security.protocol", alias = "ssl")]
+    pub fn tls(mut self, tls: crate::net::tls::Tls) -> Self {
+        self.security.tls = Some(tls);
+        self
+    }
+
+    /// Logs in on every connection. It replaces all `sasl.*` [properties](Self::properties),
+    /// whichever is given first. Default: no login.
+    #[doc(alias = "sasl.mechanism", alias = "sasl.jaas.config")]
+    pub fn sasl(mut self, sasl: Sasl) -> Self {
+        self.security.sasl = Some(sasl);
         self
     }
 
@@ -184,13 +204,17 @@ impl ClientBuilder {
         let mut settings = self.settings;
         settings.bootstrap_servers = bootstrap::parse(&self.bootstrap_servers)?;
         check(&settings)?;
-        let protocol = self.properties.get("security.protocol").unwrap_or("PLAINTEXT");
-        require(protocol == "PLAINTEXT", || format!("this build cannot speak {protocol}"))?;
+        let security = Security::resolve(self.security, &self.properties)?;
+        bootstrap::check_prefixes(&self.bootstrap_servers, security.protocol())?;
         let cores = || std::thread::available_parallelism().map_or(1, |n| n.get().min(4));
+        let runtime = Runtime::new(self.runtime, self.max_cpu_jobs.unwrap_or_else(cores))?;
         Ok(Context {
             settings,
             properties: self.properties,
-            runtime: Runtime::new(self.runtime, self.max_cpu_jobs.unwrap_or_else(cores))?,
+            security,
+            stats: Mutex::default(),
+            built: runtime.now(),
+            runtime,
             connector: self.connector.unwrap_or_else(|| Arc::new(TcpConnector)),
             wall_clock: self.wall_clock,
             rng: Mutex::new(fastrand::Rng::with_seed(self.seed.unwrap_or_else(random_seed))),
@@ -231,6 +255,9 @@ impl fmt::Debug for ClientBuilder {
         // The list is shown only once it parses, since a mistaken entry may hold a password.
         let bootstrap_servers = bootstrap::parse(&self.bootstrap_servers).unwrap_or_default();
         let settings = ClientSettings { bootstrap_servers, ..self.settings.clone() };
-        f.debug_struct("ClientBuilder").field("settings", &settings).finish_non_exhaustive()
+        f.debug_struct("ClientBuilder")
+            .field("settings", &settings)
+            .field("security", &self.security)
+            .finish_non_exhaustive()
     }
 }

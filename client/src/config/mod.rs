@@ -3,6 +3,7 @@
 mod bootstrap;
 mod builder;
 mod properties;
+mod security;
 
 use std::io::Read;
 use std::path::Path;
@@ -10,6 +11,10 @@ use std::time::Duration;
 
 pub use builder::ClientBuilder;
 pub use properties::Properties;
+#[cfg(feature = "tls")]
+pub(crate) use properties::STORES;
+pub(crate) use properties::decode_text;
+pub(crate) use security::Security;
 
 use crate::backoff::Backoff;
 use crate::error::{Error, Result};

@@ -280,6 +280,9 @@ impl ConsumerBuilder {
 
 impl fmt::Debug for ConsumerBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ConsumerBuilder").field("settings", &self.settings).finish_non_exhaustive()
+        f.debug_struct("ConsumerBuilder")
+            .field("settings", &self.settings)
+            .field("optional", &self.optional)
+            .finish_non_exhaustive()
     }
 }

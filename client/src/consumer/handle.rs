@@ -240,7 +240,8 @@ impl ConsumerHandle {
     /// A snapshot of the consumer's counters, and of each partition's lag.
     pub fn metrics(&self) -> ConsumerMetrics {
         let now = self.shared.runtime().now();
-        self.shared.mailbox.with(|inbox| inbox.snapshot_metrics(now))
+        let counters = self.shared.mailbox.with(|inbox| inbox.snapshot_metrics(now));
+        ConsumerMetrics { elapsed: now - self.shared.built, ..counters }
     }
 
     /// Ends delivery, lets a stream's records drain, commits if commits are automatic, and leaves

@@ -5,10 +5,12 @@ use std::time::Duration;
 use ottla_codec::CheckedRecords;
 
 use crate::ids::TopicPartition;
+use crate::rates::{per_second, subtract};
 
-/// What a consumer has done since it was built. Subtract two snapshots to get rates and averages.
+/// What a consumer has done since it was built, or [since](Self::since) an earlier snapshot.
 #[derive(Clone, Debug, Default)]
 pub struct ConsumerMetrics {
+    pub(super) elapsed: Duration,
     pub(super) records: u64,
     pub(super) bytes: u64,
     pub(super) fetches: u64,
@@ -30,6 +32,43 @@ impl ConsumerMetrics {
     pub(super) fn count(&mut self, records: &CheckedRecords) {
         self.records += records.len() as u64;
         self.bytes += records.byte_len() as u64;
+    }
+
+    /// What has happened since an earlier snapshot. Levels, such as buffer use, stay as they are now.
+    #[must_use]
+    pub fn since(&self, earlier: &Self) -> Self {
+        subtract!(
+            self,
+            earlier,
+            elapsed,
+            records,
+            bytes,
+            fetches,
+            fetched_bytes,
+            fetch_time,
+            rebalances,
+            rebalance_time,
+            losses,
+            commits,
+            failed_commits
+        )
+    }
+
+    /// The time that these figures cover.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+
+    /// Records that were handed out, a second.
+    #[doc(alias = "records-consumed-rate")]
+    pub fn records_per_second(&self) -> f64 {
+        per_second(self.records, self.elapsed)
+    }
+
+    /// Their [bytes](Self::bytes), a second.
+    #[doc(alias = "bytes-consumed-rate")]
+    pub fn bytes_per_second(&self) -> f64 {
+        per_second(self.bytes, self.elapsed)
     }
 
     /// Records that were handed out.

@@ -25,14 +25,16 @@ pub(super) struct Shared {
     pub(super) mailbox: Arc<Mailbox>,
     /// For short questions, which must not wait behind a parked fetch or join.
     pub(super) lookups: Pool,
+    pub(super) built: Instant,
 }
 
 impl Shared {
     pub(super) fn start(cluster: Cluster, settings: Settings) -> Arc<Self> {
         let (context, settings) = (cluster.context().clone(), Arc::new(settings));
-        let inbox = Inbox::new(settings.clone(), context.runtime.now());
+        let built = context.runtime.now();
+        let inbox = Inbox::new(settings.clone(), built);
         let mailbox = Arc::new(Mailbox::new(inbox));
-        let shared = Self { cluster, settings, mailbox, lookups: Pool::new(context) };
+        let shared = Self { cluster, settings, mailbox, lookups: Pool::new(context), built };
         shared.spawn("fetch task", FetchTask::new(&shared).run());
         shared.spawn("heartbeat task", HeartbeatTask::new(&shared).run());
         Arc::new(shared)

@@ -1,7 +1,7 @@
 //! The handle through which requests are made.
 
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{self, Poll, ready};
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use ottla_codec::{ApiVersions, Request};
 use tokio::sync::{mpsc, oneshot};
 
 use super::address::Broker;
-use super::driver::{Call, Waiter};
+use super::driver::{Call, Order, Waiter};
 use crate::context::Context;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -25,7 +25,7 @@ struct Inner {
     context: Arc<Context>,
     broker: Broker,
     versions: ApiVersions,
-    calls: mpsc::UnboundedSender<Call>,
+    orders: mpsc::UnboundedSender<Order>,
 }
 
 impl Connection {
@@ -33,13 +33,61 @@ impl Connection {
         context: Arc<Context>,
         broker: Broker,
         versions: ApiVersions,
-        calls: mpsc::UnboundedSender<Call>,
+        orders: mpsc::UnboundedSender<Order>,
     ) -> Self {
-        Self(Arc::new(Inner { context, broker, versions, calls }))
+        Self(Arc::new(Inner { context, broker, versions, orders }))
+    }
+
+    pub(super) fn broker(&self) -> &Broker {
+        &self.0.broker
+    }
+
+    pub(super) fn context(&self) -> &Arc<Context> {
+        &self.0.context
+    }
+
+    pub(super) fn downgrade(&self) -> WeakConnection {
+        WeakConnection { inner: Arc::downgrade(&self.0), context: self.0.context.clone() }
+    }
+
+    /// Runs `task` until it ends or the socket closes.
+    pub(super) fn attach(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let (alive, closed) = oneshot::channel();
+        self.order(Order::KeepUntilClosed(alive));
+        self.0.context.runtime.spawn(async move {
+            tokio::select! {
+                biased;
+                _ = closed => {}
+                () = task => {}
+            }
+        });
+    }
+
+    pub(super) fn order(&self, order: Order) {
+        if let Err(unsent) = self.0.orders.send(order)
+            && let Order::Call(call) | Order::Login(call) = unsent.0
+        {
+            call.waiter.fail(self.lost());
+        }
+    }
+
+    /// Makes a request of a SASL login. All others wait from now until [`Order::LoggedIn`].
+    pub(super) async fn call_for_login<R: Request>(&self, request: R) -> Result<R::Response> {
+        let (version, timeout) =
+            (self.version::<R>()?, self.0.context.settings.connection_setup_timeout);
+        let (sender, receiver) = oneshot::channel();
+        self.queue(
+            Order::Login,
+            &request,
+            version,
+            timeout,
+            Box::new(Decode::<R> { version, sender }),
+        );
+        Reply { receiver, connection: self.clone() }.await
     }
 
     pub(crate) fn is_open(&self) -> bool {
-        !self.0.calls.is_closed()
+        !self.0.orders.is_closed()
     }
 
     pub(crate) fn versions(&self) -> &ApiVersions {
@@ -80,7 +128,13 @@ impl Connection {
         timeout: Duration,
     ) -> Reply<R::Response> {
         let (sender, receiver) = oneshot::channel();
-        self.queue(request, version, timeout, Box::new(Decode::<R> { version, sender }));
+        self.queue(
+            Order::Call,
+            request,
+            version,
+            timeout,
+            Box::new(Decode::<R> { version, sender }),
+        );
         Reply { receiver, connection: self.clone() }
     }
 
@@ -92,12 +146,13 @@ impl Connection {
         timeout: Duration,
     ) -> Reply<()> {
         let (sender, receiver) = oneshot::channel();
-        self.queue(request, version, timeout, Box::new(OneWay(sender)));
+        self.queue(Order::Call, request, version, timeout, Box::new(OneWay(sender)));
         Reply { receiver, connection: self.clone() }
     }
 
     fn queue<R: Request>(
         &self,
+        order: fn(Call) -> Order,
         request: &R,
         version: i16,
         timeout: Duration,
@@ -111,13 +166,27 @@ impl Connection {
                 return waiter.fail(Error::new(ErrorKind::Unsupported, message).with_source(cause));
             }
         };
-        if let Err(unsent) = self.0.calls.send(Call { api, frame, timeout, waiter }) {
-            unsent.0.waiter.fail(self.lost());
-        }
+        self.order(order(Call { api, frame, timeout, waiter }));
     }
 
     fn lost(&self) -> Error {
         Error::new(ErrorKind::Connection, format!("the connection to {} closed", self.0.broker))
+    }
+}
+
+/// A handle that does not keep its connection open.
+pub(super) struct WeakConnection {
+    inner: Weak<Inner>,
+    context: Arc<Context>,
+}
+
+impl WeakConnection {
+    pub(super) fn upgrade(&self) -> Option<Connection> {
+        self.inner.upgrade().map(Connection)
+    }
+
+    pub(super) fn context(&self) -> &Context {
+        &self.context
     }
 }
 

@@ -64,10 +64,15 @@ impl Connector for TcpConnector {
             let addresses = tokio::net::lookup_host((host, port)).await?.collect();
             let stream = connect_to_any(addresses).await?;
             stream.set_nodelay(true)?;
+            let keep_alive = socket2::TcpKeepalive::new().with_time(KEEP_ALIVE);
+            socket2::SockRef::from(&stream).set_tcp_keepalive(&keep_alive)?;
             Ok(Box::new(stream) as Box<dyn Socket>)
         })
     }
 }
+
+/// Load balancers forget a silent connection after a few minutes, and tell neither end.
+const KEEP_ALIVE: Duration = Duration::from_secs(60);
 
 /// How long one address has to itself before the next is tried beside it (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);

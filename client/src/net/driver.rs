@@ -5,24 +5,38 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{self, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use ottla_codec::Frame;
 use tokio::io::AsyncWrite;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, Sleep};
-use tracing::debug;
+use tracing::{debug, info, warn};
 
 use super::address::Broker;
 use super::connector::Socket;
+use super::gate::Gate;
 use super::reader::{FrameReader, ReadError};
+use crate::context::Context;
 use crate::error::{Error, ErrorKind, Result};
 
 /// A broker's throttle is honoured up to this long, so that a wrong value cannot hang us.
 const MAX_THROTTLE: Duration = Duration::from_secs(300);
 const MAX_SLICES: usize = 128;
+
+pub(super) enum Order {
+    Call(Call),
+    Login(Call),
+    /// Requests may flow, until the session is nearly over.
+    LoggedIn {
+        usable_until: Option<Instant>,
+    },
+    KeepUntilClosed(oneshot::Sender<()>),
+    Close(Error),
+}
 
 pub(super) struct Call {
     pub(super) api: &'static str,
@@ -43,6 +57,7 @@ struct Pending {
     api: &'static str,
     correlation_id: i32,
     timeout: Duration,
+    queued_at: Instant,
     deadline: Instant,
     /// How many bytes the socket must have taken for this frame to be whole.
     end: u64,
@@ -50,10 +65,15 @@ struct Pending {
 }
 
 pub(super) struct Driver {
+    context: Arc<Context>,
     broker: Broker,
     socket: Box<dyn Socket>,
     reader: FrameReader,
-    calls: mpsc::UnboundedReceiver<Call>,
+    orders: mpsc::UnboundedReceiver<Order>,
+    gate: Gate,
+    attached: Vec<oneshot::Sender<()>>,
+    /// Whether the connection ends because nobody uses it.
+    is_unwanted: bool,
     next_correlation_id: i32,
     unwritten: VecDeque<Bytes>,
     queued: u64,
@@ -63,25 +83,32 @@ pub(super) struct Driver {
     awaiting_flush: VecDeque<Pending>,
     throttled_until: Option<Instant>,
     last_used: Instant,
-    max_idle: Duration,
     /// Only ever moved earlier while it runs, since moving a timer costs more than waking in vain.
     timer: Pin<Box<Sleep>>,
 }
 
 impl Driver {
     pub(super) fn new(
+        context: Arc<Context>,
         broker: Broker,
         socket: Box<dyn Socket>,
         reader: FrameReader,
-        calls: mpsc::UnboundedReceiver<Call>,
-        max_idle: Duration,
+        orders: mpsc::UnboundedReceiver<Order>,
     ) -> Self {
-        let now = Instant::now();
+        let (now, max_idle) = (Instant::now(), context.settings.connections_max_idle);
+        let mut stats = context.stats.lock();
+        stats.connections_opened += 1;
+        stats.connections_open += 1;
+        drop(stats);
         Self {
+            context,
             broker,
             socket,
             reader,
-            calls,
+            orders,
+            gate: Gate::default(),
+            attached: Vec::new(),
+            is_unwanted: false,
             next_correlation_id: 0,
             unwritten: VecDeque::new(),
             queued: 0,
@@ -91,22 +118,44 @@ impl Driver {
             awaiting_flush: VecDeque::new(),
             throttled_until: None,
             last_used: now,
-            max_idle,
             timer: Box::pin(tokio::time::sleep_until(now + max_idle)),
         }
     }
 
     pub(super) async fn run(mut self) {
         let cause = poll_fn(|cx| self.turn(cx).err().map_or(Poll::Pending, Poll::Ready)).await;
-        debug!(broker = %self.broker, %cause, "connection closed");
-        self.calls.close();
+        self.orders.close();
+        self.report_end(&cause);
         drop((self.socket, self.unwritten));
         for pending in self.awaiting_reply.into_iter().chain(self.awaiting_flush) {
             // A broker cannot act on part of a frame.
             pending.waiter.fail(cause.clone().with_doubt(pending.end <= self.written));
         }
-        while let Some(call) = self.calls.recv().await {
-            call.waiter.fail(cause.clone().with_doubt(false));
+        let unsent = |call: Call| call.waiter.fail(cause.clone().with_doubt(false));
+        self.gate.into_calls().for_each(unsent);
+        while let Some(order) = self.orders.recv().await {
+            if let Order::Call(call) | Order::Login(call) = order {
+                unsent(call);
+            }
+        }
+    }
+
+    fn report_end(&self, cause: &Error) {
+        let mut stats = self.context.stats.lock();
+        stats.connections_open -= 1;
+        stats.connections_lost += u64::from(!self.is_unwanted);
+        let pending = self.awaiting_reply.iter().chain(&self.awaiting_flush).map(|it| it.api);
+        let apis = pending.chain(self.gate.held().map(|(call, _)| call.api));
+        let unanswered = apis.inspect(|api| stats.unanswered(api)).count();
+        drop(stats);
+        let broker = &self.broker;
+        // The pool reports a failed handshake, and a failed bootstrap is its caller's error.
+        if self.is_unwanted || self.next_correlation_id <= 1 || broker.id < 0 {
+            debug!(%broker, %cause, "connection closed");
+        } else if unanswered == 0 && cause.kind() == ErrorKind::Connection {
+            info!(%broker, %cause, "disconnected");
+        } else {
+            warn!(%broker, %cause, unanswered, "disconnected");
         }
     }
 
@@ -116,12 +165,12 @@ impl Driver {
             let now = Instant::now();
             // Reading first finds a closed socket before a request is written into doubt.
             self.read_replies(cx, now)?;
-            self.take_calls(cx, now)?;
             self.throttled_until.take_if(|until| *until <= now);
+            self.take_orders(cx, now)?;
             if self.throttled_until.is_none()
                 && let Poll::Ready(Err(cause)) = self.poll_write(cx)
             {
-                return Err(self.broken().with_source(cause));
+                return Err(self.broken(cause));
             }
             while self.awaiting_flush.front().is_some_and(|first| first.end <= self.flushed) {
                 if let Some(done) = self.awaiting_flush.pop_front() {
@@ -146,12 +195,21 @@ impl Driver {
             };
             let frame = read.map_err(|fault| self.read_failed(fault))?;
             let Some(answered) = self.awaiting_reply.pop_front() else { continue };
-            self.last_used = now;
+            // Logins alone must not keep a connection from being idle.
+            if !answered.api.starts_with("Sasl") {
+                self.last_used = now;
+            }
+            let mut stats = self.context.stats.lock();
+            stats.bytes_received += frame.len() as u64 + 4;
+            stats.answered(answered.api, now - answered.queued_at);
+            drop(stats);
             let throttle = answered.waiter.complete(frame, &self.broker)?.min(MAX_THROTTLE);
             if !throttle.is_zero() {
                 // The broker reads nothing from us until then (KIP-219).
                 debug!(broker = %self.broker, api = answered.api, ?throttle, "throttled");
+                self.context.stats.lock().throttle_time += throttle;
                 self.throttled_until = Some(now + throttle);
+                self.gate.postpone(throttle);
                 for pending in self.awaiting_reply.iter_mut().chain(&mut self.awaiting_flush) {
                     pending.deadline += throttle;
                 }
@@ -159,25 +217,44 @@ impl Driver {
         }
     }
 
-    fn take_calls(&mut self, cx: &mut task::Context<'_>, now: Instant) -> Result<()> {
-        while let Poll::Ready(call) = self.calls.poll_recv(cx) {
-            let Call { api, mut frame, timeout, waiter } =
-                call.ok_or_else(|| Error::new(ErrorKind::Connection, "no longer needed"))?;
-            let correlation_id = self.next_correlation_id;
-            self.next_correlation_id = correlation_id.checked_add(1).unwrap_or(0);
-            frame.set_correlation_id(correlation_id);
-            self.queued += frame.len() as u64;
-            self.unwritten.extend(frame.into_chunks().filter(|chunk| !chunk.is_empty()));
-            self.last_used = now;
-            let deadline = self.throttled_until.map_or(now, |until| until.max(now)) + timeout;
-            let queue = match waiter.expects_reply() {
-                true => &mut self.awaiting_reply,
-                false => &mut self.awaiting_flush,
-            };
-            let end = self.queued;
-            queue.push_back(Pending { api, correlation_id, timeout, deadline, end, waiter });
+    fn take_orders(&mut self, cx: &mut task::Context<'_>, now: Instant) -> Result<()> {
+        while let Poll::Ready(order) = self.orders.poll_recv(cx) {
+            match order {
+                Some(Order::Call(call)) => {
+                    self.last_used = now;
+                    let start = self.throttled_until.map_or(now, |until| until.max(now));
+                    let deadline = start + call.timeout;
+                    if let Some(call) = self.gate.admit(call, deadline, now) {
+                        self.queue(call, now, deadline);
+                    }
+                }
+                Some(Order::Login(call)) => self.gate.admit_login(call),
+                Some(Order::LoggedIn { usable_until }) => self.gate.logged_in(usable_until),
+                Some(Order::KeepUntilClosed(alive)) => self.attached.push(alive),
+                Some(Order::Close(cause)) => return Err(cause),
+                None => return Err(self.unwanted("no longer needed")),
+            }
         }
-        Ok(())
+        loop {
+            let is_drained = self.awaiting_reply.is_empty() && self.throttled_until.is_none();
+            let Some((call, deadline)) = self.gate.release(now, is_drained) else { return Ok(()) };
+            self.queue(call, now, deadline);
+        }
+    }
+
+    fn queue(&mut self, call: Call, queued_at: Instant, deadline: Instant) {
+        let Call { api, mut frame, timeout, waiter } = call;
+        let correlation_id = self.next_correlation_id;
+        self.next_correlation_id = correlation_id.checked_add(1).unwrap_or(0);
+        frame.set_correlation_id(correlation_id);
+        self.queued += frame.len() as u64;
+        self.unwritten.extend(frame.into_chunks().filter(|chunk| !chunk.is_empty()));
+        let queue = match waiter.expects_reply() {
+            true => &mut self.awaiting_reply,
+            false => &mut self.awaiting_flush,
+        };
+        let end = self.queued;
+        queue.push_back(Pending { api, correlation_id, timeout, queued_at, deadline, end, waiter });
     }
 
     fn poll_write(&mut self, cx: &mut task::Context<'_>) -> Poll<io::Result<()>> {
@@ -193,6 +270,7 @@ impl Driver {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }
             self.written += taken as u64;
+            self.context.stats.lock().bytes_sent += taken as u64;
             while let Some(first) = self.unwritten.front_mut() {
                 if taken < first.len() {
                     first.advance(taken);
@@ -210,27 +288,33 @@ impl Driver {
     }
 
     /// When to look again, or the error for a deadline that has passed.
-    fn next_deadline(&self, now: Instant) -> Result<Instant> {
+    fn next_deadline(&mut self, now: Instant) -> Result<Instant> {
         let pending = self.awaiting_reply.iter().chain(&self.awaiting_flush);
-        let due = match pending.min_by_key(|pending| pending.deadline) {
-            Some(Pending { deadline, api, timeout, .. }) if *deadline <= now => {
+        let pending = pending.map(|it| (it.deadline, it.api, it.timeout));
+        let held = self.gate.held().map(|(call, deadline)| (*deadline, call.api, call.timeout));
+        let idle_at = self.last_used + self.context.settings.connections_max_idle;
+        let due = match pending.chain(held).min_by_key(|(deadline, ..)| *deadline) {
+            Some((deadline, api, timeout)) if deadline <= now => {
                 let message = format!("{} did not answer {api} within {timeout:?}", self.broker);
                 return Err(Error::timeout(message, None));
             }
-            Some(pending) => pending.deadline,
-            None if self.last_used + self.max_idle <= now => {
-                let message = format!("the connection to {} was closed as idle", self.broker);
-                return Err(Error::new(ErrorKind::Connection, message));
-            }
-            None => self.last_used + self.max_idle,
+            Some((deadline, ..)) => deadline,
+            None if idle_at <= now => return Err(self.unwanted("idle")),
+            None => idle_at,
         };
         Ok(self.throttled_until.map_or(due, |until| until.min(due)))
+    }
+
+    fn unwanted(&mut self, why: &str) -> Error {
+        self.is_unwanted = true;
+        let message = format!("the connection to {} was closed as {why}", self.broker);
+        Error::new(ErrorKind::Connection, message)
     }
 
     fn read_failed(&self, fault: ReadError) -> Error {
         let broker = &self.broker;
         match fault {
-            ReadError::Io(cause) => self.broken().with_source(cause),
+            ReadError::Io(cause) => self.broken(cause),
             ReadError::Closed => {
                 Error::new(ErrorKind::Connection, format!("{broker} closed the connection"))
             }
@@ -238,7 +322,15 @@ impl Driver {
         }
     }
 
-    fn broken(&self) -> Error {
-        Error::new(ErrorKind::Connection, format!("the connection to {} broke", self.broker))
+    fn broken(&self, cause: io::Error) -> Error {
+        // In TLS 1.3 a broker refuses our certificate after the handshake, in place of a reply.
+        #[cfg(feature = "tls")]
+        if self.next_correlation_id <= 1
+            && let Some(refusal) = super::tls::explain(&self.broker, &cause)
+        {
+            return refusal;
+        }
+        let message = format!("the connection to {} broke", self.broker);
+        Error::new(ErrorKind::Connection, message).with_source(cause)
     }
 }

@@ -1,5 +1,6 @@
 //! From an address to a connection that is ready for requests.
 
+use std::io;
 use std::sync::Arc;
 
 use ottla_codec::messages::ApiVersionsRequest;
@@ -10,8 +11,10 @@ use tracing::debug;
 
 use super::address::Broker;
 use super::connection::Connection;
+use super::connector::Socket;
 use super::driver::Driver;
 use super::reader::FrameReader;
+use super::sasl;
 use crate::buffers::BufferPool;
 use crate::context::Context;
 use crate::error::{Error, ErrorKind, Result, check_code};
@@ -22,33 +25,110 @@ pub(super) async fn open(
     broker: &Broker,
     buffers: BufferPool,
 ) -> Result<Connection> {
-    let settings = &context.settings;
-    let deadline = Instant::now() + settings.connection_setup_timeout;
-    let unreachable = || Error::new(ErrorKind::Connection, format!("cannot connect to {broker}"));
+    let deadline = Instant::now() + context.settings.connection_setup_timeout;
+    let socket = dial(context, broker, deadline).await?;
+    #[cfg(feature = "tls")]
+    let socket = encrypt(context, broker, socket, deadline).await?;
+    let connection = greet(context, broker, socket, buffers, deadline).await?;
+    if let Some(sasl) = &context.security.sasl {
+        let late = || {
+            let message = format!("the SASL login to {broker} did not end in time");
+            Err(Error::new(ErrorKind::Connection, message))
+        };
+        let session = timeout_at(deadline, sasl::log_in(sasl, &connection)).await;
+        if let Some(session) =
+            session.unwrap_or_else(|_| late()).map_err(|e| e.with_doubt(false))?
+        {
+            connection.attach(sasl::keep_alive(sasl.clone(), connection.downgrade(), session));
+        }
+    }
+    debug!(%broker, "connected");
+    Ok(connection)
+}
+
+/// A listener that wants a login closes on any other request, just as a stopping broker does. This
+/// asks a fresh connection which it is.
+pub(crate) async fn missing_login(connection: &Connection) -> Option<Error> {
+    let (broker, offered) = (connection.broker(), sasl::offered_mechanisms(connection).await?);
+    let message = format!(
+        "{broker} wants a SASL login ({offered}), and none is set up: check security.protocol"
+    );
+    Some(Error::new(ErrorKind::Authentication, message))
+}
+
+async fn dial(context: &Context, broker: &Broker, deadline: Instant) -> Result<Box<dyn Socket>> {
     let dial = context.connector.connect(&broker.address.host, broker.address.port);
-    let socket = timeout_at(deadline, dial)
-        .await
-        .map_err(|_| unreachable().with_source(std::io::Error::from(std::io::ErrorKind::TimedOut)))?
-        .map_err(|cause| unreachable().with_source(cause))?;
+    in_time(deadline, dial).await.map_err(|cause| {
+        Error::new(ErrorKind::Connection, format!("cannot connect to {broker}")).with_source(cause)
+    })
+}
 
-    let (calls, queued) = mpsc::unbounded_channel();
-    let reader = FrameReader::new(settings.max_response_bytes, buffers);
-    let driver = Driver::new(broker.clone(), socket, reader, queued, settings.connections_max_idle);
-    context.runtime.spawn(driver.run());
+async fn in_time<T>(deadline: Instant, step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    timeout_at(deadline, step).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+}
 
-    let with = |versions| Connection::new(context.clone(), broker.clone(), versions, calls.clone());
+#[cfg(feature = "tls")]
+async fn encrypt(
+    context: &Arc<Context>,
+    broker: &Broker,
+    socket: Box<dyn Socket>,
+    deadline: Instant,
+) -> Result<Box<dyn Socket>> {
+    let Some(tls) = &context.security.tls else { return Ok(socket) };
+    let cause = match in_time(deadline, tls.wrap(&context.runtime, broker, socket)).await {
+        Ok(socket) => return Ok(socket),
+        Err(cause) => cause,
+    };
+    if let Some(refusal) = super::tls::explain(broker, &cause) {
+        return Err(refusal);
+    }
+    // A plaintext listener closes on a TLS hello, just as a stopping broker does. Asking for its
+    // versions tells them apart, and nothing else is ever sent on that connection.
+    if broker.id < 0
+        && cause.kind() != io::ErrorKind::TimedOut
+        && let Ok(socket) = dial(context, broker, deadline).await
+        && greet(context, broker, socket, BufferPool::new(0), deadline).await.is_ok()
+    {
+        let message = format!(
+            "{broker} speaks plaintext, and this client is set up for TLS: \
+             check security.protocol and the port"
+        );
+        return Err(Error::new(ErrorKind::Protocol, message));
+    }
+    let message = format!("no TLS handshake with {broker}");
+    Err(Error::new(ErrorKind::Connection, message).with_source(cause))
+}
+
+/// Starts the socket's task, and learns which versions the broker speaks.
+async fn greet(
+    context: &Arc<Context>,
+    broker: &Broker,
+    socket: Box<dyn Socket>,
+    buffers: BufferPool,
+    deadline: Instant,
+) -> Result<Connection> {
+    let (orders, queued) = mpsc::unbounded_channel();
+    let reader = FrameReader::new(context.settings.max_response_bytes, buffers);
+    context
+        .runtime
+        .spawn(Driver::new(context.clone(), broker.clone(), socket, reader, queued).run());
+
+    let with =
+        |versions| Connection::new(context.clone(), broker.clone(), versions, orders.clone());
     let unknown = ApiVersions::from_response(&Default::default());
-    let versions = negotiate(&with(unknown), deadline).await.map_err(|cause| {
+    negotiate(&with(unknown), deadline).await.map(with).map_err(|cause| {
         let cause = cause.with_doubt(false);
+        let doubt = match context.security.is_encrypted() {
+            true => "no handshake (is this Kafka's port, and does it want a client certificate?)",
+            false => "no handshake (is this Kafka's port, and is it a plaintext one?)",
+        };
         match cause.kind() {
-            ErrorKind::Connection | ErrorKind::Timeout => cause
-                .with_kind(ErrorKind::Connection)
-                .context("no handshake (is this Kafka's port, and is it a plaintext one?)"),
+            ErrorKind::Connection | ErrorKind::Timeout => {
+                cause.with_kind(ErrorKind::Connection).context(doubt)
+            }
             _ => cause,
         }
-    })?;
-    debug!(%broker, "connected");
-    Ok(with(versions))
+    })
 }
 
 async fn negotiate(connection: &Connection, deadline: Instant) -> Result<ApiVersions> {

@@ -1,21 +1,28 @@
 //! Connections to brokers.
 //!
-//! A [`Connector`] opens a socket, `handshake` negotiates versions on it, and one task (`driver`)
-//! then owns it. A [`Pool`] keeps one [`Connection`] a broker for one kind of traffic.
+//! A [`Connector`] opens a socket, `handshake` takes it through `tls`, versions and `sasl`, and one
+//! task (`driver`) owns it. A [`Pool`] keeps one [`Connection`] a broker for one kind of traffic.
 
 mod address;
 mod connection;
 mod connector;
 mod driver;
+mod gate;
 mod handshake;
 mod pool;
 mod reader;
+pub(crate) mod sasl;
+pub(crate) mod stats;
+#[cfg(feature = "tls")]
+pub(crate) mod tls;
 
 pub(crate) use address::{Address, Broker};
 pub(crate) use connection::Connection;
 pub(crate) use connector::TcpConnector;
 pub use connector::{Connector, Socket};
+pub(crate) use handshake::missing_login;
 pub(crate) use pool::Pool;
+pub use stats::{ClientMetrics, RequestMetrics};
 
 /// An owned string in the form that messages carry.
 pub(crate) fn wire_string(text: &str) -> ottla_codec::StrBytes {

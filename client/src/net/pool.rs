@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use tracing::debug;
+use tracing::{debug, info, warn};
 
 use super::address::{Address, Broker};
 use super::connection::Connection;
 use super::handshake;
 use crate::buffers::BufferPool;
 use crate::context::Context;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::shut_down;
 use crate::watch;
 
@@ -119,10 +119,8 @@ impl Pool {
                 tokio::time::sleep_until(at + delay).await;
             }
             let result = handshake::open(&context, &broker, buffers).await;
-            if let Err(error) = &result {
-                debug!(%error, "dial failed");
-            }
             let earlier_failures = last_dial.map_or(0, |(_, failures)| failures);
+            report_dial(&context, &broker, result.as_ref().err(), earlier_failures);
             Dialled { result, at: Instant::now(), earlier_failures }
         };
         self.context.runtime.spawn(async move {
@@ -133,5 +131,25 @@ impl Pool {
             }
         });
         receiver
+    }
+}
+
+fn report_dial(context: &Context, broker: &Broker, error: Option<&Error>, earlier_failures: u32) {
+    let Some(error) = error else {
+        if earlier_failures > 0 {
+            info!(%broker, failures = earlier_failures, "connected again");
+        }
+        return;
+    };
+    let mut stats = context.stats.lock();
+    stats.failed_dials += 1;
+    stats.failed_authentications += u64::from(error.kind() == ErrorKind::Authentication);
+    drop(stats);
+    // A long outage fills no log.
+    let failures = earlier_failures.saturating_add(1);
+    if failures.is_power_of_two() {
+        warn!(%broker, %error, failures, "cannot connect");
+    } else {
+        debug!(%broker, %error, failures, "cannot connect");
     }
 }

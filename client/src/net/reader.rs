@@ -98,7 +98,10 @@ fn explain_bad_size(prefix: [u8; 4], limit: usize) -> String {
         [b'H', b'T', b'T', b'P'] | [b'<', b'!' | b'h' | b'H', ..] => {
             "speaks HTTP, not Kafka's protocol: check the port".to_owned()
         }
-        [0x15 | 0x16, 0x03, ..] => "speaks TLS, and this client is set up for plaintext".to_owned(),
+        [0x15 | 0x16, 0x03, ..] => {
+            "speaks TLS, and this client is set up for plaintext: check security.protocol"
+                .to_owned()
+        }
         text if text.iter().all(|&b| b.is_ascii_graphic() || b == b' ') => {
             format!(
                 "sent the text \"{}\", not Kafka's protocol: check the port",

@@ -1,8 +1,13 @@
 //! Counters that the sender keeps.
 
-/// What a producer has done since it was built. Subtract two snapshots to get rates.
+use std::time::Duration;
+
+use crate::rates::{per_second, ratio, subtract};
+
+/// What a producer has done since it was built, or [since](Self::since) an earlier snapshot.
 #[derive(Clone, Debug, Default)]
 pub struct ProducerMetrics {
+    pub(super) elapsed: Duration,
     pub(super) records_written: u64,
     pub(super) records_failed: u64,
     pub(super) batches: u64,
@@ -14,6 +19,57 @@ pub struct ProducerMetrics {
 }
 
 impl ProducerMetrics {
+    /// What has happened since an earlier snapshot. Levels, such as buffer use, stay as they are now.
+    #[must_use]
+    pub fn since(&self, earlier: &Self) -> Self {
+        subtract!(
+            self,
+            earlier,
+            elapsed,
+            records_written,
+            records_failed,
+            batches,
+            bytes_before_compression,
+            bytes_after_compression,
+            requests,
+            retries
+        )
+    }
+
+    /// The time that these figures cover.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+
+    /// Records that were acknowledged, a second.
+    #[doc(alias = "record-send-rate")]
+    pub fn records_per_second(&self) -> f64 {
+        per_second(self.records_written, self.elapsed)
+    }
+
+    /// Bytes of records after compression, a second.
+    #[doc(alias = "byte-rate")]
+    pub fn bytes_per_second(&self) -> f64 {
+        per_second(self.bytes_after_compression, self.elapsed)
+    }
+
+    /// The mean size of a batch before compression, unless there was none.
+    #[doc(alias = "batch-size-avg")]
+    pub fn bytes_per_batch(&self) -> Option<f64> {
+        ratio(self.bytes_before_compression, self.batches)
+    }
+
+    /// The mean number of records in a batch. It is low while many batches are in flight.
+    pub fn records_per_batch(&self) -> Option<f64> {
+        ratio(self.records_written + self.records_failed, self.batches)
+    }
+
+    /// The size after compression over the size before, so less is better.
+    #[doc(alias = "compression-rate-avg")]
+    pub fn compression_ratio(&self) -> Option<f64> {
+        ratio(self.bytes_after_compression, self.bytes_before_compression)
+    }
+
     /// Records that were acknowledged.
     pub fn records_written(&self) -> u64 {
         self.records_written

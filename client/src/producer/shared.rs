@@ -44,6 +44,7 @@ pub(super) struct Shared {
     pub(super) callbacks: Arc<Callbacks>,
     pub(super) failures: FailureLog,
     pub(super) last_fault: LastFault,
+    built: tokio::time::Instant,
     pub(super) metrics: Box<Mutex<ProducerMetrics>>,
     /// Kept up to date only while a flush watches it.
     pub(super) settled_below: watch::Sender<Serial>,
@@ -86,6 +87,7 @@ impl Running {
             callbacks: Callbacks::new(runtime.clone()),
             failures: FailureLog::default(),
             last_fault,
+            built: cluster.context().runtime.now(),
             metrics: Box::default(),
             settled_below: watch::Sender::new(0),
             phase: watch::Sender::new(Phase::Running),
@@ -125,7 +127,8 @@ impl Shared {
     }
 
     pub(super) fn metrics(&self) -> ProducerMetrics {
-        ProducerMetrics { buffer_bytes_used: self.budget.used(), ..self.metrics.lock().clone() }
+        let (elapsed, buffer_bytes_used) = (self.runtime().now() - self.built, self.budget.used());
+        ProducerMetrics { elapsed, buffer_bytes_used, ..self.metrics.lock().clone() }
     }
 
     /// Waits until every record accepted so far is settled, and its callbacks have run.

@@ -3,13 +3,17 @@
 mod admin;
 mod bad_input;
 mod consumer;
+mod connections;
 mod consuming;
 mod exactly_once;
 mod idempotence;
+mod logins;
 mod membership;
+mod observability;
 mod producing;
 mod scenarios;
 mod serializers;
+mod settings;
 mod streams;
 mod threads;
 mod transactions;

@@ -10,5 +10,6 @@ mod leader_kill;
 mod librdkafka;
 mod producing;
 mod scenarios;
+mod security;
 mod serializers;
 mod versions;

@@ -157,6 +157,10 @@ async fn format_storage(
     let format = ["kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", file];
     argv.extend(format.map(String::from));
     argv.extend(builder.features.iter().map(|(name, n)| format!("--feature={name}={n}")));
+    for (name, password) in &builder.users {
+        let user = |bits| format!("--add-scram=SCRAM-SHA-{bits}=[name={name},password={password}]");
+        argv.extend([256, 512].map(user));
+    }
     let name = format!("formatting the storage of broker {}", node.id);
     Program::new(name, argv).output(host, FORMAT_TIMEOUT).await.map(drop)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::cluster::Cluster;
 use super::settings::{Backend, Version};
-use super::{Kafka, background, jars};
+use super::{Kafka, Listener, background, jars};
 use crate::Error;
 
 /// Describes a cluster of real brokers. [`Kafka::builder`] makes one.
@@ -20,6 +20,9 @@ pub struct KafkaBuilder {
     pub(super) features: BTreeMap<String, i16>,
     pub(super) advertised: BTreeMap<i32, SocketAddr>,
     pub(super) racks: BTreeMap<i32, String>,
+    pub(super) listeners: Vec<Listener>,
+    /// Passwords by name.
+    pub(super) users: BTreeMap<String, String>,
     pub(super) for_benchmarks: bool,
 }
 
@@ -33,6 +36,8 @@ impl Default for KafkaBuilder {
             features: BTreeMap::new(),
             advertised: BTreeMap::new(),
             racks: BTreeMap::new(),
+            listeners: Vec::new(),
+            users: BTreeMap::new(),
             for_benchmarks: false,
         }
     }
@@ -86,6 +91,20 @@ impl KafkaBuilder {
         self
     }
 
+    /// Adds a listener, in place of any with the same name. The plaintext one stays.
+    pub fn listener(mut self, listener: Listener) -> Self {
+        self.listeners.retain(|other| other.name != listener.name);
+        self.listeners.push(listener);
+        self
+    }
+
+    /// Adds a user for PLAIN and both kinds of SCRAM. It needs Kafka 3.5, whose formatter takes no
+    /// comma in a name or password.
+    pub fn user(mut self, name: impl Into<String>, password: impl Into<String>) -> Self {
+        self.users.insert(name.into(), password.into());
+        self
+    }
+
     /// Trades a quick start for fast brokers: the full JIT, a larger heap, logs in `/dev/shm` where
     /// there is one, and no network relay.
     pub fn for_benchmarks(mut self) -> Self {
@@ -108,6 +127,7 @@ impl KafkaBuilder {
             let last = self.brokers;
             return Err(Error::new(format!("give a rack to each of the brokers 1 to {last}")));
         }
+        self.listeners.iter().try_for_each(Listener::check)?;
         let cluster = background::run(Cluster::start(self)).await?;
         Ok(Kafka { cluster: Arc::new(cluster) })
     }

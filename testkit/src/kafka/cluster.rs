@@ -40,7 +40,13 @@ impl Cluster {
             let claimed = [Port::claim()?, Port::claim()?, Port::claim()?];
             let [client, internal, controller] = claimed.each_ref().map(|port| port.address);
             let advertised = builder.advertised.get(&id).copied().unwrap_or(client);
-            nodes.push(Node { id, client, advertised, internal, controller });
+            let mut added = Vec::new();
+            for listener in &builder.listeners {
+                let port = Port::claim()?;
+                added.push((listener.name.clone(), port.address));
+                ports.push(port);
+            }
+            nodes.push(Node { id, client, advertised, internal, controller, added });
             ports.extend(claimed);
         }
         let host = Host::choose(&builder, version, &nodes).await?;
@@ -52,7 +58,7 @@ impl Cluster {
         // Sixteen bytes in base64, whose last digit holds only two bits.
         let id: String = (0..21).map(|_| fastrand::alphanumeric()).chain(['A']).collect();
         let formats =
-            nodes.iter().map(|&node| Broker::format(node, &nodes, &id, &host, &builder, version));
+            nodes.iter().map(|node| Broker::format(node.clone(), &nodes, &id, &host, &builder, version));
         let cluster = Self {
             brokers: try_join_all(formats).await?,
             host,
@@ -124,7 +130,7 @@ impl Cluster {
         let deadline = Instant::now() + READY_TIMEOUT;
         while self.has_quorum() {
             let running: Vec<_> =
-                self.brokers.iter().filter_map(|b| Some((b.node, b.running()?))).collect();
+                self.brokers.iter().filter_map(|b| Some((&b.node, b.running()?))).collect();
             let mut processes = self.zookeeper.iter().chain(running.iter().map(|(_, it)| &**it));
             if let Some(crashed) = processes.find(|process| process.has_ended()) {
                 return crashed.succeeded(&[]);

@@ -10,6 +10,7 @@ mod cluster;
 mod host;
 mod jars;
 mod java;
+mod listener;
 mod ports;
 mod probe;
 mod process;
@@ -27,6 +28,7 @@ use futures_util::future::{BoxFuture, Shared};
 pub use builder::KafkaBuilder;
 use cluster::Cluster;
 pub use java::{JavaCommand, JavaProcess};
+pub use listener::Listener;
 pub use settings::Backend;
 
 use crate::Error;
@@ -74,6 +76,20 @@ impl Kafka {
     pub fn bootstrap_servers(&self) -> String {
         let addresses = self.cluster.brokers.iter().map(|b| b.node.advertised.to_string());
         addresses.collect::<Vec<_>>().join(",")
+    }
+
+    /// The brokers' addresses on an added [`Listener`], joined by commas.
+    ///
+    /// # Panics
+    ///
+    /// If no listener has that name.
+    #[track_caller]
+    pub fn listener_servers(&self, name: &str) -> String {
+        let added = self.cluster.brokers.iter().flat_map(|broker| &broker.node.added);
+        let named = added.filter(|(listener, _)| listener.eq_ignore_ascii_case(name));
+        let addresses: Vec<_> = named.map(|(_, address)| address.to_string()).collect();
+        assert!(!addresses.is_empty(), "there is no listener {name:?}");
+        addresses.join(",")
     }
 
     /// The ids of all brokers, running or not.

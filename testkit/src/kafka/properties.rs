@@ -8,20 +8,21 @@ use super::settings::Version;
 use super::{KafkaBuilder, zookeeper};
 
 /// A broker's id and listeners.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Node {
     pub(super) id: i32,
     pub(super) client: SocketAddr,
     pub(super) advertised: SocketAddr,
     pub(super) internal: SocketAddr,
     pub(super) controller: SocketAddr,
+    /// The builder's listeners, by name.
+    pub(super) added: Vec<(String, SocketAddr)>,
 }
 
 const DEFAULTS: &[(&str, &str)] = &[
     ("process.roles", "broker,controller"),
     ("controller.listener.names", "CONTROLLER"),
     ("inter.broker.listener.name", "INTERNAL"),
-    ("listener.security.protocol.map", "CLIENT:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT"),
     ("auto.create.topics.enable", "false"),
     ("offsets.topic.num.partitions", "3"),
     ("transaction.state.log.num.partitions", "3"),
@@ -46,21 +47,31 @@ pub(super) fn render(
     builder: &KafkaBuilder,
     version: Version,
 ) -> String {
-    let Node { id, client, advertised, internal, controller } = node;
+    let Node { id, client, advertised, internal, controller, added } = node;
     let voters: Vec<_> =
         all.iter().map(|node| format!("{}@{}", node.id, node.controller)).collect();
     let (bind, replicas) = (host.bind_address(), all.len());
     let in_sync = replicas.min(2);
-    let listeners = format!(
+    let mut listeners = format!(
         "CLIENT://{bind}:{},INTERNAL://{bind}:{},CONTROLLER://{controller}",
         client.port(),
         internal.port()
     );
+    let mut advertised = format!("CLIENT://{advertised},INTERNAL://{internal}");
+    let mut protocols = "CLIENT:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT".to_owned();
+    let mut of_listeners = Vec::new();
+    for (listener, (name, address)) in builder.listeners.iter().zip(added) {
+        listeners += &format!(",{name}://{bind}:{}", address.port());
+        advertised += &format!(",{name}://{address}");
+        protocols += &format!(",{name}:{}", listener.protocol());
+        of_listeners.extend(listener.properties(&builder.users));
+    }
     let derived = [
         ("node.id", id.to_string()),
         ("controller.quorum.voters", voters.join(",")),
         ("listeners", listeners),
-        ("advertised.listeners", format!("CLIENT://{advertised},INTERNAL://{internal}")),
+        ("advertised.listeners", advertised),
+        ("listener.security.protocol.map", protocols),
         ("log.dirs", format!("{}/broker-{id}", host.data_dir())),
         ("default.replication.factor", replicas.to_string()),
         ("offsets.topic.replication.factor", replicas.to_string()),
@@ -74,6 +85,7 @@ pub(super) fn render(
     let mut properties = BTreeMap::new();
     properties.extend(DEFAULTS.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())));
     properties.extend(derived.map(|(key, value)| (key.to_owned(), value)));
+    properties.extend(of_listeners);
     if version.needs_zookeeper() {
         zookeeper::adapt(&mut properties, node, all);
     }

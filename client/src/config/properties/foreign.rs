@@ -1,6 +1,6 @@
 //! Keys of other clients that Ottla does not act on.
 
-pub(super) const KERBEROS: &str = "Kerberos is not built in; use SCRAM or mutual TLS, or implement the trait ottla::SaslMechanism";
+pub(super) const KERBEROS: &str = "Kerberos is not built in; use SCRAM or mutual TLS, or implement the trait ottla::security::SaslMechanism";
 pub(super) const MSK_IAM: &str = "MSK also takes IAM over OAUTHBEARER, so give \
     Sasl::oauth_bearer a source of tokens signed for MSK, or use SCRAM-SHA-512";
 pub(super) const OWN_TOKENS: &str = "Ottla calls no token endpoint itself, so give \
@@ -109,7 +109,7 @@ const RULES: &[Rule] = &[
          value.serializer.* key.deserializer.* value.deserializer.* serializer.encoding
          deserializer.encoding",
         &[],
-        Ignored("records hold bytes; for typed keys and values, see the module ottla::serialize"),
+        Ignored("records hold bytes; for typed keys and values, see ottla::serialize::TypedTopic"),
     ),
     rule(
         "schema.registry.* basic.auth.* bearer.auth.* auto.register.schemas use.latest.version
@@ -189,6 +189,8 @@ const RULES: &[Rule] = &[
         &["true"],
         Ignored("a pattern never matches an internal topic"),
     ),
+    rule("bootstrap.controllers", &[], Refused("Ottla talks to brokers, so set bootstrap.servers")),
+    rule("share.*", &[], Refused("there is no share consumer; use a consumer group")),
     rule("topic.blacklist", &[], Refused("subscribe to a list or a pattern without those topics")),
     rule(
         "socket.connection.setup.timeout.max.ms metadata.max.idle.ms socket.max.fails

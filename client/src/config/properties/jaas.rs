@@ -30,7 +30,7 @@ pub(super) fn settings(entry: &str) -> Result<Vec<(&'static str, String)>, Strin
             ("password", _) if takes_password => settings.push(("sasl.password", value)),
             ("tokenauth", _) if value.eq_ignore_ascii_case("true") => {
                 return Err("asks for a delegation token, which is not supported: log in as a \
-                            SCRAM user, or implement the trait ottla::SaslMechanism"
+                            SCRAM user, or implement the trait ottla::security::SaslMechanism"
                     .to_owned());
             }
             (_, Some(extension)) => extensions.push(format!("{extension}={value}")),

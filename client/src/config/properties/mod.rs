@@ -22,8 +22,11 @@ use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
 
+#[cfg(feature = "tls")]
+pub(crate) use self::foreign::STORES;
 use self::foreign::Verdict;
 use self::keys::Key;
+pub(crate) use self::syntax::decode_text;
 use self::value::Kind;
 use super::{capped, read_small_file};
 use crate::error::{Error, Result};
@@ -67,7 +70,7 @@ impl Properties {
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let name = path.display().to_string();
-        let text = syntax::decode(read_small_file(path)?)
+        let text = decode_text(read_small_file(path)?)
             .map_err(|fault| Error::config(format!("{name} {fault}")))?;
         Self::from_text(&text, &format!("{name}, line"))
     }
@@ -143,8 +146,8 @@ impl Properties {
 
     /// Keys that are set for a layer which `security.protocol` leaves off.
     pub(crate) fn unused_security_keys(&self) -> impl Iterator<Item = &'static str> {
-        let protocol = self.get("security.protocol").unwrap_or_default();
-        let (tls, sasl) = (protocol.ends_with("SSL"), protocol.starts_with("SASL"));
+        let (tls, sasl) =
+            super::security::layers(self.get("security.protocol").unwrap_or_default());
         let set = self.values.iter().filter(|(_, value)| !value.is_empty()).map(|(key, _)| *key);
         set.filter(move |key| key.starts_with("ssl.") && !tls || key.starts_with("sasl.") && !sasl)
     }

@@ -9,7 +9,7 @@ pub(super) struct Entry {
 }
 
 /// The fault completes a sentence about the file.
-pub(super) fn decode(bytes: Vec<u8>) -> Result<String, &'static str> {
+pub(crate) fn decode_text(bytes: Vec<u8>) -> Result<String, &'static str> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, rest) = bytes.as_chunks();
         let units: Vec<u16> = pairs.iter().map(|&pair| unit(pair)).collect();

@@ -212,3 +212,48 @@ proptest::proptest! {
         }
     }
 }
+
+#[test]
+fn the_reference_lists_every_key_under_all_its_names() {
+    let page = include_str!("../../../../docs/settings.md").split("## Keys").nth(1).unwrap();
+    let rows = page.split("\n## ").next().unwrap().lines().filter(|row| row.starts_with("| `"));
+    let names = |row: &'static str| -> Vec<&str> {
+        row.split('|').take(3).flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect()
+    };
+    let known: Vec<Vec<_>> = keys::KEYS.iter().map(|key| key.names().collect()).collect();
+    assert_eq!(rows.map(names).collect::<Vec<_>>(), known);
+}
+
+#[test]
+fn the_snippets_of_hosted_services_load() {
+    let plain = "sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required";
+    for (text, warnings) in [
+        (
+            format!(
+                "bootstrap.servers=pkc.example:9092\nsecurity.protocol=SASL_SSL\n\
+                 {plain} username='KEY' password='se/cr+et';\nsasl.mechanism=PLAIN\n\
+                 client.dns.lookup=use_all_dns_ips\nsession.timeout.ms=45000\nacks=all\n\
+                 schema.registry.url=https://psrc.example\n\
+                 basic.auth.credentials.source=USER_INFO\nbasic.auth.user.info=a:b"
+            ),
+            3,
+        ),
+        (
+            format!(
+                "bootstrap.servers=hub.example:9093\nsecurity.protocol=SASL_SSL\n\
+                 sasl.mechanism=PLAIN\n{plain} username=\"$ConnectionString\" \
+                 password=\"Endpoint=sb://hub.example/;SharedAccessKeyName=a;SharedAccessKey=b=\";\n\
+                 metadata.max.age.ms=180000\nconnections.max.idle.ms=180000\n\
+                 socket.keepalive.enable=true"
+            ),
+            0,
+        ),
+    ] {
+        let loaded = load(&text);
+        assert_eq!(
+            (loaded.warnings().len(), loaded.get("sasl.mechanism")),
+            (warnings, Some("PLAIN"))
+        );
+        assert!(loaded.get("sasl.password").is_some());
+    }
+}

@@ -47,6 +47,8 @@ pub(super) struct Sender {
     retired_topics: BTreeSet<Arc<str>>,
     work: FuturesUnordered<BoxFuture<'static, Done>>,
     close_by: Option<Instant>,
+    /// How many requests have failed of late, and when the last did.
+    failed_writes: Option<(u32, Instant)>,
     /// The time at the start of this turn.
     now: Instant,
 }
@@ -93,6 +95,7 @@ impl Sender {
             retired_topics: BTreeSet::new(),
             work: FuturesUnordered::new(),
             close_by: None,
+            failed_writes: None,
             now: Instant::now(),
             shared,
         }
@@ -214,8 +217,17 @@ impl Sender {
     fn handle_answer(&mut self, broker: i32, answer: Answer) {
         let Answer { attempts, connection_failed, hints, hinted_brokers } = answer;
         let fault = attempts.iter().find_map(|attempt| attempt.result.clone().err());
-        if let Some(error) = &fault {
-            debug!(broker, %error, "a write failed");
+        // A connection reports its own end.
+        if let Some(error) = fault.as_ref().filter(|_| !connection_failed) {
+            // A fault that lasts, or that comes back within a minute, fills no log.
+            let is_recent = |(_, at): &(u32, Instant)| self.now - *at < Duration::from_secs(60);
+            let failures =
+                self.failed_writes.filter(is_recent).map_or(1, |it| it.0.saturating_add(1));
+            self.failed_writes = Some((failures, self.now));
+            match failures.is_power_of_two() {
+                true => tracing::warn!(broker, %error, failures, "a write failed"),
+                false => debug!(broker, %error, failures, "a write failed"),
+            }
         }
         *self.shared.last_fault.lock() = fault;
         self.dispatch.handle_reply(self.now, broker, attempts, connection_failed);

@@ -50,7 +50,10 @@ pub(super) async fn start(
     data_in_memory: bool,
 ) -> Result<Host, Error> {
     let (name, tag) = image::provide(&engine.docker, image, version).await?;
-    let listeners = nodes.iter().flat_map(|node| [node.client.port(), node.internal.port()]);
+    let listeners = nodes.iter().flat_map(|node| {
+        let added = node.added.iter().map(|(_, address)| address.port());
+        added.chain([node.client.port(), node.internal.port()])
+    });
     let published: Vec<u16> = listeners.filter(|_| engine.relays()).collect();
 
     let network = engine.network.clone();

@@ -1,0 +1,181 @@
+//! What a client's connections have done.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::rates::subtract;
+
+/// The upper ends of the latency buckets. One more bucket takes the rest.
+pub(crate) const LATENCY_BOUNDS_MICROS: [u64; 16] = [
+    250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000,
+    2_500_000, 5_000_000, 10_000_000, 30_000_000,
+];
+
+/// What the connections of a client, its producers and its consumers have done since it was built.
+/// Get one from [`Client::metrics`](crate::Client::metrics).
+#[derive(Clone, Debug, Default)]
+pub struct ClientMetrics {
+    pub(crate) elapsed: Duration,
+    pub(crate) connections_open: u64,
+    pub(crate) connections_opened: u64,
+    pub(crate) connections_lost: u64,
+    pub(crate) failed_dials: u64,
+    pub(crate) failed_authentications: u64,
+    pub(crate) reauthentications: u64,
+    pub(crate) bytes_sent: u64,
+    pub(crate) bytes_received: u64,
+    pub(crate) throttle_time: Duration,
+    pub(crate) requests: BTreeMap<&'static str, RequestMetrics>,
+}
+
+/// What became of the requests of one kind.
+#[derive(Clone, Debug, Default)]
+pub struct RequestMetrics {
+    pub(crate) failed: u64,
+    pub(crate) total_latency: Duration,
+    pub(crate) buckets: [u64; LATENCY_BOUNDS_MICROS.len() + 1],
+}
+
+impl ClientMetrics {
+    pub(super) fn answered(&mut self, api: &'static str, latency: Duration) {
+        let requests = self.requests.entry(api).or_default();
+        let micros = latency.as_micros();
+        requests.buckets[LATENCY_BOUNDS_MICROS.partition_point(|&end| u128::from(end) < micros)] +=
+            1;
+        requests.total_latency += latency;
+    }
+
+    pub(super) fn unanswered(&mut self, api: &'static str) {
+        self.requests.entry(api).or_default().failed += 1;
+    }
+
+    /// What has happened since an earlier snapshot. Open connections stay as they are now.
+    #[must_use]
+    pub fn since(&self, earlier: &Self) -> Self {
+        let mut difference = subtract!(
+            self,
+            earlier,
+            elapsed,
+            connections_opened,
+            connections_lost,
+            failed_dials,
+            failed_authentications,
+            reauthentications,
+            bytes_sent,
+            bytes_received,
+            throttle_time
+        );
+        for (api, now) in &mut difference.requests {
+            let Some(before) = earlier.requests.get(api) else { continue };
+            *now = subtract!(now, before, failed, total_latency);
+            for (count, earlier) in now.buckets.iter_mut().zip(before.buckets) {
+                *count = count.saturating_sub(earlier);
+            }
+        }
+        difference
+    }
+
+    /// The time that these figures cover.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+
+    /// Connections that are open now.
+    #[doc(alias = "connection-count")]
+    pub fn connections_open(&self) -> u64 {
+        self.connections_open
+    }
+
+    /// Connections that were opened.
+    #[doc(alias = "connection-creation-total")]
+    pub fn connections_opened(&self) -> u64 {
+        self.connections_opened
+    }
+
+    /// Connections that ended for another reason than being idle or no longer needed.
+    pub fn connections_lost(&self) -> u64 {
+        self.connections_lost
+    }
+
+    /// Attempts to connect that failed, at any step from DNS to the login.
+    pub fn failed_dials(&self) -> u64 {
+        self.failed_dials
+    }
+
+    /// Those of the [failed dials](Self::failed_dials) in which a certificate or a login was refused.
+    #[doc(alias = "failed-authentication-total")]
+    pub fn failed_authentications(&self) -> u64 {
+        self.failed_authentications
+    }
+
+    /// Logins that renewed the session of a live connection.
+    #[doc(alias = "successful-reauthentication-total")]
+    pub fn reauthentications(&self) -> u64 {
+        self.reauthentications
+    }
+
+    /// Bytes of requests, before encryption.
+    #[doc(alias = "outgoing-byte-total")]
+    pub fn bytes_sent(&self) -> u64 {
+        self.bytes_sent
+    }
+
+    /// Bytes of replies, after decryption.
+    #[doc(alias = "incoming-byte-total")]
+    pub fn bytes_received(&self) -> u64 {
+        self.bytes_received
+    }
+
+    /// For how long brokers have told connections to hold back, added up over the connections.
+    #[doc(alias = "produce-throttle-time-avg", alias = "fetch-throttle-time-avg")]
+    pub fn throttle_time(&self) -> Duration {
+        self.throttle_time
+    }
+
+    /// Each kind of request that was made, by Kafka's name for it, such as `Produce`.
+    pub fn requests(&self) -> impl Iterator<Item = (&str, &RequestMetrics)> {
+        self.requests.iter().map(|(api, metrics)| (*api, metrics))
+    }
+
+    /// One kind of request, unless none was made.
+    pub fn request(&self, api: &str) -> Option<&RequestMetrics> {
+        self.requests.get(api)
+    }
+}
+
+impl RequestMetrics {
+    /// Requests that got a reply, whatever it said.
+    pub fn answered(&self) -> u64 {
+        self.buckets.iter().sum()
+    }
+
+    /// Requests whose connection ended before their reply, by a timeout or otherwise.
+    pub fn failed(&self) -> u64 {
+        self.failed
+    }
+
+    /// The mean time from a request's place in its socket's queue to its reply. For `Fetch` and
+    /// `JoinGroup` it includes the broker's own wait. `None` if nothing was answered.
+    #[doc(alias = "request-latency-avg")]
+    pub fn mean_latency(&self) -> Option<Duration> {
+        let count = self.answered();
+        (count > 0).then(|| self.total_latency.div_f64(count as f64))
+    }
+
+    /// A time within which this share of the replies came, such as 0.99. It is rounded up to a step
+    /// of 1, 2.5, 5, 10 and so on, from 0.25 ms to 30 s, and is `Duration::MAX` above that.
+    pub fn latency_quantile(&self, share: f64) -> Option<Duration> {
+        let count = self.answered();
+        let rank = ((share * count as f64).ceil() as u64).min(count).max(1);
+        let mut seen = 0;
+        let bucket = self.buckets.iter().position(|count| {
+            seen += count;
+            seen >= rank
+        })?;
+        Some(
+            LATENCY_BOUNDS_MICROS
+                .get(bucket)
+                .map_or(Duration::MAX, |&end| Duration::from_micros(end)),
+        )
+    }
+}
