@@ -58,6 +58,7 @@ impl BufferPool {
         Bytes::from_owner(Lent { buffer, home: Arc::downgrade(&self.0) })
     }
 
+    #[cfg(test)]
     pub(crate) fn idle_bytes(&self) -> usize {
         self.0.lock().bytes
     }

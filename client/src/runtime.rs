@@ -85,24 +85,6 @@ impl Runtime {
         });
     }
 
-    /// Runs `task` to its end on this runtime, even if the returned future is dropped.
-    pub(crate) fn detach<T, F>(
-        &self,
-        name: &'static str,
-        task: F,
-    ) -> impl Future<Output = Result<T>> + use<T, F>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T>> + Send + 'static,
-    {
-        let (sender, receiver) = oneshot::channel();
-        self.spawn(async move {
-            let ended = AssertUnwindSafe(task).catch_unwind().await;
-            let _ = sender.send(ended.unwrap_or_else(|panic| Err(panicked(name, &*panic))));
-        });
-        receiver.map(move |received| received.unwrap_or_else(|_| Err(shut_down(name))))
-    }
-
     /// Runs the application's code on a thread where it may block.
     pub(crate) fn spawn_blocking(&self, work: impl FnOnce() + Send + 'static) {
         let keep_alive = self.clone();
@@ -199,7 +181,8 @@ mod tests {
     async fn our_thread_outlives_its_handles_while_a_task_runs() {
         let runtime = Runtime::new(None, 1).unwrap();
         let (go, wait) = oneshot::channel();
-        let result = runtime.detach("task", async { Ok(wait.await.unwrap()) });
+        let (done, result) = oneshot::channel();
+        runtime.spawn(async { done.send(wait.await.unwrap()).unwrap() });
         drop(runtime);
         go.send(7).unwrap();
         assert_eq!(result.await.unwrap(), 7);

@@ -117,7 +117,8 @@ impl Bench {
 
     fn topic(&mut self) -> Result<String> {
         let name = self.name();
-        self.runtime.block_on(self.client.admin().create_topic(NewTopic::new(&name).partitions(12)))?;
+        self.runtime
+            .block_on(self.client.admin().create_topic(NewTopic::new(&name).partitions(12)))?;
         Ok(name)
     }
 

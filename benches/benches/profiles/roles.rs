@@ -15,7 +15,13 @@ const TRICKLE: usize = 5000;
 /// Long processing is tried with its times divided by this.
 const SPEED_UP: u32 = 100;
 
-pub(crate) async fn play(role: &str, servers: &str, profile: &str, topic: &str, group: &str) -> Result {
+pub(crate) async fn play(
+    role: &str,
+    servers: &str,
+    profile: &str,
+    topic: &str,
+    group: &str,
+) -> Result {
     std::thread::spawn(|| {
         let _ = std::io::stdin().read(&mut [0]);
         std::process::exit(1);
@@ -119,7 +125,8 @@ async fn slow(consumer: ConsumerBuilder, topic: &str, poll_interval_seconds: u64
     }
     sleep(scaled(20)).await;
     let all = (0..12).map(|index| (topic, index));
-    let committed: i64 = consumer.committed_offsets(all).await?.values().map(|it| it.offset()).sum();
+    let committed: i64 =
+        consumer.committed_offsets(all).await?.values().map(|it| it.offset()).sum();
     let losses = consumer.metrics().losses();
     println!("committed_of_30={committed} evictions={losses} peak_MiB={}", peak_mib()?);
     Ok(())

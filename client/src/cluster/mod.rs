@@ -28,7 +28,7 @@ pub(crate) use self::snapshot::{Snapshot, Topic};
 pub(crate) use self::watch::TopicWatch;
 use crate::context::Context;
 use crate::error::Result;
-use crate::net::{Broker, Connection};
+use crate::net::Broker;
 
 /// A handle to the metadata task, which ends when the last clone is dropped.
 #[derive(Clone)]
@@ -101,10 +101,5 @@ impl Cluster {
         build: impl FnOnce(i16) -> R,
     ) -> Result<R::Response> {
         self.shared.any_broker.call(build).await.map(|(_, response)| response)
-    }
-
-    /// The connection that [`call_any`](Self::call_any) would use, to see what the cluster offers.
-    pub(crate) async fn any_connection(&self) -> Result<Connection> {
-        self.shared.any_broker.attempt(|open, _| async { Ok(open) }).await.map(|(_, open)| open)
     }
 }

@@ -53,7 +53,7 @@ pub(super) struct FetchTask {
 }
 
 impl FetchTask {
-    pub(super) fn new(Shared { cluster, settings, mailbox, lookups }: &Shared) -> Self {
+    pub(super) fn new(Shared { cluster, settings, mailbox, lookups, .. }: &Shared) -> Self {
         let context = cluster.context();
         let buffers = BufferPool::new(settings.prefetch_bytes);
         let (rng, now) = (context.fork_rng(), context.runtime.now());

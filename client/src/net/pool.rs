@@ -48,14 +48,6 @@ impl Pool {
         Self { context, buffers, slots: Arc::default() }
     }
 
-    /// The connection to `broker`, if one is open now.
-    pub(crate) fn ready(&self, broker: &Broker) -> Option<Connection> {
-        let slots = self.slots.lock();
-        let slot = slots.get(&broker.id).filter(|slot| slot.address == broker.address)?;
-        let dialled = slot.dial.borrow();
-        dialled.as_ref()?.result.as_ref().ok().filter(|open| open.is_open()).cloned()
-    }
-
     /// The open connection, or the result of one dial, which first waits out the reconnect backoff.
     /// Callers share that dial, and dropping the future does not cancel it.
     pub(crate) fn connect(

@@ -2,8 +2,8 @@
 
 mod admin;
 mod bad_input;
-mod consumer;
 mod connections;
+mod consumer;
 mod consuming;
 mod exactly_once;
 mod idempotence;

@@ -57,8 +57,9 @@ impl Cluster {
 
         // Sixteen bytes in base64, whose last digit holds only two bits.
         let id: String = (0..21).map(|_| fastrand::alphanumeric()).chain(['A']).collect();
-        let formats =
-            nodes.iter().map(|node| Broker::format(node.clone(), &nodes, &id, &host, &builder, version));
+        let formats = nodes
+            .iter()
+            .map(|node| Broker::format(node.clone(), &nodes, &id, &host, &builder, version));
         let cluster = Self {
             brokers: try_join_all(formats).await?,
             host,

@@ -20,7 +20,7 @@ impl Parser for hostile::Properties {
     }
 
     fn check(input: &[u8]) -> bool {
-        let Ok(text) = syntax::decode(input.to_vec()) else { return false };
+        let Ok(text) = syntax::decode_text(input.to_vec()) else { return false };
         let assert_printable = |text: &str| assert!(!text.contains(char::is_control), "{text:?}");
         let properties = match text.parse::<Properties>() {
             Ok(properties) => properties,

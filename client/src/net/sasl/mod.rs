@@ -16,7 +16,7 @@ pub(super) use self::exchange::offered_mechanisms;
 use self::oauth::OAuthBearer;
 pub use self::oauth::OAuthToken;
 use self::scram::{Hash, Scram};
-pub(super) use self::session::{Session, keep_alive, log_in};
+pub(super) use self::session::{keep_alive, log_in};
 use crate::config::{require, require_short};
 use crate::error::{BoxError, Result};
 

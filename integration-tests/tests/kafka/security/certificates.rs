@@ -103,8 +103,11 @@ async fn a_callers_own_rustls_settings_are_used() {
     let secure = secure().await;
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(secure.root.pem().as_bytes()).unwrap()).unwrap();
-    let tls =
-        Tls::rustls(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth());
+    #[allow(deprecated, reason = "it is the one provider that the library links")]
+    let provider = ottla::security::rustls::crypto::ring::default_provider();
+    let config = ClientConfig::builder_with_provider(provider.into());
+    let config = config.with_safe_default_protocol_versions().unwrap();
+    let tls = Tls::rustls(config.with_root_certificates(roots).with_no_client_auth());
     assert_works(secure.at("tls").tls(tls.clone())).await;
     let mixed = secure.at("tls").tls(tls.check_host_name(false));
     assert_error(&refusal(mixed).await, Config, &["cannot be combined"]);

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-pub(crate) use self::delivery::{Chunk, Next, Part, Share, Taken};
+pub(crate) use self::delivery::{Chunk, Next, Part, Taken};
 pub(crate) use self::ownership::not_assigned;
 pub(crate) use self::positions::Offset;
 pub(crate) use self::slot::{Item, Run, Size, Slot};
