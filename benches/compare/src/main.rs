@@ -114,7 +114,7 @@ async fn run(options: Options) -> Result {
 
     std::fs::create_dir_all(&out).map_err(|it| format!("cannot create {out:?}: {it}"))?;
     let mut results = Vec::new();
-    for place in [Place::Near, Place::Far] {
+    for place in [Place::Near, Place::Secure, Place::Far] {
         let rows = Vec::from_iter(rows.iter().filter(|row| row.place == place));
         if rows.is_empty() {
             continue;

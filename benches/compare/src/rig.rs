@@ -6,7 +6,8 @@ use std::time::Duration;
 use ottla::admin::{Admin, NewTopic, OffsetSpec};
 use ottla_benches::driver::{Job, Report, Result};
 use ottla_benches::payload::LogLines;
-use ottla_testkit::Kafka;
+use ottla_testkit::{Kafka, Listener};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 
 use crate::clients::{Client, Source};
@@ -19,11 +20,15 @@ use crate::rows::{self, Place, Row};
 const VALUES_LEN: usize = 1 << 19;
 /// The brokers' logs are in memory, so a topic is replaced once it has taken this much.
 const MAX_TOPIC_BYTES: u64 = 1 << 30;
+const TLS_LISTENER: &str = "secure";
 
 pub(crate) struct Rig {
     kafka: Kafka,
     admin: Admin,
     files: TempDir,
+    /// What every job has: the servers, and the CA for TLS.
+    servers: String,
+    ca_file: String,
     /// Ottla's driver.
     feeder: Vec<String>,
     wrap: Vec<String>,
@@ -49,9 +54,13 @@ impl Rig {
             // Testkit's short sessions suit tests of failures. Here a busy machine must cause none.
             .config("broker.session.timeout.ms", 60_000)
             .config("group.consumer.session.timeout.ms", 45_000);
-        let mut relays = Vec::new();
+        let (mut relays, mut ca_file) = (Vec::new(), String::new());
         match place {
             Place::Near => {}
+            Place::Secure => {
+                ca_file = files.path().join("ca.pem").to_string_lossy().into_owned();
+                builder = builder.listener(tls_listener(&ca_file)?);
+            }
             Place::Far => {
                 for id in 1..=3 {
                     let listener = TcpListener::bind("127.0.0.1:0")?;
@@ -64,8 +73,13 @@ impl Rig {
         relays.into_iter().for_each(|(id, listener)| delay::relay(listener, kafka.address(id)));
         let admin = ottla::Client::connect(kafka.bootstrap_servers()).await?.admin();
         let wrap = wrap.into_iter().flat_map(str::split_whitespace).map(String::from).collect();
+        let servers = match place {
+            Place::Secure => kafka.listener_servers(TLS_LISTENER),
+            _ => kafka.bootstrap_servers(),
+        };
+        let (input, output) = (None, None);
         let mut rig =
-            Self { kafka, admin, files, feeder, wrap, names: 0, input: None, output: None };
+            Self { kafka, admin, files, servers, ca_file, feeder, wrap, names: 0, input, output };
         rig.warm_up().await?;
         Ok(rig)
     }
@@ -127,7 +141,7 @@ impl Rig {
     async fn prepare(&mut self, row: &Row) -> Result<Job> {
         let path = |name: &str| self.files.path().join(name).to_string_lossy().into_owned();
         let mut job = Job { values_file: path("values"), ..row.job.clone() };
-        job.servers = self.kafka.bootstrap_servers();
+        (job.servers, job.ca_file) = (self.servers.clone(), self.ca_file.clone());
         if self.input.is_none() && self.output.is_none() {
             let count = (VALUES_LEN / job.value_len).next_power_of_two();
             let lines = Vec::from_iter(LogLines::new(1, job.value_len).take(count));
@@ -191,6 +205,18 @@ impl Rig {
         let ends = self.admin.list_offsets(ends).await;
         ends.into_iter().map(|end| Ok(end?.offset() as u64)).sum()
     }
+}
+
+/// Makes a CA for this run, and writes its certificate to `ca_file`.
+fn tls_listener(ca_file: &str) -> Result<Listener> {
+    let mut authority = CertificateParams::default();
+    authority.distinguished_name.push(DnType::CommonName, "compare");
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+    std::fs::write(ca_file, authority.pem())?;
+    let key = KeyPair::generate()?;
+    let broker = CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&key, &authority)?;
+    Ok(Listener::new(TLS_LISTENER).tls(&broker.pem(), &key.serialize_pem()))
 }
 
 /// Far more than any client that works needs.

@@ -7,6 +7,8 @@ use ottla_benches::driver::Job;
 pub(crate) enum Place {
     /// One broker on loopback.
     Near,
+    /// The same, over TLS.
+    Secure,
     /// Three brokers, with 10 ms added to each round trip.
     Far,
 }
@@ -114,6 +116,7 @@ pub(crate) fn all() -> Vec<Row> {
         styled("streams", "100 B, a stream per partition"),
         styled("handler", "100 B, an empty concurrent handler"),
     ];
+    services.extend(both(large("1k-tls", "1 KiB over TLS").with(|row| row.place = Place::Secure)));
     services.extend(both(far("far-1p", "1 KiB, three brokers 10 ms away, 1 partition", 1)));
     services.extend(both(far("far-24p", "1 KiB, three brokers 10 ms away, 24 partitions", 24)));
     rows.extend(services.into_iter().map(|row| Row { field: Field::Services, ..row }));
