@@ -213,7 +213,7 @@ impl ExactlyOnce {
     async fn commit(&mut self, stop: &mut Stop<'_, impl Future<Output = ()>>) -> Result<bool> {
         let Some(Open { transaction, offsets, .. }) = &mut self.open else { return Ok(true) };
         let sent = match self.consumer.unbroken_identity() {
-            Ok(identity) => transaction.send_offsets(std::mem::take(offsets), &identity).await,
+            Ok(identity) => transaction.send_offsets(offsets.clone(), &identity).await,
             Err(error) => Err(error),
         };
         let cause = match sent {
@@ -221,6 +221,7 @@ impl ExactlyOnce {
             Ok(()) => loop {
                 match transaction.commit_managed().await {
                     Ok(()) => {
+                        self.consumer.note_transacted(offsets);
                         (self.open, self.is_ahead) = (None, false);
                         return Ok(true);
                     }
@@ -243,7 +244,8 @@ impl ExactlyOnce {
             let ended = match open.transaction.abort().await {
                 // A run was dropped in the middle of this commit.
                 Err(error) if error.kind() == ErrorKind::InvalidState => {
-                    open.transaction.commit_managed().await
+                    let ended = open.transaction.commit_managed().await;
+                    ended.inspect(|()| self.consumer.note_transacted(&open.offsets))
                 }
                 ended => ended,
             };

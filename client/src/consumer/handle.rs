@@ -282,6 +282,10 @@ impl ConsumerHandle {
         self.shared.settings.isolation_level
     }
 
+    pub(crate) fn note_transacted(&self, offsets: &BTreeMap<TopicPartition, OffsetAndMetadata>) {
+        self.shared.mailbox.with(|inbox| inbox.note_transacted(offsets));
+    }
+
     /// Reads every owned partition again from its committed offset, or else from where this
     /// ownership began.
     pub(crate) fn rewind_to_committed(&self) {

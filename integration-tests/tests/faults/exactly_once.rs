@@ -168,6 +168,42 @@ async fn a_member_that_lost_its_partitions_commits_nothing_for_them() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_commit_that_lands_after_the_member_has_rejoined_is_not_read_again() {
+    under_every_protocol(async |setup| {
+        let cluster = &setup.cluster;
+        let mut processor = setup.processor(setup.consumer().session_timeout(secs(9)), "a").await;
+        let commit = cluster.inject(Fault::hold_request().on(Api::TxnOffsetCommit).times(1));
+        let outage = async {
+            commit.fired().await;
+            // The coordinator hears the member, which does not hear the coordinator.
+            let deaf = [Api::Heartbeat, Api::ConsumerGroupHeartbeat]
+                .map(|api| cluster.inject(Fault::drop_reply().on(api)));
+            sleep(secs(12)).await;
+            deaf.iter().for_each(|fault| fault.remove());
+            sleep(secs(10)).await;
+            commit.release();
+        };
+        let (ran, ()) = tokio::join!(processor.run_until(sleep(secs(90)), copy), outage);
+        ran.unwrap();
+        setup.assert_each_once();
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rewind_trusts_its_own_last_commit_over_a_coordinator_that_may_be_stale() {
+    under_every_protocol(async |setup| {
+        let cluster = &setup.cluster;
+        cluster.inject(refuse(E::TransactionAbortable).on(Api::EndTxn).skip(2).times(1));
+        setup.to_the_end("a").await.run(copy).await.unwrap();
+        setup.assert_each_once();
+        setup.assert_some_were_aborted();
+        assert_eq!(cluster.request_count(Api::OffsetFetch), 1);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_clean_handover_commits_first_and_aborts_nothing() {
     under_every_protocol(async |setup| {
         let setup = &setup;

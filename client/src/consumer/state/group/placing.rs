@@ -25,6 +25,11 @@ impl Placing {
         if turn.inbox.unplaced.is_empty() || !self.asked.is_empty() || !self.retry.is_due(turn) {
             return;
         }
+        // Until it hears of a loss, the application may still commit a transaction from before it.
+        // A member that has rejoined can have the same id and epoch, so the broker accepts that.
+        if turn.inbox.check_not_lost(|lost| !lost.is_empty()).is_err() {
+            return;
+        }
         let Some(broker) = coordinator.get(turn) else { return };
         let slots = turn.inbox.unplaced.iter().filter_map(|&id| Some((id, turn.inbox.slot(id)?)));
         let partitions;

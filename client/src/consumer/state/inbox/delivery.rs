@@ -248,7 +248,11 @@ impl Inbox {
         loop {
             let next = match self.notices.pop_front()? {
                 Notice::Failed(error) => return Some(Err(error)),
-                Notice::Lost(lost) => Next::Lost(lost),
+                Notice::Lost(lost) => {
+                    // New partitions have waited for this to be placed.
+                    self.signals.group = true;
+                    Next::Lost(lost)
+                }
                 Notice::Reset(id, reset) => match self.slots.get(&id) {
                     Some(slot) if slot.announced => Next::Reset(reset),
                     _ => continue,

@@ -1,5 +1,7 @@
 //! Seeking, pausing, and what there is to commit.
 
+use std::collections::BTreeMap;
+
 use uuid::Uuid;
 
 use super::{Inbox, Item, Notice};
@@ -53,7 +55,21 @@ impl Inbox {
     /// Reads every partition again from its committed offset.
     pub(crate) fn rewind_to_committed(&mut self) {
         for id in self.slots.keys().copied().collect::<Vec<_>>() {
-            self.restart(id, Position::Committed);
+            // A coordinator that does not know that it was replaced would give an older offset.
+            self.restart(id, self.slots[&id].transacted.map_or(Position::Committed, Position::At));
+        }
+    }
+
+    /// Takes in what a transaction has committed.
+    pub(crate) fn note_transacted(
+        &mut self,
+        offsets: &BTreeMap<TopicPartition, OffsetAndMetadata>,
+    ) {
+        for (partition, offset) in offsets {
+            if let Some(slot) = self.find(partition).ok().and_then(|id| self.slots.get_mut(&id)) {
+                // Under a new topic id the slot has no origin, and the offset is of the old topic.
+                slot.transacted = slot.origin.and(Some(offset.into()));
+            }
         }
     }
 
@@ -69,7 +85,7 @@ impl Inbox {
         if known.is_nil() {
             return;
         }
-        (slot.origin, slot.end, slot.stop) = (None, None, None);
+        (slot.origin, slot.transacted, slot.end, slot.stop) = (None, None, None, None);
         self.stops.remove(&slot.partition);
         if matches!(slot.position, Position::At(_) | Position::Uncommitted) {
             self.restart(id, Position::Recreated);

@@ -49,6 +49,8 @@ pub(crate) struct Slot {
     pub(super) topic_ids: [Uuid; 2],
     /// The first position of this ownership.
     pub(super) origin: Option<Mark>,
+    /// What a transaction is known to have committed last, within this ownership.
+    pub(super) transacted: Option<Mark>,
     pub(super) queue: VecDeque<Item>,
     /// Of the runs in `queue`.
     pub(crate) waiting: Size,
@@ -83,6 +85,7 @@ impl Slot {
             position,
             topic_ids: [Uuid::nil(); 2],
             origin: None,
+            transacted: None,
             queue: VecDeque::new(),
             waiting: Size::default(),
             refill_below: Size::default(),
