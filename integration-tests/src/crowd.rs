@@ -37,6 +37,8 @@ pub struct Crowd {
     history: History,
     journal: Arc<Mutex<Journal>>,
     is_feeding: Arc<AtomicBool>,
+    /// How many records were sent. Whoever holds it stops the feeder.
+    sent: Arc<tokio::sync::Mutex<usize>>,
     feeder: Option<JoinHandle<usize>>,
 }
 
@@ -86,15 +88,20 @@ impl Crowd {
         let (history, is_feeding) = (History::new(), Arc::new(AtomicBool::new(true)));
         let producer = client.producer().build().await.unwrap();
         let (log, name, go_on) = (history.producer("feeder"), topic.to_owned(), is_feeding.clone());
+        let sent = Arc::new(tokio::sync::Mutex::new(0));
+        let counter = sent.clone();
         let feeder = tokio::spawn(async move {
             let mut deliveries = Vec::new();
             while go_on.load(Relaxed) {
+                let mut sent = counter.lock().await;
                 for partition in 0..partitions {
                     let value = deliveries.len().to_string();
                     log.sent(deliveries.len() as u64);
                     let record = Record::to(&name).partition(partition).value(&value);
                     deliveries.push(producer.send(record).await.unwrap());
                 }
+                *sent = deliveries.len();
+                drop(sent);
                 sleep(pause).await;
             }
             let count = deliveries.len();
@@ -105,7 +112,7 @@ impl Crowd {
             count
         });
         let (topic, journal) = (topic.to_owned(), Arc::default());
-        Self { topic, partitions, history, journal, is_feeding, feeder: Some(feeder) }
+        Self { topic, partitions, history, journal, is_feeding, sent, feeder: Some(feeder) }
     }
 
     /// The topic.
@@ -155,6 +162,13 @@ impl Crowd {
                 && [owned.len(), flowing.len()] == [self.partitions as usize; 2]
         };
         eventually("the group settles", is_settled).await;
+    }
+
+    /// Runs `step` with the load held back and every record read.
+    pub async fn at_rest(&self, step: impl Future<Output = ()>) {
+        let sent = self.sent.lock().await;
+        eventually("the group catches up", async || self.journal().values.len() == *sent).await;
+        step.await;
     }
 
     /// For each partition of a settled group, a number that stands for its owner.

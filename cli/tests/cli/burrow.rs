@@ -77,7 +77,7 @@ async fn our_routes_have_every_key_of_burrows() {
     monitor.group("g", |it| it["status"] == "ERR").await;
 
     let routes = "/ /local /local/topic /local/topic/t /local/topic/t/consumers /local/consumer \
-        /local/consumer/g /local/consumer/g/status /local/consumer/g/lag /none /none/topic \
+        /local/consumer/g /local/consumer/g/status /local/consumer/g/lag /none /none/topic /none/topic/t \
         /none/consumer /none/consumer/g /none/consumer/g/lag /local/topic/none /local/consumer/none \
         /local/consumer/none/status /local/none";
     for route in routes.split(' ') {

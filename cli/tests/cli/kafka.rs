@@ -106,7 +106,8 @@ async fn the_console_agrees_with_kafkas_own_tools() {
     assert_eq!(ottla.json("offsets --group classic").await, of("classic"));
     let described = &ottla.json("groups describe classic").await[0];
     assert_eq!(described["offsets_partition"], of("classic")[0]["log_partition"]);
-    assert_eq!(of("classic")[0]["members"][0]["assignment"], json!({ "t": [0, 1] }));
+    let joined = of("classic").into_iter().rfind(|it| it["members"].is_array()).unwrap();
+    assert_eq!(joined["members"][0]["assignment"], json!({ "t": [0, 1] }));
     assert_eq!(of("transactional").iter().filter(|it| it["kind"] == "offset-commit").count(), 1);
     let latest = ottla.json("offsets --group deleted --latest").await;
     assert!(!latest.is_empty() && latest.iter().all(|it| it["tombstone"] == true), "{latest:?}");

@@ -36,8 +36,8 @@ async fn text_is_the_same_however_it_was_saved() {
 #[tokio::test]
 async fn offsets_and_times_bound_what_is_read() {
     let (cluster, _, ottla) = mock(1).await;
-    let input =
-        String::from_iter((0..9).map(|n| format!("{{\"value\":\"{n}\",\"timestamp\":{n}000}}\n")));
+    let line = |n| format!("{{\"value\":\"{n}\",\"timestamp\":{}}}\n", n * 1000);
+    let input = String::from_iter((0..9).map(line));
     ottla.feed("produce -t t --json", input.as_bytes()).await.unwrap();
     cluster.delete_records_before("t", 0, 1).unwrap();
     for (options, expected) in [

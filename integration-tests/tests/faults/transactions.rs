@@ -266,7 +266,8 @@ async fn a_transaction_on_a_deleted_topic_aborts_and_the_next_uses_the_new_topic
 
 /// Puts an offset of the group `g` into the transaction.
 async fn send_offset(client: &Client, transaction: &Transaction, offset: i64) -> ottla::Result<()> {
-    let consumer = client.consumer().group("g").assign_topics(["t"]).build().await.unwrap();
+    let consumer = client.consumer().group("g").assign_topics(["t"]);
+    let consumer = consumer.enable_auto_commit(false).build().await.unwrap();
     let offsets = [(("t", 0).into(), OffsetAndMetadata::new(offset))];
     transaction.send_offsets(offsets, &consumer.group_metadata().unwrap()).await
 }

@@ -53,6 +53,8 @@ fn route(monitor: &Monitor, parts: &[&str]) -> Option<Reply> {
         return Some(match *rest {
             [] => refuse(StatusCode::NOT_FOUND, "cluster module not found"),
             ["consumer", id, "status" | "lag"] => no_group(name, id, None),
+            ["consumer", _] => refuse(StatusCode::NOT_FOUND, "cluster or consumer not found"),
+            ["topic", _] => refuse(StatusCode::NOT_FOUND, "cluster or topic not found"),
             _ => refuse(StatusCode::NOT_FOUND, "cluster not found"),
         });
     };

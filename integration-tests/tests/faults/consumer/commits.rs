@@ -127,7 +127,7 @@ async fn a_commit_fails_if_one_partition_is_refused_or_left_out() {
             (Fault::omit(), ErrorKind::Timeout),
         ] {
             let fault = cluster.inject(fault.on(Api::OffsetCommit).partition("t", 1));
-            assert_error(&consumer.commit().await.unwrap_err(), kind, &["t-1"]);
+            assert_error(&consumer.commit().await.unwrap_err(), kind, &["partition 1"]);
             assert_eq!(commits(&cluster), [3]);
             fault.remove();
         }

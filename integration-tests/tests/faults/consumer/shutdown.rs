@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::task::Poll;
 
 use futures_util::FutureExt;
+use futures_util::TryFutureExt;
 use ottla::consumer::assignor::{Assignment, Assignor, Group};
 use ottla::consumer::{Event, SeekTo};
 use ottla::producer::Compression;
@@ -199,16 +200,18 @@ async fn a_close_wakes_every_waiting_call() {
         let calls = async {
             tokio::join!(
                 biased;
-                consumer.poll(),
-                handle.position(("t", 0)),
-                handle.committed(("t", 0)),
+                timeout(ms(1), consumer.poll().map_ok(drop)),
+                timeout(ms(1), handle.position(("t", 0)).map_ok(drop)),
+                timeout(ms(1), handle.committed(("t", 0)).map_ok(drop)),
                 handle.close(),
-                handle.commit()
+                timeout(ms(1), handle.commit())
             )
         };
-        let (polled, position, committed, closed, late) = timeout(secs(2), calls).await.unwrap();
+        // The farewell may go into the same black hole, and is given up after five seconds.
+        let (polled, position, committed, closed, late) = timeout(secs(6), calls).await.unwrap();
         closed.unwrap();
-        for result in [polled.map(drop), position.map(drop), committed.map(drop), late] {
+        for (call, result) in [polled, position, committed, late].into_iter().enumerate() {
+            let result = result.unwrap_or_else(|_| panic!("call {call} was not woken"));
             assert_eq!(result.unwrap_err().kind(), ErrorKind::Closed);
         }
     }

@@ -75,7 +75,8 @@ async fn members_are_swapped_for_ours_one_by_one_and_back() {
             crowd.settle().await;
         }
         for kcat in std::mem::take(&mut theirs) {
-            kcat.leave().await;
+            // After a signal, kcat commits one more record without printing it.
+            crowd.at_rest(kcat.leave()).await;
             ours.push(crowd.join(member(client, &crowd, protocol)).await);
             crowd.settle().await;
         }

@@ -57,11 +57,7 @@ async fn each_mechanism_logs_in() {
 #[tokio::test]
 async fn a_scram_name_may_hold_commas_and_equals_signs() {
     let (secure, name) = (secure().await, "cn=a,ou=b");
-    let add = secure.kafka.java("kafka.admin.ConfigCommand");
-    let add = add.args(["--bootstrap-server", &secure.kafka.bootstrap_servers(), "--alter"]);
-    let add =
-        add.args(["--user", name, "--add-config", "SCRAM-SHA-256=[iterations=8192,password=p]"]);
-    add.output().await.unwrap();
+    super::add_scram_user(&secure.kafka, name, "SCRAM-SHA-256=[iterations=8192,password=p]").await;
     let log_in = async || secure.log_in(Sasl::scram_sha_256(name, "p")).build().await.is_ok();
     eventually("the new user logs in", log_in).await;
 }

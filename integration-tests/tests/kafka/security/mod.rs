@@ -39,6 +39,12 @@ async fn secure() -> &'static Secure {
             .fold(good("renewing").sasl(), |listener, name| {
                 listener.config(format!("{name}.connections.max.reauth.ms"), 3000)
             });
+        let version = std::env::var("OTTLA_KAFKA_VERSION");
+        let has_zookeeper = version.is_ok_and(|version| release(&version) < [3, 3]);
+        let authorizer = match has_zookeeper {
+            true => "kafka.security.authorizer.AclAuthorizer",
+            false => "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        };
         let builder = Kafka::builder()
             .listener(good("sasl_tls").sasl())
             .listener(good("tls"))
@@ -50,14 +56,34 @@ async fn secure() -> &'static Secure {
             .listener(tls("misnamed", issuer.issue("broker", &["localhost"])))
             .user("app", PASSWORD)
             .user("guest", PASSWORD)
-            .config(
-                "authorizer.class.name",
-                "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-            )
+            .config("authorizer.class.name", authorizer)
             .config("super.users", "User:ANONYMOUS;User:app;User:CN=app");
-        Secure { kafka: builder.start().await.unwrap(), root, issuer }
+        let kafka = builder.start().await.unwrap();
+        if has_zookeeper {
+            for (name, bits) in [("app", 256), ("app", 512), ("guest", 256), ("guest", 512)] {
+                let credential = format!("SCRAM-SHA-{bits}=[password={PASSWORD}]");
+                add_scram_user(&kafka, name, &credential).await;
+            }
+        }
+        Secure { kafka, root, issuer }
     };
     SECURE.get_or_init(start).await
+}
+
+fn release(version: &str) -> [u32; 2] {
+    let mut parts = version.split('.').map(|part| part.parse().unwrap());
+    [parts.next().unwrap(), parts.next().unwrap()]
+}
+
+async fn add_scram_user(kafka: &Kafka, name: &str, credential: &str) {
+    let package = match release(&kafka.version()) >= [4, 4] {
+        true => "org.apache.kafka.tools",
+        false => "kafka.admin",
+    };
+    let add = kafka.java(format!("{package}.ConfigCommand"));
+    let add = add.args(["--bootstrap-server", &kafka.bootstrap_servers(), "--alter"]);
+    let add = add.args(["--entity-type", "users", "--entity-name", name]);
+    add.args(["--add-config", credential]).output().await.unwrap();
 }
 
 impl Secure {
