@@ -24,6 +24,7 @@ mod error;
 mod frame;
 mod guard;
 pub mod member;
+mod prefetch;
 mod produce;
 pub mod record;
 mod varint;

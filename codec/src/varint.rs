@@ -29,17 +29,21 @@ pub(crate) fn put_unsigned(out: &mut impl BufMut, mut value: u64) {
     out.put_u8(value as u8);
 }
 
-#[inline]
-pub(crate) fn put(out: &mut impl BufMut, value: i64) {
-    put_unsigned(out, zigzag(value));
+#[inline(always)]
+pub(crate) fn put(out: &mut Vec<u8>, value: i64) {
+    match zigzag(value) {
+        short @ ..0x80 => out.push(short as u8),
+        short @ ..0x4000 => out.extend_from_slice(&[short as u8 | 0x80, (short >> 7) as u8]),
+        long => put_unsigned(out, long),
+    }
 }
 
-#[inline]
-pub(crate) fn put_bytes(out: &mut impl BufMut, bytes: Option<&[u8]>) {
+#[inline(always)]
+pub(crate) fn put_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
     match bytes {
         Some(bytes) => {
             put(out, bytes.len() as i64);
-            out.put_slice(bytes);
+            out.extend_from_slice(bytes);
         }
         None => put(out, -1),
     }

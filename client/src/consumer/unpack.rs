@@ -17,7 +17,7 @@ use crate::buffers::BufferPool;
 use crate::error::{Error, ErrorKind};
 
 /// How much of one partition is decompressed at a time, unless one batch is larger.
-pub(super) const STEP: usize = 1 << 20;
+pub(super) const STEP: usize = 1 << 19;
 
 /// The whole batches that one reply held for one partition.
 pub(super) struct Fetched {

@@ -74,7 +74,7 @@ impl PartitionQueue {
     }
 
     /// Encodes `record` into the open batch. `credit` is memory that the caller has waited for.
-    #[inline]
+    #[inline(always)]
     pub(super) fn append(
         self: &Arc<Self>,
         shared: &Shared,

@@ -37,7 +37,7 @@ enum Stall {
 }
 
 impl Shared {
-    #[inline]
+    #[inline(always)]
     pub(super) async fn send(&self, record: &Record<'_>, token: Token) -> Result<Delivery> {
         let sends = SENDS.get().wrapping_add(1);
         SENDS.set(sends);
@@ -85,7 +85,7 @@ impl Shared {
     }
 
     /// The one synchronous step in which a record is accepted.
-    #[inline]
+    #[inline(always)]
     fn offer(
         &self,
         record: &Record<'_>,
@@ -93,7 +93,7 @@ impl Shared {
         chosen: Option<Choice>,
         credit: &mut Option<Charge>,
     ) -> Result<Delivery, Stall> {
-        let table = self.routes.table();
+        let table = self.routes.lend();
         let route = table.get(record.topic).ok_or(Stall::Metadata)?;
         let choice = match chosen {
             Some(choice) => choice,
@@ -105,32 +105,16 @@ impl Shared {
             Some(given @ 0..) => given,
             Some(given) => return Err(Stall::Failed(negative_timestamp(record, given))),
         };
-        let mut fields = RecordFields {
-            timestamp,
-            key: record.key,
-            value: record.value,
-            headers: EncodedHeaders::default(),
+        let (count, bytes) = match record.headers.is_empty() {
+            true => (0, Vec::new()),
+            false => encode_headers(record).map_err(Stall::Failed)?,
         };
-        let appended = if record.headers.is_empty() {
-            queue.append(self, &fields, token, choice.sticky, credit)
-        } else {
-            let count = record.headers.iter().count();
-            if count > MAX_HEADERS as usize {
-                return Err(Stall::Failed(too_many_headers(record, count)));
-            }
-            let mut scratch = HEADER_SCRATCH.try_with(Cell::take).unwrap_or_default();
-            scratch.clear();
-            record
-                .headers
-                .iter()
-                .for_each(|header| put_header(&mut scratch, header.key, header.value));
-            fields.headers = EncodedHeaders { count: count as u32, bytes: &scratch };
-            let appended = queue.append(self, &fields, token, choice.sticky, credit);
-            if scratch.capacity() <= MAX_KEPT_SCRATCH {
-                let _ = HEADER_SCRATCH.try_with(|kept| kept.set(scratch));
-            }
-            appended
-        };
+        let headers = EncodedHeaders { count, bytes: &bytes };
+        let fields = RecordFields { timestamp, key: record.key, value: record.value, headers };
+        let appended = queue.append(self, &fields, token, choice.sticky, credit);
+        if (1..=MAX_KEPT_SCRATCH).contains(&bytes.capacity()) {
+            let _ = HEADER_SCRATCH.try_with(|kept| kept.set(bytes));
+        }
         match appended {
             Ok(appended) => {
                 if appended.has_had_its_turn {
@@ -143,7 +127,7 @@ impl Shared {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn choose(&self, record: &Record<'_>, route: &Route) -> Result<Choice, Stall> {
         let custom = || self.partitioner.as_ref()?.partition(&PartitionQuery { record, route });
         let Some(partition) = record.partition.or_else(custom) else {
@@ -253,6 +237,18 @@ impl Shared {
         Error::new(ErrorKind::WouldBlock, "the topic's metadata is still being fetched")
             .with_topic(record.topic)
     }
+}
+
+/// Their number, and their bytes in this thread's scratch buffer.
+fn encode_headers(record: &Record<'_>) -> Result<(u32, Vec<u8>)> {
+    let count = record.headers.iter().count();
+    if count > MAX_HEADERS as usize {
+        return Err(too_many_headers(record, count));
+    }
+    let mut scratch = HEADER_SCRATCH.try_with(Cell::take).unwrap_or_default();
+    scratch.clear();
+    record.headers.iter().for_each(|header| put_header(&mut scratch, header.key, header.value));
+    Ok((count as u32, scratch))
 }
 
 /// Our own consumer would refuse such a record.

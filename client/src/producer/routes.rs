@@ -1,8 +1,10 @@
 //! The topics that a producer has used, and their partitions.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
@@ -14,10 +16,21 @@ use crate::cluster::{Cluster, Snapshot, Topic, TopicWatch};
 
 type Table = BTreeMap<Arc<str>, Arc<Route>>;
 
+/// No two tables of any producers have the same edition.
+static EDITIONS: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// The table that this thread last sent through, and its edition. Even a lock-free load of the
+    /// shared one takes two atomic writes.
+    static LAST_TABLE: Cell<Option<(u64, Arc<Table>)>> = const { Cell::new(None) };
+}
+
 pub(super) struct Routes {
     cluster: Cluster,
     /// Read for every record, so it is replaced whole and never locked.
     table: ArcSwap<Table>,
+    /// Changes after `table` has.
+    edition: AtomicU64,
     registry: Mutex<Registry>,
 }
 
@@ -44,14 +57,42 @@ pub(super) struct Changes {
     pub(super) retired: Vec<Arc<str>>,
 }
 
+pub(super) struct Lent(Option<(u64, Arc<Table>)>);
+
+impl Lent {
+    #[inline(always)]
+    pub(super) fn get(&self, topic: &str) -> Option<&Route> {
+        self.0.as_ref()?.1.get(topic).map(|route| &**route)
+    }
+}
+
+impl Drop for Lent {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let _ = LAST_TABLE.try_with(|last| last.set(self.0.take()));
+    }
+}
+
 impl Routes {
     pub(super) fn new(cluster: Cluster) -> Self {
-        Self { cluster, table: ArcSwap::default(), registry: Mutex::default() }
+        let edition = EDITIONS.fetch_add(1, Relaxed).into();
+        Self { cluster, table: ArcSwap::default(), edition, registry: Mutex::default() }
     }
 
     #[inline]
     pub(super) fn table(&self) -> Guard<Arc<Table>> {
         self.table.load()
+    }
+
+    /// The present table, for one send. A send within that one, from a partitioner, loads its own.
+    #[inline(always)]
+    pub(super) fn lend(&self) -> Lent {
+        let edition = self.edition.load(Acquire);
+        let last = LAST_TABLE.try_with(Cell::take).ok().flatten();
+        Lent(
+            last.filter(|last| last.0 == edition)
+                .or_else(|| Some((edition, self.table.load_full()))),
+        )
     }
 
     /// Makes a topic, which `watch` watches, ready for records.
@@ -130,5 +171,6 @@ impl Routes {
         let mut table = Table::clone(&self.table());
         edit(&mut table);
         self.table.store(Arc::new(table));
+        self.edition.store(EDITIONS.fetch_add(1, Relaxed), Release);
     }
 }

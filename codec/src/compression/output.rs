@@ -45,6 +45,19 @@ impl<'a> Output<'a> {
         Ok(&mut self.out[at..])
     }
 
+    /// Lets `fill` append into the capacity that is already there. What it adds counts only if it
+    /// returns true.
+    #[cfg(feature = "zstd-c")]
+    pub(super) fn fill(&mut self, fill: impl FnOnce(&mut Vec<u8>) -> bool) -> Result<bool, Error> {
+        let (before, room) = (self.out.len(), self.room());
+        let is_filled = fill(self.out);
+        let is_too_large = self.out.len() - before > room;
+        if !is_filled || is_too_large {
+            self.out.truncate(before);
+        }
+        if is_filled && is_too_large { Err(self.too_large()) } else { Ok(is_filled) }
+    }
+
     /// Adds all that `reader` has to give.
     pub(super) fn drain(
         &mut self,

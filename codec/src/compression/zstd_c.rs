@@ -3,7 +3,7 @@
 use std::io::Cursor;
 use std::ops::RangeInclusive;
 
-use zstd::zstd_safe::{self, CCtx, DCtx, InBuffer, OutBuffer};
+use zstd::zstd_safe::{self, CCtx, CParameter, DCtx, InBuffer, OutBuffer, ResetDirective};
 
 use super::output::{STEP, sized};
 use super::{Output, cut_off};
@@ -11,6 +11,8 @@ use crate::Error;
 
 /// Java's default too.
 const DEFAULT_LEVEL: i32 = 3;
+/// For a frame that does not declare its size, as Java's do not.
+const LIKELY_RATIO: u64 = 6;
 
 pub(super) fn levels() -> RangeInclusive<i32> {
     zstd::compression_level_range()
@@ -30,7 +32,13 @@ impl Encoder {
         let end = out.len() as u64;
         let mut tail = Cursor::new(out);
         tail.set_position(end);
-        self.0.compress(&mut tail, input, level.unwrap_or(DEFAULT_LEVEL)).map_err(failure)?;
+        let level = level.unwrap_or(DEFAULT_LEVEL);
+        // Told that the input has 128 to 256 KiB, level 3 looks for matches of 4 bytes. The 5 that
+        // it takes at other sizes, and for streams, are faster and compress log lines better.
+        let min_match = if level == DEFAULT_LEVEL && input.len() > 128 << 10 { 5 } else { 0 };
+        self.0.set_parameter(CParameter::CompressionLevel(level)).map_err(failure)?;
+        self.0.set_parameter(CParameter::MinMatch(min_match)).map_err(failure)?;
+        self.0.compress2(&mut tail, input).map_err(failure)?;
         Ok(())
     }
 }
@@ -47,6 +55,19 @@ impl Decoder {
         scratch: &mut Vec<u8>,
         output: &mut Output<'_>,
     ) -> Result<(), Error> {
+        // Streaming copies every byte twice more, so it is for when the output has to grow.
+        let declared = zstd_safe::get_frame_content_size(input).ok().flatten();
+        let likely = declared.unwrap_or(input.len() as u64 * LIKELY_RATIO);
+        let at_once = |out: &mut Vec<u8>| {
+            let (end, spare) = (out.len() as u64, (out.capacity() - out.len()) as u64);
+            let mut tail = Cursor::new(out);
+            tail.set_position(end);
+            !input.is_empty() && likely <= spare && self.0.decompress(&mut tail, input).is_ok()
+        };
+        if output.fill(at_once)? {
+            return Ok(());
+        }
+        self.0.reset(ResetDirective::SessionOnly).map_err(failure)?;
         let scratch = sized(scratch, STEP);
         let mut source = InBuffer::around(input);
         loop {

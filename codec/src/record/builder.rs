@@ -3,7 +3,11 @@
 use std::fmt;
 
 use super::EncodedHeaders;
+use crate::prefetch::{LINE, prefetch};
 use crate::varint;
+
+/// Of the room for the next record, at most this much is prefetched.
+const MAX_PREFETCH: usize = 2048;
 
 /// One record to write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,7 +98,7 @@ impl BatchBuilder {
     /// Appends `record` if all records then fit both `limit` bytes and the present capacity.
     ///
     /// It never allocates. The error holds [`record_len`](Self::record_len).
-    #[inline]
+    #[inline(always)]
     pub fn try_append(&mut self, record: &RecordFields<'_>, limit: usize) -> Result<(), usize> {
         let timestamp_delta = self.timestamp_delta(record);
         let body_len = record.body_len(timestamp_delta, self.info.count);
@@ -139,6 +143,11 @@ impl BatchBuilder {
         varint::put(out, record.headers.count.into());
         if !record.headers.bytes.is_empty() {
             out.extend_from_slice(record.headers.bytes);
+        }
+        // The caller's next atomic operation waits for such stores, so they must not miss.
+        let next = out.as_ptr_range().end.wrapping_add(LINE);
+        for line in 0..=body_len.min(MAX_PREFETCH) / LINE {
+            prefetch(next.wrapping_add(line * LINE));
         }
         if info.count == 0 {
             info.base_timestamp = record.timestamp;

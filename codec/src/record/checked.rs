@@ -6,6 +6,7 @@ use bytes::{Buf, Bytes};
 
 use super::raw::batch_error;
 use super::{BatchHeader, EncodedHeaders, MAX_HEADERS};
+use crate::prefetch::{LINE, prefetch};
 use crate::{Error, ErrorKind, varint};
 
 /// One fetched record, borrowed from its batch.
@@ -129,7 +130,7 @@ impl CheckedRecords {
         if count < self.count {
             let mut rest = &self.bytes[..];
             for _ in 1..count {
-                varint::take_bytes(&mut rest);
+                take_record(&mut rest);
             }
             if count > 0 {
                 last_offset = self.base.take(&mut rest).map_or(last_offset, |last| last.offset);
@@ -168,7 +169,7 @@ pub struct RecordIter<'a> {
 impl<'a> Iterator for RecordIter<'a> {
     type Item = RecordView<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         self.left = self.left.checked_sub(1)?;
         self.base.take(&mut self.bytes)
@@ -231,7 +232,7 @@ impl Base {
     /// Takes one record off the front. It does not look inside the headers.
     #[inline(always)]
     fn take<'a>(&self, input: &mut &'a [u8]) -> Option<RecordView<'a>> {
-        let (_attributes, mut body) = varint::take_bytes(input)?.split_first()?;
+        let (_attributes, mut body) = take_record(input)?.split_first()?;
         let timestamp = self.timestamp.wrapping_add(varint::take(&mut body)? & self.timestamp_mask);
         let offset = self.offset.wrapping_add(varint::take(&mut body)?);
         let key = varint::take_nullable_bytes(&mut body)?;
@@ -240,4 +241,17 @@ impl Base {
         let headers = EncodedHeaders { count, bytes: body };
         Some(RecordView { offset, timestamp, key, value, headers })
     }
+}
+
+/// Takes one record's bytes off the front. Each length leads to the next, so a walk would wait for
+/// every line in turn. It guesses that the coming records are as long as this one.
+#[inline(always)]
+fn take_record<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    const RECORDS_AHEAD: usize = 12;
+    let before = input.len();
+    let record = varint::take_bytes(input)?;
+    let ahead = input.as_ptr().wrapping_add((before - input.len()).wrapping_mul(RECORDS_AHEAD));
+    prefetch(ahead.wrapping_sub(LINE / 2));
+    prefetch(ahead.wrapping_add(LINE / 2));
+    Some(record)
 }

@@ -1,7 +1,5 @@
 //! Record headers, kept in wire form: an ordered list in which keys may repeat.
 
-use bytes::BufMut;
-
 use crate::varint;
 
 /// The most headers that a record may have. A batch of 2 MiB cannot hold more.
@@ -65,7 +63,7 @@ pub fn header_len(key: &[u8], value: Option<&[u8]>) -> usize {
 
 /// Appends one header in wire form.
 #[inline]
-pub fn put_header(out: &mut impl BufMut, key: &[u8], value: Option<&[u8]>) {
+pub fn put_header(out: &mut Vec<u8>, key: &[u8], value: Option<&[u8]>) {
     varint::put_bytes(out, Some(key));
     varint::put_bytes(out, value);
 }

@@ -49,6 +49,9 @@ pub(super) struct Sender {
     close_by: Option<Instant>,
     /// How many requests have failed of late, and when the last did.
     failed_writes: Option<(u32, Instant)>,
+    /// After a send, more records are likely. Until this time, which is the earliest end of their
+    /// linger, a timer spares their callers from waking this task.
+    alert_until: Option<Instant>,
     /// The time at the start of this turn.
     now: Instant,
 }
@@ -96,6 +99,7 @@ impl Sender {
             work: FuturesUnordered::new(),
             close_by: None,
             failed_writes: None,
+            alert_until: None,
             now: Instant::now(),
             shared,
         }
@@ -144,7 +148,10 @@ impl Sender {
                 return Ok(());
             }
 
-            let deadline = [self.dispatch.deadline(), self.close_by].into_iter().flatten().min();
+            self.alert_until.take_if(|until| *until <= self.now || self.dispatch.has_lingering());
+            let wakes_soon = self.alert_until.is_some() || self.dispatch.has_lingering();
+            let deadlines = [self.dispatch.deadline(), self.close_by, self.alert_until];
+            let deadline = deadlines.into_iter().flatten().min();
             if let Some(deadline) =
                 deadline.filter(|&at| at != timer.deadline() || timer.is_elapsed())
             {
@@ -162,7 +169,7 @@ impl Sender {
                 let is_ready = has_new_snapshot
                     || !finished.is_empty()
                     || (deadline.is_some() && timer.as_mut().poll(cx).is_ready())
-                    || shared.inbox.poll_signal(cx, self.dispatch.has_lingering()).is_ready();
+                    || shared.inbox.poll_signal(cx, wakes_soon).is_ready();
                 if is_ready { Poll::Ready(()) } else { Poll::Pending }
             })
             .await;
@@ -245,6 +252,7 @@ impl Sender {
             let Some(action) = self.dispatch.poll_action(self.now) else { return Ok(()) };
             match action {
                 Action::Take(open) => {
+                    self.alert_until = Some(self.now + self.shared.settings.linger);
                     let taken =
                         open.into_iter().filter_map(|(slot, serial)| self.queue(slot).take(serial));
                     self.seal(taken.collect());

@@ -10,6 +10,7 @@ mod memory;
 mod plan;
 mod replies;
 mod session;
+mod stride;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Weak};

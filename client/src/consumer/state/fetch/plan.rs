@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::cursor::Stage;
 use super::session::{Entry, Listing, Session};
+use super::stride::Stride;
 use super::{Action, Fetcher, Turn};
 use crate::consumer::state::budget::Charge;
 use crate::consumer::state::position::Ownership;
@@ -30,6 +31,7 @@ pub(super) struct Source {
     /// The room for the reply that is awaited.
     pub(super) in_flight: Option<Charge>,
     pub(super) asked_at: Option<Instant>,
+    pub(super) stride: Stride,
     /// Its partitions that have enough waiting.
     full: BTreeSet<Ownership>,
     last_filled: Option<Instant>,
@@ -79,6 +81,8 @@ impl Fetcher {
         let limit = self.settings.prefetch_bytes - self.settings.prefetch_bytes / 8;
         let share = limit / 2 / self.sources.values().filter(is_used).count().max(1);
         let most = share.clamp(1, self.settings.fetch_max_bytes);
+        let least_stride =
+            self.settings.fetch_min_bytes.max(self.settings.max_partition_fetch_bytes);
 
         let idle = self.sources.iter().filter(|(_, source)| source.in_flight.is_none());
         let mut due: smallvec::SmallVec<[_; 4]> = idle
@@ -96,7 +100,8 @@ impl Fetcher {
             if filled.is_some_and(|time| !turn.has_reached(time + PATIENCE)) {
                 continue;
             }
-            let wanted = most.min(source.session.wanted_bytes());
+            let stride = source.stride.bytes(source.session.wanted_count()).max(least_stride);
+            let wanted = most.min(stride).min(source.session.wanted_bytes());
             let least = if turn.inbox.has_idle_reader() { wanted.div_ceil(8) } else { wanted };
             let room = limit.saturating_sub(turn.inbox.budget.used());
             if room < least {

@@ -33,7 +33,8 @@ impl Fetcher {
         self.replies += 1;
         (source.in_flight, source.served) = (None, self.replies);
         turn.inbox.metrics.fetches += 1;
-        turn.inbox.metrics.fetch_time += turn.now - source.asked_at.unwrap_or(turn.now);
+        let took = turn.now - source.asked_at.unwrap_or(turn.now);
+        turn.inbox.metrics.fetch_time += took;
         let reply = match reply.and_then(|it| check_code(it.error_code, None).map(|()| it)) {
             Ok(reply) => reply,
             Err(error) => return self.handle_failed_fetch(broker, &error, turn),
@@ -43,6 +44,7 @@ impl Fetcher {
 
         let all = reply.responses.iter().flat_map(|topic| &topic.partitions);
         let bytes = all.filter_map(|data| data.records.as_ref()).map(|it| it.len()).sum();
+        source.stride.note_reply(source.session.wanted_count(), bytes, took);
         let charge = Arc::new(turn.inbox.budget.charge(bytes));
         turn.inbox.metrics.fetched_bytes += bytes as u64;
         let mut hints = Vec::new();

@@ -53,6 +53,10 @@ impl Session {
         self.id
     }
 
+    pub(super) fn wanted_count(&self) -> usize {
+        self.wanted.len()
+    }
+
     /// The most that a reply can hold, bar one oversized batch. It is 0 if nothing is wanted.
     pub(super) fn wanted_bytes(&self) -> usize {
         self.wanted_bytes
