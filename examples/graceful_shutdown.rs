@@ -56,8 +56,9 @@ async fn handlers(consumer: Consumer) -> Result<i64> {
         handle.close().await
     });
     let handled = Arc::new(AtomicI64::new(0));
-    let handler = |_record| {
-        let handled = handled.clone();
+    let counter = handled.clone();
+    let handler = move |_record| {
+        let handled = counter.clone();
         async move {
             sleep(Duration::from_millis(50)).await;
             handled.fetch_add(1, Relaxed);

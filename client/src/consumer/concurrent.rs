@@ -5,11 +5,14 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::{FuturesUnordered, StreamFuture};
 use futures_util::{FutureExt, StreamExt};
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use super::poll::Consumer;
 use super::record::OwnedRecord;
@@ -22,6 +25,10 @@ use crate::runtime::shut_down;
 /// How many of a partition's records may wait for their keys, for each handler that may run. More
 /// would find more keys to work on, but they all have to be drained at a revocation.
 const WAITING_PER_HANDLER: usize = 4;
+/// In order per partition, a task goes on to the next records for about this long, or up to this
+/// many. A task for each record would cost far more than a quick handler does.
+const TURN: Duration = Duration::from_millis(1);
+const RECORDS_PER_TURN: u32 = 4096;
 
 /// Which records [`Consumer::for_each_concurrent`] handles one after another, in offset order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +67,7 @@ impl Consumer {
         self,
         limit: usize,
         order: Order,
-        handler: impl FnMut(OwnedRecord) -> F,
+        handler: impl Fn(OwnedRecord) -> F + Send + Sync + 'static,
     ) -> Result<(), E>
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
@@ -73,7 +80,7 @@ impl Consumer {
         })?;
         let mut partitions = self.into_partition_streams();
         let mut pool = Pool {
-            handler,
+            handler: Arc::new(handler),
             order,
             max_waiting: limit.saturating_mul(WAITING_PER_HANDLER),
             running: JoinSet::new(),
@@ -89,8 +96,15 @@ impl Consumer {
             let result = tokio::select! {
                 biased;
                 Some(ended) = pool.running.join_next() => match ended {
-                    Ok((lane, Ok(()))) if goes_on => pool.finish(lane),
-                    Ok((_, result)) => result.map_err(|(failure, _)| failure),
+                    Ok(Turn { lane, stream, outcome }) => {
+                        pool.readable.extend(stream.map(StreamExt::into_future));
+                        if outcome.is_err() {
+                            shared.start_close(None);
+                        } else if goes_on {
+                            pool.finish(lane);
+                        }
+                        outcome.map_err(|(failure, _)| failure)
+                    }
                     Err(_) => Err(Failure::Error(shut_down("handler").into())),
                 },
                 next = partitions.next(), if goes_on && !has_ended => {
@@ -100,7 +114,10 @@ impl Consumer {
                 }
                 Some((next, stream)) = pool.readable.next(), if goes_on && pool.running.len() < limit => {
                     match next {
-                        Some(Ok(record)) => pool.admit(record, stream),
+                        Some(Ok(record)) => {
+                            pool.admit(record, stream);
+                            Ok(())
+                        }
                         Some(Err(error)) => {
                             shared.start_close(None);
                             Err(Failure::Error(error.into()))
@@ -132,17 +149,24 @@ enum Failure<E> {
     Panic(Box<dyn Any + Send>),
 }
 
-type Outcome<E> = Result<(), (Failure<E>, StreamRecord)>;
+/// How a task ended.
+struct Turn<E> {
+    lane: Lane,
+    /// The stream that it was lent, unless that has ended.
+    stream: Option<PartitionStream>,
+    /// A failed record stays in flight until its failure is seen, so no close can hide that.
+    outcome: Result<(), (Failure<E>, Option<StreamRecord>)>,
+}
 
 /// Records that are handled one after another. It outlives an ownership, so a partition that comes
 /// back waits for a handler that is still running.
 type Lane = Option<(TopicPartition, Option<Bytes>)>;
 
 struct Pool<H, E> {
-    handler: H,
+    handler: Arc<H>,
     order: Order,
     max_waiting: usize,
-    running: JoinSet<(Lane, Outcome<E>)>,
+    running: JoinSet<Turn<E>>,
     /// The streams that may be read from, which take turns.
     readable: FuturesUnordered<StreamFuture<PartitionStream>>,
     /// Those that have a handler running.
@@ -161,14 +185,14 @@ struct Busy {
 
 impl<H, F, E> Pool<H, E>
 where
-    H: FnMut(OwnedRecord) -> F,
+    H: Fn(OwnedRecord) -> F + Send + Sync + 'static,
     F: Future<Output = Result<(), E>> + Send + 'static,
-    E: Send + 'static,
+    E: From<Error> + Send + 'static,
 {
-    fn admit(&mut self, record: StreamRecord, stream: PartitionStream) -> Result<(), Failure<E>> {
+    fn admit(&mut self, record: StreamRecord, stream: PartitionStream) {
         if self.order == Order::Unordered {
             self.readable.push(stream.into_future());
-            return self.start(None, record);
+            return self.start(None, record, None);
         }
         let partition = stream.partition().clone();
         let key = if self.order == Order::Key { record.key_bytes() } else { None };
@@ -185,17 +209,24 @@ where
                 Some(record)
             }
         };
+        if self.order == Order::Partition
+            && let Some(record) = startable
+        {
+            return self.start(Some((partition, key)), record, Some(stream));
+        }
         match self.order == Order::Partition || busy.waiting >= self.max_waiting {
             true => busy.parked.push(stream),
             false => self.readable.push(stream.into_future()),
         }
-        startable.map_or(Ok(()), |record| self.start(Some((partition, key)), record))
+        if let Some(record) = startable {
+            self.start(Some((partition, key)), record, None);
+        }
     }
 
     /// The lane's next record takes over the handler's place, so it waits only for its own key.
-    fn finish(&mut self, lane: Lane) -> Result<(), Failure<E>> {
-        let Some((partition, key)) = &lane else { return Ok(()) };
-        let Some(busy) = self.partitions.get_mut(partition) else { return Ok(()) };
+    fn finish(&mut self, lane: Lane) {
+        let Some((partition, key)) = &lane else { return };
+        let Some(busy) = self.partitions.get_mut(partition) else { return };
         let next = loop {
             let Some(record) = busy.lanes.get_mut(key).and_then(VecDeque::pop_front) else {
                 busy.lanes.remove(key);
@@ -215,22 +246,37 @@ where
         if busy.lanes.is_empty() {
             self.partitions.remove(partition);
         }
-        next.map_or(Ok(()), |record| self.start(lane, record))
+        if let Some(record) = next {
+            self.start(lane, record, None);
+        }
     }
 
-    fn start(&mut self, lane: Lane, record: StreamRecord) -> Result<(), Failure<E>> {
-        let call = AssertUnwindSafe(|| (self.handler)(record.as_record().into_owned()));
-        let work = std::panic::catch_unwind(call).map_err(Failure::Panic)?;
+    fn start(&mut self, lane: Lane, mut record: StreamRecord, mut stream: Option<PartitionStream>) {
+        let handler = self.handler.clone();
         self.running.spawn(async move {
-            let ended = AssertUnwindSafe(work).catch_unwind().await.map_err(Failure::Panic);
-            let result = ended.and_then(|result| result.map_err(Failure::Error));
-            // A failed record stays in flight until its failure is seen, so no close can hide that.
-            match result {
-                Ok(()) => _ = record.ack(),
-                Err(failure) => return (lane, Err((failure, record))),
-            }
-            (lane, Ok(()))
+            let (end, mut count) = (Instant::now() + TURN, 0_u32);
+            let outcome = loop {
+                let work =
+                    AssertUnwindSafe(async { handler(record.as_record().into_owned()).await });
+                match work.catch_unwind().await {
+                    Ok(Ok(())) => _ = record.ack(),
+                    Ok(Err(error)) => break Err((Failure::Error(error), Some(record))),
+                    Err(panic) => break Err((Failure::Panic(panic), Some(record))),
+                }
+                count += 1;
+                // The quicker the handler has been, the more seldom the clock is read.
+                let is_checked = count.is_power_of_two() || count.is_multiple_of(64);
+                if count == RECORDS_PER_TURN || (is_checked && Instant::now() >= end) {
+                    break Ok(());
+                }
+                record = match stream.as_mut().and_then(|stream| stream.next().now_or_never()) {
+                    Some(Some(Ok(next))) => next,
+                    Some(Some(Err(error))) => break Err((Failure::Error(error.into()), None)),
+                    Some(None) => return Turn { lane, stream: None, outcome: Ok(()) },
+                    None => break Ok(()),
+                };
+            };
+            Turn { lane, stream, outcome }
         });
-        Ok(())
     }
 }

@@ -182,7 +182,8 @@ async fn handlers_keep_their_order_and_their_limit() {
         write_keyed(&client, "t", 600, 20).await;
         let (consumer, log) =
             (member(&client).stop_at_end(true).build().await.unwrap(), Log::default());
-        consumer.for_each_concurrent(8, order, |record| log.clone().handle(record)).await.unwrap();
+        let writer = log.clone();
+        consumer.for_each_concurrent(8, order, move |it| writer.clone().handle(it)).await.unwrap();
         assert_eq!((log.len(), log.0.lock().unwrap().most_running), (600, most), "{order:?}");
         assert_eq!(log.is_ordered_by(OwnedRecord::partition), order == Order::Partition);
         assert!(order == Order::Unordered || log.is_ordered_by(OwnedRecord::key_bytes));

@@ -38,15 +38,17 @@ pub(super) async fn live(member: Arc<Member>, client: Client) -> Option<()> {
     let limit = dice.pick(&[1, 3, 16]);
     let order = dice.pick(&[Order::Partition, Order::Key, Order::Unordered]);
     info!("runs {limit} handlers in order {order:?}");
-    let handler = |record: OwnedRecord| {
+    let owned = (member.clone(), handle.clone(), tracing::Span::current());
+    let handler = move |record: OwnedRecord| {
+        let (member, handle, span) = &owned;
         let key = record.key().filter(|_| order == Order::Key);
         let lane = (record.partition(), key.map(<[u8]>::to_vec));
         let others = lanes.lock().unwrap().clone();
         assert!(others.len() < limit, "more than {limit} handlers run");
         assert!(order == Order::Unordered || !others.contains(&lane), "{lane:?} has two handlers");
         lanes.lock().unwrap().push(lane.clone());
-        member.check_memory(&handle);
-        handle_one(member.clone(), record, Running(lanes.clone(), lane)).in_current_span()
+        member.check_memory(handle);
+        handle_one(member.clone(), record, Running(lanes.clone(), lane)).instrument(span.clone())
     };
     let mut all = pin!(consumer.for_each_concurrent(limit, order, handler));
     let (result, ended) = tokio::select! {
