@@ -70,7 +70,12 @@ async fn connect(world: &World, name: &str, crashed: Arc<AtomicBool>) -> Option<
         .connections_max_idle(Duration::from_secs(dice.pick(&[2, 540, 540])))
         .metadata_max_age(Duration::from_secs(dice.pick(&[5, 300, 300])));
     let client = within(limit, "connecting", client.build()).await;
-    client.inspect_err(|error| world.tolerate("connecting", error)).ok()
+    // Damaged bytes from every bootstrap server look like a wrong port, which is told at once.
+    let is_damage = |error: &ottla::Error| error.kind() == ottla::ErrorKind::Protocol;
+    if let Some(error) = client.as_ref().err().filter(|error| !is_damage(error)) {
+        world.tolerate("connecting", error);
+    }
+    client.ok()
 }
 
 /// A connector, or one of its sockets.

@@ -7,6 +7,7 @@ use ottla_testkit::{Api, Error, Fault};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tracing::info;
 
+use crate::plan::Membership;
 use crate::{
     faults,
     world::{CLIENTS, GROUP, INPUT, OUTPUT, World},
@@ -73,6 +74,10 @@ fn shape_cluster(world: &World) {
         } else {
             max
         };
+        // KIP-848 needs topic ids, which every broker that has it gives.
+        let needs_ids =
+            api == Api::Metadata && world.plan.membership == Membership::ConsumerProtocol;
+        let max = if needs_ids { max.max(10) } else { max };
         info!("{api} is capped at version {max}");
         cluster.cap_version(api, max);
     }

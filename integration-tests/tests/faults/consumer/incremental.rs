@@ -1,11 +1,12 @@
 //! What can go wrong only under KIP-848.
 
-use ottla::consumer::LostReason;
+use ottla::ErrorKind;
+use ottla::consumer::{GroupProtocol, LostReason};
 use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault, MockCluster};
 use support::consuming::Protocol::Incremental;
 use support::consuming::{commits, each_of, fill, read, read_for};
-use support::{eventually, mock, refuse, secs};
+use support::{assert_error, eventually, mock, refuse, secs};
 use tokio::time::sleep;
 
 use super::{assert_quiet, named, next_loss, poll_in_background, subscribed};
@@ -121,4 +122,14 @@ async fn a_slow_member_gives_up_its_partitions_then_leaves_then_rejoins_owning_n
         read_for(&mut slow, secs(15)).await;
         assert_eq!((slow.assignment().len(), other.assignment().len()), (1, 1));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn metadata_without_topic_ids_is_an_error_and_no_endless_wait() {
+    let cluster = MockCluster::builder().topic("t", 1).in_memory().unwrap();
+    cluster.cap_version(Api::Metadata, 9);
+    let client = cluster.client().build().await.unwrap();
+    let consumer = client.consumer().group("g").group_protocol(GroupProtocol::Consumer);
+    let mut consumer = consumer.subscribe(["t"]).build().await.unwrap();
+    assert_error(&consumer.poll().await.unwrap_err(), ErrorKind::Unsupported, &["topic ids"]);
 }

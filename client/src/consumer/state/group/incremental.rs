@@ -11,9 +11,9 @@ use uuid::Uuid;
 
 use super::member::Member;
 use super::{Action, Call, Farewell, Turn};
-use crate::cluster::Recovery;
+use crate::cluster::{Recovery, Topic};
 use crate::consumer::state::turn::Retry;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::ids::TopicPartition;
 
 const JOIN: i32 = 0;
@@ -128,6 +128,14 @@ impl Incremental {
         let kept: BTreeSet<_> = self.held.iter().filter(stays).map(|(_, it)| it).collect();
         let topics = names.iter().filter_map(|name| Some((member.topics.get(name)?.id, name)));
         let topics: BTreeMap<_, _> = topics.collect();
+        let lacks_id = |topic: &Topic| topic.id.is_nil() && !topic.partitions.is_empty();
+        if !self.target.is_empty()
+            && names.iter().filter_map(|it| member.topics.get(it)).any(lacks_id)
+        {
+            let text =
+                "group.protocol=consumer needs topic ids, and the brokers' metadata has none";
+            return turn.inbox.fail(Error::new(ErrorKind::Unsupported, text));
+        }
         // Commits go by name, so the last one for a deleted topic could land on its successor.
         if kept.len() < self.held.len()
             && self.target.iter().any(|key| !topics.contains_key(&key.0))
