@@ -12,6 +12,7 @@ pub trait Parser {
 
 pub struct Frames;
 pub struct Properties;
+pub struct Scram;
 
 #[cfg(test)]
 #[path = "../../codec/tests/codec/damage.rs"]
@@ -25,6 +26,11 @@ mod tests {
     #[test]
     fn a_damaged_stream_gives_the_same_frames_however_it_arrives() {
         survives_damage(Frames::seeds(), Frames::check);
+    }
+
+    #[test]
+    fn damaged_scram_messages_prove_nothing() {
+        survives_damage(Scram::seeds(), Scram::check);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The fuzz targets' checks, on seeded damage to their well-formed inputs.
 
 use crate::damage::survives_damage;
-use crate::hostile::{batches, compression, members, replies};
+use crate::hostile::{batches, compression, members, offsets, replies};
 
 #[test]
 fn damaged_replies_are_refused_or_read_as_without_the_guard() {
@@ -21,4 +21,9 @@ fn damaged_payloads_stay_within_their_limit() {
 #[test]
 fn damaged_member_blobs_are_refused_or_round_trip() {
     survives_damage(members::seeds(), members::check);
+}
+
+#[test]
+fn damaged_offsets_records_are_refused_or_keep_their_key() {
+    survives_damage(offsets::seeds(), offsets::check);
 }

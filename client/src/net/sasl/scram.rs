@@ -1,5 +1,8 @@
 //! SCRAM (RFC 5802). Like Kafka's brokers, it takes passwords as UTF-8 with no normalization.
 
+#[cfg(any(test, fuzzing))]
+mod hostile;
+
 use std::ops::RangeInclusive;
 
 use base64::Engine;

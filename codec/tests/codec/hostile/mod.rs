@@ -6,6 +6,7 @@
 pub(crate) mod batches;
 pub(crate) mod compression;
 pub(crate) mod members;
+pub(crate) mod offsets;
 pub(crate) mod replies;
 
 /// Runs `work`, and fails if this thread ever holds more than `bytes` of new memory meanwhile.

@@ -1,0 +1,7 @@
+#![no_main]
+#![allow(dead_code, reason = "each target uses one of the checks")]
+
+#[path = "../../codec/tests/codec/hostile/mod.rs"]
+mod hostile;
+
+ottla_fuzz::target!(hostile::offsets::seeds, hostile::offsets::check);
