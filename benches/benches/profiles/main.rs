@@ -1,4 +1,5 @@
-//! Measures each tuning profile beside the defaults, on a real broker: `cargo bench --bench profiles`.
+//! Measures each tuning profile beside the defaults, on a real broker, and then the cost of idling
+//! and of stalls: `cargo bench --bench profiles`.
 //!
 //! Each client is this program again, in a process of its own, so that its CPU time and peak
 //! memory are its alone.
@@ -29,7 +30,7 @@ fn main() -> Result {
         _ => {
             let kafka = runtime.block_on(Kafka::builder().for_benchmarks().start())?;
             let client = runtime.block_on(Client::connect(kafka.bootstrap_servers()))?;
-            Bench { runtime, client, servers: kafka.bootstrap_servers(), names: 0 }.run()
+            Bench { runtime, client, servers: kafka.bootstrap_servers(), names: 0 }.run(&kafka)
         }
     }
 }
@@ -42,7 +43,7 @@ struct Bench {
 }
 
 impl Bench {
-    fn run(mut self) -> Result {
+    fn run(mut self, kafka: &Kafka) -> Result {
         let backlog = self.topic()?;
         self.start("fill", DEFAULTS, &backlog, "-")?.figures()?;
 
@@ -63,7 +64,22 @@ impl Bench {
             let group = bench.name();
             bench.start("slow", profile, &backlog, &group)?.figures()
         })?;
-        self.compare("fast-failure-detection", 1, Self::fail_over)
+        self.compare("fast-failure-detection", 1, Self::fail_over)?;
+        self.limits(kafka, &backlog)
+    }
+
+    fn limits(&mut self, kafka: &Kafka, backlog: &str) -> Result {
+        let (topic, groups) = (self.topic()?, [self.name(), self.name()]);
+        let mut idle = self.start("idle", DEFAULTS, &topic, &groups[0])?;
+        let mut figures = self.start("stalled", DEFAULTS, backlog, &groups[1])?.figures()?;
+        figures.extend(idle.figures()?);
+        let mut blocked = self.start("blocked", DEFAULTS, &topic, "-")?;
+        blocked.figures()?;
+        self.runtime.block_on(kafka.pause(1))?;
+        figures.extend(blocked.figures()?);
+        println!();
+        figures.iter().for_each(|(name, figure)| println!("{name:28}{figure:12.3}"));
+        Ok(())
     }
 
     /// Kills one of two members, and times the survivor's takeover.

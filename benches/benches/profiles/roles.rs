@@ -39,6 +39,9 @@ pub(crate) async fn play(
         "drain" => drain(consumer).await,
         "trickle" => trickle(&client, consumer, topic).await,
         "slow" => slow(consumer, topic, if profile == super::DEFAULTS { 300 } else { 900 }).await,
+        "idle" => idle(&client, consumer, topic).await,
+        "stalled" => stalled(consumer).await,
+        "blocked" => blocked(&client, topic).await,
         _ => member(consumer).await,
     }
 }
@@ -129,6 +132,40 @@ async fn slow(consumer: ConsumerBuilder, topic: &str, poll_interval_seconds: u64
         consumer.committed_offsets(all).await?.values().map(|it| it.offset()).sum();
     let losses = consumer.metrics().losses();
     println!("committed_of_30={committed} evictions={losses} peak_MiB={}", peak_mib()?);
+    Ok(())
+}
+
+/// A producer that has written, and a member that polls, with nothing more to do.
+async fn idle(client: &Client, consumer: ConsumerBuilder, topic: &str) -> Result {
+    let (producer, mut consumer) = (client.producer().build().await?, consumer.build().await?);
+    producer.send(Record::to(topic).value("last")).await?.await?;
+    tokio::spawn(async move { while consumer.poll().await.is_ok() {} });
+    sleep(Duration::from_secs(10)).await;
+    let (start, cpu) = (Instant::now(), cpu_time());
+    sleep(Duration::from_secs(30)).await;
+    println!("idle_%_of_a_core={}", 100.0 * (cpu_time() - cpu).div_duration_f64(start.elapsed()));
+    Ok(())
+}
+
+/// An application that stops polling in front of a backlog.
+async fn stalled(consumer: ConsumerBuilder) -> Result {
+    let mut consumer = consumer.max_partition_fetch_bytes(8 << 20).build().await?;
+    while !matches!(consumer.poll().await?, Event::Records(_)) {}
+    sleep(Duration::from_secs(5)).await;
+    println!("stalled_application_MiB={}", peak_mib()?);
+    Ok(())
+}
+
+/// Sends as fast as it may to a broker that is paused after the first line.
+async fn blocked(client: &Client, topic: &str) -> Result {
+    let producer = client.producer().build().await?;
+    producer.send(Record::to(topic).value("first")).await?.await?;
+    println!();
+    sleep(Duration::from_secs(2)).await;
+    let flood =
+        async { while producer.send(Record::to(topic).value(&[b'x'; 100])).await.is_ok() {} };
+    let _ = tokio::time::timeout(Duration::from_secs(5), flood).await;
+    println!("stalled_broker_MiB={}", peak_mib()?);
     Ok(())
 }
 
