@@ -1,6 +1,27 @@
 //! An async Apache Kafka client in pure Rust.
 //!
-//! Start with [`Client`].
+//! A [`Client`] connects to a cluster, and makes [producers](producer), [consumers](consumer) and
+//! an [`admin`] handle. [`ExactlyOnce`] joins a consumer to a transactional producer.
+//!
+//! ```no_run
+//! use ottla::consumer::Event;
+//! use ottla::{Client, Record};
+//!
+//! # async fn run() -> ottla::Result<()> {
+//! let client = Client::connect("localhost:9092").await?;
+//!
+//! let producer = client.producer().build().await?;
+//! let delivery = producer.send(Record::to("orders").key("ann").value("2 lamps")).await?;
+//! println!("written at {:?}", delivery.await?.offset());
+//!
+//! let mut consumer = client.consumer().group("billing").subscribe(["orders"]).build().await?;
+//! loop {
+//!     if let Event::Records(records) = consumer.poll().await? {
+//!         records.iter().for_each(|record| println!("{:?}", record.value()));
+//!     }
+//! }
+//! # }
+//! ```
 
 pub mod admin;
 pub mod consumer;

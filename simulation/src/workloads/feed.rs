@@ -13,6 +13,8 @@ use crate::world::{GROUP, INPUT, World};
 const STRAGGLERS: Duration = Duration::from_secs(5);
 /// Enough for several rebalances, each of which waits for a member that has crashed.
 const CATCH_UP: Duration = Duration::from_secs(150);
+/// New partitions may stay unseen for this long.
+const METADATA_MAX_AGE: Duration = Duration::from_secs(300);
 
 pub(super) async fn run(world: &Arc<World>) {
     let (dice, history) = (&world.dice, world.history.producer("the feed"));
@@ -33,7 +35,9 @@ pub(super) async fn run(world: &Arc<World>) {
     sleep_until(world.storm_ends + Duration::from_millis(1)).await;
     if !catches_up(world, &history, STRAGGLERS).await {
         // A commit that arrives late sets the offset back, until there is more to commit.
-        let caught_up = catches_up(world, &history, CATCH_UP).await;
+        let has_grown = world.partitions(INPUT) > world.plan.partitions;
+        let limit = CATCH_UP + if has_grown { METADATA_MAX_AGE } else { Duration::ZERO };
+        let caught_up = catches_up(world, &history, limit).await;
         let committed = world.cluster.committed_offsets(GROUP);
         assert!(caught_up, "the group is stuck at {committed:?}");
     }

@@ -117,3 +117,16 @@ async fn a_follower_that_cannot_serve_gives_way_to_the_leader_without_a_reset() 
         assert!(cluster.request_count_at(1, Api::Fetch) > at_leader, "the choice expires");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_patterns_partition_is_read_again_soon_after_it_has_a_leader() {
+    let (cluster, client) = mock(1).await;
+    let consumer = client.consumer().group("g").subscribe_pattern("t.*");
+    let mut consumer = consumer.build().await.unwrap();
+    read_for(&mut consumer, secs(5)).await;
+    cluster.remove_leader("t", 0).unwrap();
+    read_for(&mut consumer, secs(10)).await;
+    cluster.move_leader("t", 0, 1).unwrap();
+    cluster.append("t", 0, ["a"]).unwrap();
+    tokio::time::timeout(secs(5), read(&mut consumer, 1)).await.expect("the record in time");
+}

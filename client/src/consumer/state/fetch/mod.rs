@@ -178,6 +178,9 @@ impl Fetcher {
             }
             return;
         };
+        // The metadata task looks after the topics that it was given by name, not a pattern's.
+        self.needs_metadata |=
+            partition.leader.is_none_or(|it| !self.snapshot.brokers.contains_key(&it));
         turn.inbox.follow_topic_id(id, topic.id);
         let is_new_topic = std::mem::replace(&mut cursor.topic_id, topic.id) != topic.id;
         let leader = (partition.leader, partition.leader_epoch);
