@@ -80,3 +80,28 @@ pub async fn new_orders(client: &Client, partitions: i32, count: usize) -> Resul
     producer.close().await?;
     Ok(topic)
 }
+
+/// The manual's programs compile.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../docs/admin.md")]
+    struct Admin;
+    #[doc = include_str!("../../docs/concurrent-processing.md")]
+    struct ConcurrentProcessing;
+    #[doc = include_str!("../../docs/consuming.md")]
+    struct Consuming;
+    #[doc = include_str!("../../docs/local-kafka.md")]
+    struct LocalKafka;
+    #[doc = include_str!("../../docs/observability.md")]
+    struct Observability;
+    #[doc = include_str!("../../docs/producing.md")]
+    struct Producing;
+    #[doc = include_str!("../../docs/security.md")]
+    struct Security;
+    #[doc = include_str!("../../docs/settings.md")]
+    struct Settings;
+    #[doc = include_str!("../../docs/transactions.md")]
+    struct Transactions;
+}
