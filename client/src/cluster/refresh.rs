@@ -12,8 +12,9 @@ use tracing::debug;
 
 use super::Shared;
 use super::merge::merge;
+use super::recovery::Recovery;
 use super::snapshot::Snapshot;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::net::wire_string;
 
 /// What the rest of the client wants of the task.
@@ -111,7 +112,7 @@ async fn refresh(shared: &Shared) -> Result<Outcome> {
     shared.snapshot.send_if_modified(|old| {
         outcome = merge(old, &reply, version, &named, all).map(|new| {
             let changed = new.brokers != old.brokers || !same_leaders(old, &new);
-            let settled = is_settled(&new, &named);
+            let settled = is_settled(&new, &named) && (!all || is_list_settled(old, &new));
             *old = Arc::new(new);
             if settled { Outcome::Settled { changed } } else { Outcome::Unsettled { changed } }
         });
@@ -147,4 +148,12 @@ fn is_settled(snapshot: &Snapshot, named: &[Arc<str>]) -> bool {
             && topic.stale_replies == 0
             && topic.partitions.iter().all(|partition| is_led(partition.leader))
     })
+}
+
+/// A pattern follows this list, so a topic that it drops or reports with a passing fault is asked
+/// about again. Leaders are left to whoever reads: some other topic may lack one for ever.
+fn is_list_settled(old: &Snapshot, new: &Snapshot) -> bool {
+    let may_pass = |error: Error| Recovery::of(&error) != Recovery::Fail;
+    old.topics.keys().all(|name| new.topics.contains_key(name))
+        && new.topics.values().all(|it| it.stale_replies == 0 && !it.error().is_some_and(may_pass))
 }

@@ -130,3 +130,13 @@ async fn a_patterns_partition_is_read_again_soon_after_it_has_a_leader() {
     cluster.append("t", 0, ["a"]).unwrap();
     tokio::time::timeout(secs(5), read(&mut consumer, 1)).await.expect("the record in time");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pattern_soon_finds_a_topic_that_one_broker_called_unknown() {
+    let (cluster, client) = mock(1).await;
+    cluster.append("t", 0, ["a"]).unwrap();
+    cluster.inject(refuse(E::UnknownTopicOrPartition).on(Api::Metadata).topic("t").times(2));
+    let consumer = client.consumer().group("g").subscribe_pattern("t.*");
+    let mut consumer = consumer.build().await.unwrap();
+    tokio::time::timeout(secs(10), read(&mut consumer, 1)).await.expect("the record in time");
+}
