@@ -1,5 +1,6 @@
 //! The first contact with a cluster.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use ottla_codec::messages::MetadataRequest;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::any_broker::bootstrap_servers;
 use super::merge::merge;
@@ -27,33 +29,41 @@ pub(super) async fn first_snapshot(context: &Arc<Context>) -> Result<Snapshot> {
     let mut servers: Vec<_> = bootstrap_servers(context).collect();
     context.fork_rng().shuffle(&mut servers);
     let stagger = STAGGER.min(timeout / (2 * servers.len() as u32));
-    let ask_until_final = |(place, server): (u32, Broker)| async move {
-        if place > 0 {
-            runtime.sleep_until(start + stagger * place).await;
+    let servers = &servers;
+    let ask_until_final = |place: usize, at: Instant| async move {
+        if at > start {
+            runtime.sleep_until(at).await;
         }
         let mut failures = 0;
         loop {
-            match ask(context, pool, &server).await {
+            match ask(context, pool, &servers[place]).await {
                 Err(error) if may_pass(&error) => *last_cause.lock() = Some(error),
-                result => return result,
+                result => return (place, result),
             }
             failures += 1;
             runtime.sleep_until(runtime.now() + context.retry_delay(failures)).await;
         }
     };
-    let mut attempts: FuturesUnordered<_> = (0..).zip(servers).map(ask_until_final).collect();
-    let (mut refusal, mut deadline) = (None, start + timeout);
-    while let Some(ended) = runtime.until(deadline, attempts.next()).await {
-        match (ended, &refusal) {
-            (Some(Ok(snapshot)), _) => return Ok(snapshot),
-            (Some(Err(error)), _) => {
-                if error.kind() == ErrorKind::Authentication {
-                    deadline = deadline.min(runtime.now() + SECOND_OPINION);
-                }
-                refusal = Some(error);
-            }
-            (None, Some(refusal)) => return Err(refusal.clone()),
-            (None, None) => break,
+    let first_attempt = |place| ask_until_final(place, start + stagger * place as u32);
+    let mut attempts: FuturesUnordered<_> = (0..servers.len()).map(first_attempt).collect();
+    let (mut refusal, mut refused, mut deadline) = (None, BTreeSet::new(), start + timeout);
+    while let Some((place, ended)) = runtime.until(deadline, attempts.next()).await.flatten() {
+        let error = match ended {
+            Ok(snapshot) => return Ok(snapshot),
+            Err(error) => error,
+        };
+        refused.insert(place);
+        if refused.len() == servers.len() {
+            return Err(error);
+        }
+        if error.kind() == ErrorKind::Authentication {
+            deadline = deadline.min(runtime.now() + SECOND_OPINION);
+        } else {
+            // The others may be dead, and this answer only damaged.
+            attempts.push(ask_until_final(place, runtime.now() + SECOND_OPINION));
+        }
+        if refusal.as_ref().is_none_or(|it: &Error| it.kind() != ErrorKind::Authentication) {
+            refusal = Some(error);
         }
     }
     if let Some(refusal) = refusal.take_if(|error| error.kind() == ErrorKind::Authentication) {

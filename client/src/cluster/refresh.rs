@@ -112,7 +112,7 @@ async fn refresh(shared: &Shared) -> Result<Outcome> {
     shared.snapshot.send_if_modified(|old| {
         outcome = merge(old, &reply, version, &named, all).map(|new| {
             let changed = new.brokers != old.brokers || !same_leaders(old, &new);
-            let settled = is_settled(&new, &named) && (!all || is_list_settled(old, &new));
+            let settled = is_settled(&new, &named) && (!all || is_list_settled(&new));
             *old = Arc::new(new);
             if settled { Outcome::Settled { changed } } else { Outcome::Unsettled { changed } }
         });
@@ -150,10 +150,9 @@ fn is_settled(snapshot: &Snapshot, named: &[Arc<str>]) -> bool {
     })
 }
 
-/// A pattern follows this list, so a topic that it drops or reports with a passing fault is asked
+/// A pattern follows this list, so a topic that it reports with a passing fault is asked
 /// about again. Leaders are left to whoever reads: some other topic may lack one for ever.
-fn is_list_settled(old: &Snapshot, new: &Snapshot) -> bool {
+fn is_list_settled(new: &Snapshot) -> bool {
     let may_pass = |error: Error| Recovery::of(&error) != Recovery::Fail;
-    old.topics.keys().all(|name| new.topics.contains_key(name))
-        && new.topics.values().all(|it| it.stale_replies == 0 && !it.error().is_some_and(may_pass))
+    new.topics.values().all(|it| it.stale_replies == 0 && !it.error().is_some_and(may_pass))
 }

@@ -186,6 +186,10 @@ impl Member {
     pub(super) fn tolerate(&self, what: &str, error: &Error) {
         match error.kind() {
             ErrorKind::Corrupt | ErrorKind::NotAssigned => info!("{what} failed: {error}"),
+            // A commit believes a coordinator that calls the topic unknown five times.
+            ErrorKind::UnknownTopic if error.to_string().contains("cannot commit") => {
+                info!("{what} failed: {error}");
+            }
             _ => self.world.tolerate(what, error),
         }
     }

@@ -21,6 +21,9 @@ const LEAVE: i32 = -1;
 /// A static member's partitions wait for it.
 const LEAVE_FOR_NOW: i32 = -2;
 const LEAST_INTERVAL: Duration = Duration::from_millis(10);
+/// A heartbeat that we gave up on may still arrive, and take a new target to a closed connection.
+/// The coordinator repeats the target only for a full heartbeat, so one in this many is.
+const FULL_EVERY: u32 = 10;
 /// How long a revocation waits for the name of a new topic in the target.
 const NAME_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -58,6 +61,7 @@ pub(super) struct Incremental {
     seen: u64,
     /// The topics that the coordinator has. `None` if any field is in doubt.
     reported: Option<Names>,
+    heartbeats: u32,
     owes_report: bool,
     is_in_flight: bool,
     next_heartbeat: Instant,
@@ -89,6 +93,7 @@ impl Incremental {
             earlier_join: EarlierJoin::None,
             seen: 0,
             reported: None,
+            heartbeats: 0,
             owes_report: false,
             is_in_flight: false,
             next_heartbeat: now,
@@ -185,10 +190,11 @@ impl Incremental {
         if self.epoch == JOIN {
             member.begin_rebalance("it is joining the group", turn.now);
         }
-        let is_full = self.reported.replace(topics.clone()).is_none();
+        self.heartbeats = (self.heartbeats + 1) % FULL_EVERY;
+        let is_full = self.reported.replace(topics.clone()).is_none() || self.heartbeats == 0;
         let report = Report {
             is_full,
-            topics: has_new_topics.then_some(topics),
+            topics: (is_full || has_new_topics).then_some(topics),
             owned: (is_full || owes_report).then(|| self.held.keys().copied().collect()),
             ..self.plain_report(self.epoch, turn.now)
         };

@@ -10,6 +10,9 @@ use crate::cluster::{Snapshot, Topic, TopicWatch};
 use crate::error::ErrorKind;
 use crate::ids::TopicPartition;
 
+/// With the backoff between refreshes, these span about ten seconds.
+const RECHECKS: u8 = 12;
+
 pub(crate) struct Subscription {
     pub(crate) selection: Selection,
     /// Whether a group shares the partitions out.
@@ -30,11 +33,13 @@ pub(super) struct Topics {
     names: Arc<BTreeSet<Arc<str>>>,
     /// Rises with each new subscription or snapshot.
     version: u64,
+    /// How often to ask again, since a topic has left the pattern: a broker that lags may omit it.
+    rechecks: u8,
 }
 
 impl Topics {
     pub(super) fn new(snapshot: Arc<Snapshot>) -> Self {
-        Self { subscription: None, snapshot, names: Arc::default(), version: 1 }
+        Self { subscription: None, snapshot, names: Arc::default(), version: 1, rechecks: 0 }
     }
 
     /// It is the same `Arc` for as long as the names are the same.
@@ -89,7 +94,15 @@ impl Topics {
             return;
         }
         self.snapshot = snapshot;
+        let before = self.names.clone();
         self.resolve();
+        if !Arc::ptr_eq(&before, &self.names) && !before.is_subset(&self.names) {
+            self.rechecks = RECHECKS;
+        }
+        if self.rechecks > 0 && self.snapshot.last_failure.is_none() {
+            self.rechecks -= 1;
+            turn.actions.push(super::Action::RefreshMetadata);
+        }
         let slots = turn.inbox.slots();
         let ids = slots.filter_map(|(id, it)| Some((id, self.get(&it.partition.topic)?.id)));
         for (id, topic_id) in ids.collect::<Vec<_>>() {
