@@ -2,7 +2,8 @@
 
 use ottla::TopicPartition;
 use ottla::consumer_offsets::{Entry, MemberState, Value};
-use support::{secs, shared_kafka};
+use ottla_testkit::Kafka;
+use support::{is_at_least, secs, shared_kafka};
 
 const TOPIC_ID: [u8; 16] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 9];
 const COMMIT: &str = r#"{"offset": 42, "leaderEpoch": 7, "metadata": "é", "commitTimestamp": 1000,
@@ -51,7 +52,13 @@ fn cases(has_patterns: bool) -> Vec<(u8, &'static str, i16, String)> {
 
 #[tokio::test]
 async fn every_version_that_kafka_can_write_is_decoded() {
-    let (kafka, _) = shared_kafka().await;
+    // Only the jars matter, and those before 3.9 lack most of these records.
+    let (shared, _) = shared_kafka().await;
+    let newest = match is_at_least(shared, [3, 9]) {
+        true => None,
+        false => Some(Kafka::builder().version("4.4.0").start().await.unwrap()),
+    };
+    let kafka = newest.as_ref().unwrap_or(shared);
     let cases = cases(!kafka.version().starts_with('3'));
     let lines = cases.iter().map(|(_, schema, version, json)| {
         format!("{schema}Value {version} {}\n", json.replace('\n', ""))

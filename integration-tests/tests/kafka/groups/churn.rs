@@ -15,8 +15,8 @@ const LONG: bool = cfg!(feature = "long");
 
 #[tokio::test]
 async fn members_that_join_and_leave_under_load_process_each_record_once() {
-    let (_, client) = &shared_kafka().await;
-    join_all(Protocol::ALL.map(|protocol| async move {
+    let (kafka, client) = &shared_kafka().await;
+    join_all(Protocol::offered_by(kafka).map(|protocol| async move {
         let mut crowd = crowd(client, ms(10)).await;
         let mut members = vec![crowd.join(member(client, &crowd, protocol)).await];
         members.push(crowd.join(member(client, &crowd, protocol)).await);
@@ -39,7 +39,7 @@ async fn members_that_join_and_leave_under_load_process_each_record_once() {
 #[tokio::test]
 async fn members_that_are_killed_under_load_lose_no_record() {
     let (kafka, client) = &shared_kafka().await;
-    join_all(Protocol::ALL.map(|protocol| async move {
+    join_all(Protocol::offered_by(kafka).map(|protocol| async move {
         let mut crowd = crowd(client, ms(10)).await;
         let _survivor = crowd.join(member(client, &crowd, protocol)).await;
         for _ in 0..if LONG { 5 } else { 1 } {
@@ -92,8 +92,9 @@ async fn revocation(consumer: &mut Consumer) -> (Revoking, Vec<TopicPartition>) 
 
 #[tokio::test]
 async fn partitions_that_do_not_move_keep_flowing_while_a_rebalance_is_held_up() {
-    let (_, client) = &shared_kafka().await;
-    join_all([Protocol::Cooperative, Protocol::Incremental].map(|protocol| async move {
+    let (kafka, client) = &shared_kafka().await;
+    let protocols = Protocol::offered_by(kafka).filter(|it| *it != Protocol::Eager);
+    join_all(protocols.map(|protocol| async move {
         let crowd = &crowd(client, ms(20)).await;
         let join = || async move {
             member(client, crowd, protocol).subscribe([crowd.topic()]).build().await.unwrap()

@@ -104,8 +104,8 @@ async fn a_log_that_kafka_has_compacted_is_read_from_any_offset() {
 
 #[tokio::test]
 async fn a_topic_made_anew_is_read_from_its_beginning() {
-    let (_, client) = &shared_kafka().await;
-    join_all(Protocol::ALL.map(|protocol| async move {
+    let (kafka, client) = &shared_kafka().await;
+    join_all(Protocol::offered_by(kafka).map(|protocol| async move {
         let topic = new_topic(client, 1).await;
         write(client, &topic, 0..1, 5).await;
         let builder = protocol.member(client, &topic).subscribe([&topic]);

@@ -16,7 +16,7 @@ use ottla_testkit::JavaProcess;
 use serde_json::Value;
 use support::consuming::Protocol;
 use support::crowd::{Crowd, Step, Witness};
-use support::{eventually, ms, new_topic, shared_kafka};
+use support::{eventually, is_at_least, ms, new_topic, shared_kafka};
 
 use super::{HEARTBEAT, crowd, member};
 
@@ -191,7 +191,9 @@ async fn groups_mix_with_java_under_each_assignor_and_roll_from_eager_to_coopera
         Some(("CooperativeSticky", &CooperativeSticky)),
         None,
     ];
-    let mixes = assignors.into_iter().map(|it| mix(client, jvm, it).boxed_local());
+    let is_offered = |assignor: &Option<_>| assignor.is_some() || is_at_least(kafka, [4, 0]);
+    let mixes =
+        assignors.into_iter().filter(is_offered).map(|it| mix(client, jvm, it).boxed_local());
     let process = process.spawn().await.unwrap();
     tokio::select! {
         () = jvm.listen(process) => panic!("the JVM has ended"),

@@ -112,7 +112,7 @@ async fn a_missing_acl_is_named() {
     assert_error(&transactional.unwrap_err(), Authorization, &["TRANSACTIONAL_ID_AUTHORIZATION"]);
 
     // Once the guest may see the topic, the refusals come from Produce and from the group.
-    let allow = secure.kafka.java("org.apache.kafka.tools.AclCommand");
+    let allow = secure.kafka.java(super::tool(&secure.kafka, "AclCommand", [4, 0]));
     let allow = allow.args(["--bootstrap-server", &secure.kafka.bootstrap_servers(), "--add"]);
     let allow = allow.args(["--allow-principal", "User:guest", "--operation", "Read"]);
     allow.args(["--topic", &topic]).output().await.unwrap();

@@ -75,12 +75,16 @@ fn release(version: &str) -> [u32; 2] {
     [parts.next().unwrap(), parts.next().unwrap()]
 }
 
+/// The class of one of Kafka's tools, which changed its package in the release `moved`.
+fn tool(kafka: &Kafka, name: &str, moved: [u32; 2]) -> String {
+    match release(&kafka.version()) >= moved {
+        true => format!("org.apache.kafka.tools.{name}"),
+        false => format!("kafka.admin.{name}"),
+    }
+}
+
 async fn add_scram_user(kafka: &Kafka, name: &str, credential: &str) {
-    let package = match release(&kafka.version()) >= [4, 4] {
-        true => "org.apache.kafka.tools",
-        false => "kafka.admin",
-    };
-    let add = kafka.java(format!("{package}.ConfigCommand"));
+    let add = kafka.java(tool(kafka, "ConfigCommand", [4, 4]));
     let add = add.args(["--bootstrap-server", &kafka.bootstrap_servers(), "--alter"]);
     let add = add.args(["--entity-type", "users", "--entity-name", name]);
     add.args(["--add-config", credential]).output().await.unwrap();
