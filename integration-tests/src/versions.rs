@@ -43,6 +43,16 @@ pub(crate) async fn shared() -> &'static Kafka {
     &CAPPED.get_or_init(start).await.0
 }
 
+/// For tests that only run Java code, which jars before 3.9 lack.
+pub async fn with_recent_jars() -> &'static Kafka {
+    static NEWEST: OnceCell<Kafka> = OnceCell::const_new();
+    let shared = shared().await;
+    if is_at_least(shared, [3, 9]) {
+        return shared;
+    }
+    NEWEST.get_or_init(async || Kafka::builder().version("4.4.0").start().await.unwrap()).await
+}
+
 fn is_capped() -> bool {
     let asked = std::env::var("OTTLA_REQUEST_VERSIONS").unwrap_or_default();
     assert!(matches!(&*asked, "" | "2.1"), "OTTLA_REQUEST_VERSIONS can only be 2.1");

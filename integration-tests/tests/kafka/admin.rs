@@ -53,6 +53,8 @@ async fn works_in_the_request_versions_of_kafka_2_1() {
 async fn create(admin: &Admin, partitions: i32) -> String {
     let name = unique("admin");
     let topic = NewTopic::new(&name).partitions(partitions).replication_factor(1);
+    // An old broker holds one replica against the cluster's minimum of two.
+    let topic = topic.config("min.insync.replicas", "1");
     admin.create_topic(topic.config("retention.ms", "-1")).await.unwrap();
     name
 }

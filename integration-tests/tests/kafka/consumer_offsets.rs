@@ -2,8 +2,7 @@
 
 use ottla::TopicPartition;
 use ottla::consumer_offsets::{Entry, MemberState, Value};
-use ottla_testkit::Kafka;
-use support::{is_at_least, secs, shared_kafka};
+use support::secs;
 
 const TOPIC_ID: [u8; 16] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 9];
 const COMMIT: &str = r#"{"offset": 42, "leaderEpoch": 7, "metadata": "é", "commitTimestamp": 1000,
@@ -52,13 +51,7 @@ fn cases(has_patterns: bool) -> Vec<(u8, &'static str, i16, String)> {
 
 #[tokio::test]
 async fn every_version_that_kafka_can_write_is_decoded() {
-    // Only the jars matter, and those before 3.9 lack most of these records.
-    let (shared, _) = shared_kafka().await;
-    let newest = match is_at_least(shared, [3, 9]) {
-        true => None,
-        false => Some(Kafka::builder().version("4.4.0").start().await.unwrap()),
-    };
-    let kafka = newest.as_ref().unwrap_or(shared);
+    let kafka = support::versions::with_recent_jars().await;
     let cases = cases(!kafka.version().starts_with('3'));
     let lines = cases.iter().map(|(_, schema, version, json)| {
         format!("{schema}Value {version} {}\n", json.replace('\n', ""))

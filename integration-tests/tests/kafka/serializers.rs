@@ -63,7 +63,7 @@ async fn every_format_writes_the_bytes_that_java_writes() {
     cases.add("void ".to_owned(), Null, ());
 
     let script: String = cases.0.iter().map(|(line, _)| format!("{line}\n")).collect();
-    let (kafka, _) = support::shared_kafka().await;
+    let kafka = support::versions::with_recent_jars().await;
     let java = kafka.java_source("Formats.java", include_str!("Formats.java")).stdin(script);
     let printed = String::from_utf8(java.output().await.unwrap()).unwrap();
     assert_eq!(printed.lines().count(), cases.0.len());

@@ -30,8 +30,14 @@ async fn a_missing_untrusted_or_expired_client_certificate_is_named() {
     let stranger = show(Authority::root("stranger").issue("app", &[]));
     for tls in [secure.trust(), stranger, show(secure.issuer.issue_expired("app", &[]))] {
         for listener in ["mutual", "mutual_12"] {
-            let error = refusal(secure.at(listener).tls(tls.clone())).await;
-            assert_error(&error, Authentication, &["client certificate"]);
+            let builder = secure.at(listener).tls(tls.clone());
+            // Kafka 2.8's refusal under TLS 1.3 cannot be decrypted, so it is only a guess.
+            if listener == "mutual" && super::release(&secure.kafka.version()) < [3, 0] {
+                let error = refusal(builder.bootstrap_timeout(support::secs(5))).await;
+                assert!(error.to_string().contains("client certificate"), "{error}");
+            } else {
+                assert_error(&refusal(builder).await, Authentication, &["client certificate"]);
+            }
         }
     }
 }
