@@ -94,12 +94,14 @@ async fn topics(client: &Client) {
 }
 
 async fn configs(client: &Client) {
+    const IN_SYNC: &str = "min.insync.replicas=1";
     let admin = client.admin();
     let topic = ConfigResource::topic(create(&admin, 1).await);
     let own = async |resource: &ConfigResource, source| {
         let entries = admin.describe_configs([resource.clone()]).await.remove(0).unwrap();
         let set = entries.iter().filter(|entry| entry.source() == source);
-        Vec::from_iter(set.map(|it| format!("{}={}", it.name(), it.value().unwrap_or_default())))
+        let set = set.map(|it| format!("{}={}", it.name(), it.value().unwrap_or_default()));
+        Vec::from_iter(std::collections::BTreeSet::from_iter(set))
     };
     let change = |resource: &ConfigResource| ConfigChange::new(resource.clone());
     let changes = [
@@ -109,9 +111,12 @@ async fn configs(client: &Client) {
     let results = admin.alter_configs(changes).await;
     results[0].as_ref().unwrap();
     assert_error(results[1].as_ref().unwrap_err(), ErrorKind::UnknownTopic, &["missing"]);
-    assert_eq!(own(&topic, ConfigSource::Topic).await, ["retention.ms=-1", "segment.ms=600000"]);
+    assert_eq!(
+        own(&topic, ConfigSource::Topic).await,
+        [IN_SYNC, "retention.ms=-1", "segment.ms=600000"]
+    );
     admin.alter_configs([change(&topic).delete("retention.ms")]).await.remove(0).unwrap();
-    assert_eq!(own(&topic, ConfigSource::Topic).await, ["segment.ms=600000"]);
+    assert_eq!(own(&topic, ConfigSource::Topic).await, [IN_SYNC, "segment.ms=600000"]);
     let refused = admin.alter_configs([change(&topic).set("segment.ms", "soon")]).await.remove(0);
     assert_error(&refused.unwrap_err(), ErrorKind::Broker, &["segment.ms"]);
 
