@@ -31,10 +31,14 @@ async fn a_missing_untrusted_or_expired_client_certificate_is_named() {
     for tls in [secure.trust(), stranger, show(secure.issuer.issue_expired("app", &[]))] {
         for listener in ["mutual", "mutual_12"] {
             let builder = secure.at(listener).tls(tls.clone());
-            // Kafka 2.8's refusal under TLS 1.3 cannot be decrypted, so it is only a guess.
-            if listener == "mutual" && super::release(&secure.kafka.version()) < [3, 0] {
+            // Kafka 2.8 garbles the alert with which it refuses, so only the handshake is named.
+            if super::release(&secure.kafka.version()) < [3, 0] {
                 let error = refusal(builder.bootstrap_timeout(support::secs(5))).await;
-                assert!(error.to_string().contains("client certificate"), "{error}");
+                let text = error.to_string();
+                assert!(
+                    text.contains("client certificate") || text.contains("handshake"),
+                    "{text}"
+                );
             } else {
                 assert_error(&refusal(builder).await, Authentication, &["client certificate"]);
             }
