@@ -116,8 +116,14 @@ async fn a_topic_made_anew_is_read_from_its_beginning() {
         let again = || NewTopic::new(&topic).partitions(1);
         eventually("it is gone", async || client.admin().create_topic(again()).await.is_ok()).await;
         let (_, writer) = shared_kafka().await;
-        write(&writer, &topic, 0..1, 20).await;
-        assert_eq!(read(&mut consumer, 20).await, each_of(0..1, 0..20), "{protocol:?}");
+        // Without topic ids, only a position past the end shows that the topic is a new one.
+        let count: u8 = if support::is_at_least(kafka, [2, 8]) { 20 } else { 3 };
+        write(&writer, &topic, 0..1, count.into()).await;
+        assert_eq!(
+            read(&mut consumer, count.into()).await,
+            each_of(0..1, 0..count.into()),
+            "{protocol:?}"
+        );
     }))
     .await;
 }
