@@ -96,8 +96,8 @@ fn show(lags: &[(String, GroupLag)], out: &mut Output) -> std::io::Result<()> {
         out.line(format_args!("{id} ({state}): total lag {total}, maximum {max}"))?;
         let rows = lag.partitions().iter().map(|it| {
             [
-                it.partition().topic().to_owned(),
-                it.partition().partition().to_string(),
+                it.topic_partition().topic().to_owned(),
+                it.topic_partition().partition().to_string(),
                 or_dash(it.committed_offset()),
                 or_dash(it.end_offset()),
                 or_dash(it.lag()),
@@ -113,7 +113,7 @@ fn show(lags: &[(String, GroupLag)], out: &mut Output) -> std::io::Result<()> {
 fn to_json(id: &str, lag: &GroupLag) -> Value {
     let partitions = lag.partitions().iter().map(|it| {
         json!({
-            "topic": it.partition().topic(), "partition": it.partition().partition(),
+            "topic": it.topic_partition().topic(), "partition": it.topic_partition().partition(),
             "committed_offset": it.committed_offset(), "start_offset": it.start_offset(),
             "end_offset": it.end_offset(), "lag": it.lag(), "owner": it.owner().map(owner_json),
         })

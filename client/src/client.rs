@@ -28,6 +28,8 @@ pub struct Client {
 
 impl Client {
     /// Connects with default settings. See [`ClientBuilder::build`].
+    ///
+    /// Dropping the future abandons the attempt.
     pub async fn connect(bootstrap_servers: impl Into<String>) -> Result<Self> {
         Self::builder().bootstrap_servers(bootstrap_servers).build().await
     }

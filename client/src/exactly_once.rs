@@ -17,6 +17,10 @@ use crate::ids::TopicPartition;
 use crate::offsets::OffsetAndMetadata;
 use crate::producer::{Transaction, TransactionalProducer};
 
+/// A broker's refusal that passes as a rule is taken to last, once it has aborted this many
+/// transactions in a row.
+const MAX_REFUSALS: u32 = 30;
+
 /// Runs a handler over a consumer's records, so that `read_committed` readers get the output for
 /// each input exactly once.
 ///
@@ -48,6 +52,8 @@ pub struct ExactlyOnce {
     /// The consumer has handed out something that no transaction has committed. It is set before
     /// any wait, so that a run that was dropped leaves it for the next.
     is_ahead: bool,
+    /// Aborts since the last commit, and how many of them a broker's refusal of our writes caused.
+    aborts: (u32, u32),
 }
 
 struct Open {
@@ -73,7 +79,14 @@ impl ExactlyOnce {
         })?;
         consumer.forbid_commits();
         let commit_interval = Duration::from_millis(100);
-        Ok(Self { consumer, producer, commit_interval, open: None, is_ahead: false })
+        Ok(Self {
+            consumer,
+            producer,
+            commit_interval,
+            open: None,
+            is_ahead: false,
+            aborts: (0, 0),
+        })
     }
 
     /// How long a transaction takes in more records before it commits, and so how long outputs stay
@@ -108,6 +121,8 @@ impl ExactlyOnce {
 
     /// Like [`run`](Self::run), but once `stop` is ready it lets the handler finish, commits and
     /// returns.
+    ///
+    /// Dropping the future loses nothing, as with `run`.
     pub async fn run_until<E: From<Error>>(
         &mut self,
         stop: impl Future<Output = ()>,
@@ -142,16 +157,16 @@ impl ExactlyOnce {
                     };
                     if let Err(error) = handler(&records, &transaction).await {
                         self.abort(stop).await?;
-                        match transaction.abort_cause().filter(is_passing) {
-                            Some(cause) => log_repeat(&cause),
-                            None => return Err(error),
+                        match transaction.abort_cause() {
+                            Some(cause) if self.prepare_repeat(&cause, stop).await => {}
+                            _ => return Err(error),
                         }
                     }
                 }
                 // Were it not committed, a restart would reset again, past what came meanwhile.
                 Ok(Event::Reset(reset)) => {
                     let offset = OffsetAndMetadata::new(reset.new_offset());
-                    self.include(vec![(reset.partition().clone(), offset)], stop).await?;
+                    self.include(vec![(reset.topic_partition().clone(), offset)], stop).await?;
                 }
                 Ok(Event::Revoking(revoking)) => {
                     self.commit(stop).await?;
@@ -213,7 +228,11 @@ impl ExactlyOnce {
     async fn commit(&mut self, stop: &mut Stop<'_, impl Future<Output = ()>>) -> Result<bool> {
         let Some(Open { transaction, offsets, .. }) = &mut self.open else { return Ok(true) };
         let sent = match self.consumer.unbroken_identity() {
-            Ok(identity) => transaction.send_offsets(offsets.clone(), &identity).await,
+            Ok(identity) => {
+                transaction
+                    .send_offsets(offsets.iter().map(|(at, it)| (at, it.clone())), &identity)
+                    .await
+            }
             Err(error) => Err(error),
         };
         let cause = match sent {
@@ -222,7 +241,7 @@ impl ExactlyOnce {
                 match transaction.commit_managed().await {
                     Ok(()) => {
                         self.consumer.note_transacted(offsets);
-                        (self.open, self.is_ahead) = (None, false);
+                        (self.open, self.is_ahead, self.aborts) = (None, false, (0, 0));
                         return Ok(true);
                     }
                     Err(error) if error.requires_abort() => break error,
@@ -231,11 +250,34 @@ impl ExactlyOnce {
             },
         };
         self.abort(stop).await?;
-        if !is_passing(&cause) {
-            return Err(cause);
+        if self.prepare_repeat(&cause, stop).await { Ok(false) } else { Err(cause) }
+    }
+
+    /// Whether the same inputs can succeed in another transaction. If so, it waits out a backoff.
+    async fn prepare_repeat(
+        &mut self,
+        cause: &Error,
+        stop: &mut Stop<'_, impl Future<Output = ()>>,
+    ) -> bool {
+        let (aborts, refusals) = &mut self.aborts;
+        let is_refusal = cause.code().is_some_and(is_passing_refusal);
+        (*aborts, *refusals) =
+            (aborts.saturating_add(1), if is_refusal { *refusals + 1 } else { 0 });
+        if cause.is_fatal()
+            || !(is_refusal || is_outage_or_rebalance(cause))
+            || *refusals >= MAX_REFUSALS
+        {
+            self.aborts = (0, 0);
+            return false;
         }
-        log_repeat(&cause);
-        Ok(false)
+        tracing::warn!(%cause, "the transaction was aborted, and its inputs will be read again");
+        if *aborts > 1 && !stop.is_terminated() {
+            let runtime = self.producer.runtime();
+            runtime
+                .until(runtime.now() + self.producer.retry_delay(*aborts - 1), stop.as_mut())
+                .await;
+        }
+        true
     }
 
     /// Ends the open transaction, and puts the consumer back where its group's offsets are.
@@ -275,29 +317,31 @@ fn wait_on(error: Error, stop: &mut Stop<'_, impl Future<Output = ()>>) -> Resul
     Ok(())
 }
 
-/// Whether the same inputs can succeed in another transaction.
-fn is_passing(cause: &Error) -> bool {
+fn is_outage_or_rebalance(cause: &Error) -> bool {
     use ResponseError as E;
-    let by_kind = [ErrorKind::Timeout, ErrorKind::Connection, ErrorKind::NotAssigned];
-    let by_code = [
-        E::IllegalGeneration,
-        E::UnknownMemberId,
-        E::StaleMemberEpoch,
-        E::FencedMemberEpoch,
-        E::RebalanceInProgress,
-        E::OutOfOrderSequenceNumber,
-        E::UnknownProducerId,
-        E::InvalidProducerEpoch,
-        E::InvalidTxnState,
-        E::TransactionAbortable,
-    ];
-    !cause.is_fatal()
-        && (by_kind.contains(&cause.kind())
-            || by_code.iter().any(|code| cause.broker_code() == Some(code.code())))
+    matches!(cause.kind(), ErrorKind::Timeout | ErrorKind::Connection | ErrorKind::NotAssigned)
+        || matches!(
+            cause.code(),
+            Some(
+                E::IllegalGeneration
+                    | E::UnknownMemberId
+                    | E::StaleMemberEpoch
+                    | E::FencedMemberEpoch
+                    | E::RebalanceInProgress
+            )
+        )
 }
 
-fn log_repeat(cause: &Error) {
-    tracing::warn!(%cause, "the transaction was aborted, and its inputs will be read again");
+fn is_passing_refusal(code: ResponseError) -> bool {
+    use ResponseError as E;
+    matches!(
+        code,
+        E::OutOfOrderSequenceNumber
+            | E::UnknownProducerId
+            | E::InvalidProducerEpoch
+            | E::InvalidTxnState
+            | E::TransactionAbortable
+    )
 }
 
 impl fmt::Debug for ExactlyOnce {

@@ -12,6 +12,8 @@ use crate::producer::ProducerMetrics;
 impl ClientMetrics {
     /// Sets the `ottla_client_*` and `ottla_request_*` series of the installed [`metrics`]
     /// recorder, with the label `client` set to `name`. Call it at each scrape, or on a timer.
+    ///
+    /// The feature `metrics` always means version 0.25 of that crate, whose recorder is its own.
     pub fn export(&self, name: &str) {
         let client = Series::default().with("client", name);
         client.level("ottla_client_connections", self.connections_open() as f64);

@@ -14,8 +14,13 @@ pub struct TopicPartition {
 
 impl TopicPartition {
     /// Names a partition. Nothing checks that it exists until it is used.
-    pub fn new(topic: impl Into<Arc<str>>, partition: i32) -> Self {
-        Self { topic: topic.into(), partition }
+    pub fn new(topic: impl AsRef<str>, partition: i32) -> Self {
+        Self { topic: topic.as_ref().into(), partition }
+    }
+
+    /// Without a copy of the name.
+    pub(crate) fn sharing(topic: &Arc<str>, partition: i32) -> Self {
+        Self { topic: topic.clone(), partition }
     }
 
     /// The topic's name.
@@ -29,7 +34,7 @@ impl TopicPartition {
     }
 }
 
-impl<T: Into<Arc<str>>> From<(T, i32)> for TopicPartition {
+impl<T: AsRef<str>> From<(T, i32)> for TopicPartition {
     fn from((topic, partition): (T, i32)) -> Self {
         Self::new(topic, partition)
     }
@@ -60,7 +65,7 @@ pub(crate) fn flatten_topics(
     let mut all = Vec::new();
     for (topic, indexes) in topics {
         let topic: Arc<str> = topic.into();
-        all.extend(indexes.into_iter().map(|index| TopicPartition::new(topic.clone(), index)));
+        all.extend(indexes.into_iter().map(|index| TopicPartition::sharing(&topic, index)));
     }
     all.sort();
     all

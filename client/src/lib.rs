@@ -41,6 +41,7 @@ mod exactly_once;
 #[cfg(feature = "metrics")]
 mod export;
 #[cfg(any(test, fuzzing))]
+#[doc(hidden)]
 pub mod hostile;
 mod ids;
 mod net;

@@ -59,6 +59,7 @@ pub struct GroupMetadata {
     /// Empty for a consumer that is not a member.
     pub(crate) member_id: Arc<str>,
     pub(crate) instance_id: Option<Arc<str>>,
+    pub(crate) auto_commit: bool,
 }
 
 impl GroupMetadata {

@@ -100,6 +100,8 @@ mod manual {
     struct Producing;
     #[doc = include_str!("../../docs/security.md")]
     struct Security;
+    #[doc = include_str!("../../docs/serializers.md")]
+    struct Serializers;
     #[doc = include_str!("../../docs/settings.md")]
     struct Settings;
     #[doc = include_str!("../../docs/transactions.md")]

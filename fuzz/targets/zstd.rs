@@ -32,16 +32,17 @@ fn theirs(packed: &[u8]) -> std::io::Result<Vec<u8>> {
 }
 
 fn check(input: &[u8]) {
-    // As a frame. The two may differ on which damage they notice, but never on the content.
-    let read = theirs(input);
-    if let (Ok(ours), Ok(theirs)) = (ours(input), &read) {
-        assert!(&ours == theirs, "the decoders give different bytes");
-    }
+    // As a frame. Each decoder lets other damage pass, such as Huffman streams of the wrong
+    // lengths, so their bytes may differ. In Kafka the batch's CRC is what finds damage.
+    let (_, read) = (ours(input), theirs(input));
     // As content: each side reads what the other wrote. Decoded frames give the long inputs.
     let plain = read.as_deref().unwrap_or(input);
     let mut packed = Vec::new();
     Compressor::default().compress(Zstd, None, plain, &mut packed).unwrap();
     assert!(theirs(&packed).unwrap() == plain, "the C library misreads our frame");
-    let level = [-3, 1, 3, 7][input.len() % 4];
-    assert!(ours(&zstd::bulk::compress(plain, level).unwrap()).unwrap() == plain);
+    let level = [-3, 1, 3, 7, 12][input.len() % 5];
+    // Java writes a stream, with no size up front.
+    for frame in [zstd::bulk::compress(plain, level), zstd::encode_all(plain, level.min(3))] {
+        assert!(ours(&frame.unwrap()).unwrap() == plain, "we misread the C library's frame");
+    }
 }

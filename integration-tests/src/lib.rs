@@ -17,7 +17,7 @@ use ottla_codec::ResponseError;
 use ottla_testkit::{Fault, Kafka, MockCluster};
 pub use reading::{read_to_end, visit_to_end, wait_until_stable};
 pub use sample::{CODECS, Sample, assert_same, varied_keys, write_samples};
-pub use versions::is_at_least;
+pub use versions::{is_at_least, release};
 
 /// That many milliseconds.
 pub const fn ms(millis: u64) -> Duration {

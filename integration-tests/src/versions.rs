@@ -18,9 +18,14 @@ pub fn kafka_2_1() -> Fault {
 }
 
 /// Whether tests can use the features of this major and minor release on the cluster.
-pub fn is_at_least(kafka: &Kafka, release: [u32; 2]) -> bool {
-    let version = if is_capped() { "2.1".to_owned() } else { kafka.version() };
-    version.split('.').map(|part| part.parse::<u32>().unwrap()).ge(release)
+pub fn is_at_least(kafka: &Kafka, least: [u32; 2]) -> bool {
+    (if is_capped() { [2, 1] } else { release(&kafka.version()) }) >= least
+}
+
+/// The major and minor number of a version of Kafka.
+pub fn release(version: &str) -> [u32; 2] {
+    let mut parts = version.split('.').map(|part| part.parse().unwrap());
+    [parts.next().unwrap(), parts.next().unwrap()]
 }
 
 /// The shared cluster. Under `OTTLA_REQUEST_VERSIONS=2.1` it is behind a proxy that caps versions.

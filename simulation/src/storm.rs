@@ -125,7 +125,7 @@ async fn strike(world: &World) -> Result<(), Error> {
             a_while().await;
             control!(thaw_metadata(broker))
         }
-        13 if dice.one_in(2) => control!(grow_topic(topic, world.partitions(topic) + 1)),
+        13 if dice.one_in(2) => control!(create_partitions(topic, world.partitions(topic) + 1)),
         14 if world.plan.has_consumers() => control!(forget_fetch_sessions(broker)),
         15 if world.plan.has_consumers() && !world.plan.patient => {
             let members = cluster.group_members(GROUP);

@@ -81,7 +81,7 @@ impl World {
     }
 
     pub(crate) fn partitions(&self, topic: &str) -> i32 {
-        (0..).find(|index| self.cluster.offsets(topic, *index).is_err()).unwrap_or_default()
+        (0..).find(|index| self.cluster.watermarks(topic, *index).is_err()).unwrap_or_default()
     }
 
     /// Takes an error that the storm can explain, and fails on any other.

@@ -63,9 +63,9 @@ impl Group {
         let wanted = lag.description().and_then(topics_in_use);
         let places = lag.partitions();
         self.partitions
-            .retain(|id, _| places.binary_search_by(|it| it.partition().cmp(id)).is_ok());
+            .retain(|id, _| places.binary_search_by(|it| it.topic_partition().cmp(id)).is_ok());
         for place in places {
-            let id = place.partition();
+            let id = place.topic_partition();
             let partition = self.partitions.entry(id.clone()).or_default();
             if let Some(wanted) = &wanted {
                 partition.given_up = !wanted.contains(id.topic());

@@ -136,7 +136,7 @@ async fn end_offsets(
 ) -> ottla::Result<BTreeMap<String, Vec<Option<i64>>>> {
     let mut ends = BTreeMap::new();
     for place in lags.iter().flat_map(|(_, lag)| lag).flat_map(GroupLag::partitions) {
-        ends.insert(place.partition().clone(), place.end_offset());
+        ends.insert(place.topic_partition().clone(), place.end_offset());
     }
     let topics = admin.list_topics().await?;
     let mut unread = Vec::new();

@@ -62,11 +62,11 @@ impl Prober {
         for (id, lag) in lags {
             let group = state.groups.get(id);
             for place in lag.iter().flat_map(GroupLag::partitions) {
-                let known = group.and_then(|group| group.partitions.get(place.partition()));
+                let known = group.and_then(|group| group.partitions.get(place.topic_partition()));
                 if let Some((offset, rank)) = known.unwrap_or(&unseen).wanted_probe(place)
-                    && !self.refused.contains_key(place.partition().topic())
+                    && !self.refused.contains_key(place.topic_partition().topic())
                 {
-                    wanted.push((rank, place.partition(), offset));
+                    wanted.push((rank, place.topic_partition(), offset));
                 }
             }
         }

@@ -51,7 +51,7 @@ macro_rules! named {
 
 /// Those of the key but for the group, then those of the value.
 pub(super) fn fields(entry: &Entry, names: &TopicNames) -> Vec<(&'static str, Value)> {
-    let mut all = match (entry.partition(), entry.member_id(), entry.pattern()) {
+    let mut all = match (entry.topic_partition(), entry.member_id(), entry.pattern()) {
         (Some(it), ..) => named! { topic: it.topic(), partition: it.partition() },
         (_, Some(id), _) => named! { member_id: id },
         (.., Some(pattern)) => named! { pattern: pattern },
@@ -68,9 +68,10 @@ pub(super) fn fields(entry: &Entry, names: &TopicNames) -> Vec<(&'static str, Va
             leader: it.leader(), state_timestamp: it.state_timestamp(),
             members: Value::from_iter(it.members().map(classic_member)),
         },
-        Kind::GroupEpoch(epoch) | Kind::TargetEpoch(epoch) => named! { epoch: epoch },
+        Kind::GroupEpoch(it) => named! { epoch: it.epoch() },
+        Kind::TargetEpoch(it) => named! { epoch: it.epoch() },
         Kind::SubscribedTopics(it) => named! {
-            partition_counts: Value::from_iter(it.topics().map(|(_, name, count)| (name, count))),
+            partition_counts: Value::from_iter(it.topics().map(|it| (it.name(), it.partition_count()))),
         },
         Kind::ConsumerMember(it) => named! {
             instance_id: it.instance_id(), rack: it.rack(), client_id: it.client_id(),

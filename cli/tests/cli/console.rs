@@ -14,7 +14,7 @@ async fn topics_come_and_go() {
                  t      1           3         0                 no\n";
     assert_eq!(ottla.text("topics list").await, table);
     assert_eq!(ottla.json("topics delete a").await, [json!({ "topic": "a", "deleted": true })]);
-    assert!(cluster.offsets("a", 0).is_err());
+    assert!(cluster.watermarks("a", 0).is_err());
 }
 
 #[tokio::test]

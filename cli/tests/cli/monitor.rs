@@ -71,7 +71,7 @@ async fn time_lag_is_the_age_of_the_oldest_unread_record() {
     assert_eq!((hours(&it), &it["lag_seconds_measured"]), (2.0, &json!(true)));
     assert_eq!(cluster.request_count(Api::Fetch), 1, "an offset that stands is fetched once");
 
-    cluster.delete_records_before("t", 0, 2).unwrap();
+    cluster.delete_records("t", 0, 2).unwrap();
     let it = monitor.group("g", |it| it["records_lost"] == 1).await;
     assert_eq!((hours(&it), &it["status"]), (1.0, &json!("WARN")));
 

@@ -39,7 +39,7 @@ async fn offsets_and_times_bound_what_is_read() {
     let line = |n| format!("{{\"value\":\"{n}\",\"timestamp\":{}}}\n", n * 1000);
     let input = String::from_iter((0..9).map(line));
     ottla.feed("produce -t t --json", input.as_bytes()).await.unwrap();
-    cluster.delete_records_before("t", 0, 1).unwrap();
+    cluster.delete_records("t", 0, 1).unwrap();
     for (options, expected) in [
         ("-o beginning -c 2", "12"),
         ("-o 7 -e", "78"),

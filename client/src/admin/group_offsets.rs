@@ -85,7 +85,7 @@ macro_rules! offsets_of {
                     let offset = OffsetAndMetadata::new(entry.committed_offset)
                         .with_leader_epoch(entry.committed_leader_epoch)
                         .with_metadata(entry.metadata.as_deref().unwrap_or_default());
-                    offsets.insert((name.clone(), entry.partition_index).into(), offset);
+                    offsets.insert(TopicPartition::sharing(&name, entry.partition_index), offset);
                 }
             }
         }

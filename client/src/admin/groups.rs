@@ -43,6 +43,8 @@ impl Admin {
     }
 
     /// [`describe_group`](Self::describe_group) for several groups.
+    ///
+    /// Dropping the future has no effect on the cluster.
     #[must_use = "each group has its own result"]
     #[doc(alias = "describe_consumer_groups")]
     pub async fn describe_groups(

@@ -50,7 +50,7 @@ pub struct PartitionLag {
 
 impl PartitionLag {
     /// The partition.
-    pub fn partition(&self) -> &TopicPartition {
+    pub fn topic_partition(&self) -> &TopicPartition {
         &self.partition
     }
 
@@ -98,6 +98,8 @@ impl Admin {
 
     /// [`group_lag`](Self::group_lag) for several groups. A partition that many of them read is
     /// looked up once.
+    ///
+    /// Dropping the future has no effect on the cluster.
     #[must_use = "each group has its own result"]
     pub async fn group_lags(
         &self,

@@ -178,6 +178,8 @@ impl Admin {
     }
 
     /// [`describe_topic`](Self::describe_topic) for several topics, in one request.
+    ///
+    /// Dropping the future has no effect on the cluster.
     #[must_use = "each topic has its own result"]
     pub async fn describe_topics(
         &self,

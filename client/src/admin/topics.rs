@@ -96,6 +96,8 @@ impl Admin {
     }
 
     /// [`create_topic`](Self::create_topic) for several topics.
+    ///
+    /// If the future is dropped, each may or may not be created.
     #[must_use = "each topic has its own result"]
     pub async fn create_topics(
         &self,
@@ -114,6 +116,8 @@ impl Admin {
     }
 
     /// [`delete_topic`](Self::delete_topic) for several topics.
+    ///
+    /// If the future is dropped, each may or may not be deleted.
     #[must_use = "each topic has its own result"]
     pub async fn delete_topics(
         &self,

@@ -19,6 +19,8 @@ const LAST_VERSION_WITH_NAMES: i16 = 12;
 /// A batch of the default `batch.size` fits. Partitions that need more are asked again.
 const FIRST_PARTITION_BYTES: i32 = 16 << 10;
 const MAX_REPLY_BYTES: i32 = 2 << 20;
+/// Some brokers give a read from tiered storage only this long. A local read never waits.
+const REMOTE_READ_MILLIS: i32 = 2000;
 
 /// What a `read_committed` consumer would get next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,6 +108,7 @@ async fn fetch(
     });
     let request = FetchRequest::default()
         .with_max_bytes(MAX_REPLY_BYTES)
+        .with_max_wait_ms(REMOTE_READ_MILLIS)
         .with_isolation_level(1)
         .with_topics(topics);
     let version = link.connection.version::<FetchRequest>()?.min(LAST_VERSION_WITH_NAMES);

@@ -88,6 +88,7 @@ fn merge_topic(
     let mut topic = known.cloned().unwrap_or_else(|| Topic {
         name: name.into(),
         id: uuid::Uuid::nil(),
+        former_id: uuid::Uuid::nil(),
         internal: false,
         error_code: 0,
         partitions: Vec::new(),
@@ -103,6 +104,13 @@ fn merge_topic(
     let Some(answer) = answer.filter(|_| topic.error_code == 0) else { return topic };
 
     let recreated = !topic.id.is_nil() && !answer.topic_id.is_nil() && topic.id != answer.topic_id;
+    if recreated && answer.topic_id == topic.former_id && topic.stale_replies < MAX_STALE_REPLIES {
+        topic.stale_replies += 1;
+        return topic;
+    }
+    if recreated {
+        topic.former_id = topic.id;
+    }
     if recreated || topic.stale_replies >= MAX_STALE_REPLIES {
         debug!(topic = name, "the topic was made anew");
         topic.partitions.clear();
@@ -210,6 +218,12 @@ mod tests {
             leaders(&after([reply(0, 0, &[(1, 9); 2])].into_iter().chain(replies))),
             [Some(2)]
         );
+    }
+
+    #[test]
+    fn a_lagging_broker_does_not_bring_a_deleted_topic_back() {
+        let new = after([reply(1, 0, &[(1, 9)]), reply(2, 0, &[(2, 0)]), reply(1, 0, &[(1, 9)])]);
+        assert_eq!((new.topics["t"].id.as_u128(), leaders(&new)), (2, vec![Some(2)]));
     }
 
     #[test]

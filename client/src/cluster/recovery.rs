@@ -30,6 +30,7 @@ impl Recovery {
                 | E::ListenerNotFound
                 | E::KafkaStorageError
                 | E::FencedLeaderEpoch
+                | E::UnknownLeaderEpoch
                 | E::NetworkException
                 | E::RequestTimedOut
                 | E::CoordinatorNotAvailable
@@ -61,7 +62,7 @@ mod tests {
         assert_eq!(of(E::KafkaStorageError), Recovery::Rediscover);
         assert_eq!(of(E::NotEnoughReplicas), Recovery::Retry);
         assert_eq!(of(E::CoordinatorLoadInProgress), Recovery::Retry);
-        assert_eq!(of(E::UnknownLeaderEpoch), Recovery::Retry);
+        assert_eq!(of(E::UnknownLeaderEpoch), Recovery::Rediscover);
         assert_eq!(of(E::TopicAuthorizationFailed), Recovery::Fail);
         assert_eq!(of(E::Unknown(9999)), Recovery::Fail);
         assert_eq!(Recovery::of(&Error::timeout("silent", None)), Recovery::Rediscover);

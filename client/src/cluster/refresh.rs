@@ -1,11 +1,11 @@
 //! The metadata task.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ottla_codec::ResponseError;
-use ottla_codec::messages::MetadataRequest;
 use ottla_codec::messages::metadata_request::MetadataRequestTopic;
+use ottla_codec::messages::{MetadataRequest, MetadataResponse};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
 use tracing::debug;
@@ -15,7 +15,7 @@ use super::merge::merge;
 use super::recovery::Recovery;
 use super::snapshot::Snapshot;
 use crate::error::{Error, Result};
-use crate::net::wire_string;
+use crate::net::{Broker, wire_string};
 
 /// What the rest of the client wants of the task.
 #[derive(Default)]
@@ -96,16 +96,17 @@ async fn refresh(shared: &Shared) -> Result<Outcome> {
         (wanted.refresh, wanted.new_topic) = (false, false);
         (wanted.topics.keys().cloned().collect::<Vec<_>>(), wanted.all > 0)
     };
-    let entry =
-        |name: &Arc<str>| MetadataRequestTopic::default().with_name(Some(wire_string(name).into()));
-    let mut version = 0;
-    let build = |picked| {
-        version = picked;
-        MetadataRequest::default()
-            .with_topics((!all).then(|| named.iter().map(entry).collect()))
-            .with_allow_auto_topic_creation(shared.context.settings.allow_auto_create_topics)
-    };
-    let (broker, reply) = shared.any_broker.call(build).await?;
+    let (broker, version, mut reply) = ask(shared, (!all).then_some(&named)).await?;
+    if all {
+        // The whole list creates no topic, and leaves out those that we may not see.
+        let listed = BTreeSet::from_iter(
+            reply.topics.iter().filter_map(|it| Some(it.name.as_ref()?.as_str())),
+        );
+        let absent = Vec::from_iter(named.iter().filter(|it| !listed.contains(&***it)).cloned());
+        if !absent.is_empty() {
+            reply.topics.extend(ask(shared, Some(&absent)).await?.2.topics);
+        }
+    }
 
     let mut outcome = Ok(Outcome::Failed);
     // Merged under the channel's lock, so that a leader hint that came meanwhile is not lost.
@@ -131,6 +132,24 @@ async fn refresh(shared: &Shared) -> Result<Outcome> {
         Ok(_) => {}
     }
     outcome
+}
+
+/// Asks about these topics, or all. It also returns who answered, and in which version.
+async fn ask(
+    shared: &Shared,
+    topics: Option<&[Arc<str>]>,
+) -> Result<(Broker, i16, MetadataResponse)> {
+    let entry =
+        |name: &Arc<str>| MetadataRequestTopic::default().with_name(Some(wire_string(name).into()));
+    let mut version = 0;
+    let build = |picked| {
+        version = picked;
+        MetadataRequest::default()
+            .with_topics(topics.map(|topics| topics.iter().map(entry).collect()))
+            .with_allow_auto_topic_creation(shared.context.settings.allow_auto_create_topics)
+    };
+    let (broker, reply) = shared.any_broker.call(build).await?;
+    Ok((broker, version, reply))
 }
 
 fn same_leaders(old: &Snapshot, new: &Snapshot) -> bool {

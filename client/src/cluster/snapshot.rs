@@ -28,6 +28,8 @@ pub(crate) struct Topic {
     pub(crate) name: Arc<str>,
     /// Nil if the broker has no topic ids.
     pub(crate) id: Uuid,
+    /// That of the deleted topic which had this name before, or nil.
+    pub(super) former_id: Uuid,
     pub(crate) internal: bool,
     /// The code in the latest reply. An error leaves the partitions as they were, because a broker
     /// that is starting up calls real topics unknown.

@@ -10,8 +10,8 @@ use super::recovery::Recovery;
 use super::snapshot::Topic;
 use crate::error::{Error, ErrorKind, Result};
 
-/// While it lives, refreshes cover its topic, and repeat by themselves for as long as that topic
-/// is missing or has a partition without a leader.
+/// While it lives, refreshes cover its topics. For a named one they repeat by themselves for as
+/// long as it is missing or has a partition without a leader.
 pub(crate) struct TopicWatch {
     cluster: Cluster,
     /// `None` watches all topics.
@@ -114,7 +114,7 @@ fn lacks(topic: &Topic, partition: Option<i32>) -> Option<Error> {
     let index = partition.filter(|&index| topic.partition(index).is_none())?;
     let message = format!("the topic has only partitions 0 to {}", topic.partitions.len() - 1);
     let error = Error::new(ErrorKind::UnknownPartition, message);
-    Some(error.with_partition(&(topic.name.clone(), index).into()))
+    Some(error.with_partition(&(&topic.name, index).into()))
 }
 
 impl Drop for TopicWatch {

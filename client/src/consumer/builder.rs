@@ -197,6 +197,8 @@ impl ConsumerBuilder {
 
     /// Reads each partition only up to the end that its first fetch finds. When all are there,
     /// `poll` returns [`Event::End`](super::Event::End) and streams end. Default: false.
+    ///
+    /// To read a whole topic, also set [`auto_offset_reset`](Self::auto_offset_reset) to earliest.
     pub fn stop_at_end(mut self, stop: bool) -> Self {
         self.settings.stop_at_end = stop;
         self

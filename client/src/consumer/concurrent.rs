@@ -194,7 +194,7 @@ where
             self.readable.push(stream.into_future());
             return self.start(None, record, None);
         }
-        let partition = stream.partition().clone();
+        let partition = stream.topic_partition().clone();
         let key = if self.order == Order::Key { record.key_bytes() } else { None };
         let busy = self.partitions.entry(partition.clone()).or_default();
         let startable = match busy.lanes.entry(key.clone()) {

@@ -8,9 +8,10 @@ use super::state::inbox::Next;
 use crate::error::Result;
 use crate::ids::TopicPartition;
 
-/// What [`Consumer::poll`](super::Consumer::poll) returns. It is always correct to ignore an event
-/// other than records.
+/// What [`Consumer::poll`](super::Consumer::poll) returns. It is correct to ignore every event but
+/// records, and the end if you asked for one.
 #[derive(Debug)]
+#[must_use = "records that are dropped count as processed"]
 #[non_exhaustive]
 pub enum Event {
     /// Some records, and at least one.
@@ -149,7 +150,7 @@ pub struct Reset {
 
 impl Reset {
     /// The partition.
-    pub fn partition(&self) -> &TopicPartition {
+    pub fn topic_partition(&self) -> &TopicPartition {
         &self.partition
     }
 

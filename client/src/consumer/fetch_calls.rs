@@ -83,7 +83,7 @@ pub(super) async fn list_offsets(
 ) -> Result<Vec<Result<i64>>> {
     let time = |question: &Question<Target>| match question.about {
         Target::Beginning | Target::End => None,
-        Target::Time(time) => Some(time.max(0)),
+        Target::Time(time) => Some(time),
         Target::Ago(age) => {
             Some(wall_millis.saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX)).max(0))
         }

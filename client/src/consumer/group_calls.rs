@@ -102,7 +102,7 @@ pub(super) async fn sync(
         .with_protocol_type(Some(wire_string(PROTOCOL_TYPE)))
         .with_protocol_name(Some(name))
         .with_assignments(shares.collect());
-    let reply = connection.call(round_timeout(settings), |_| request).await?;
+    let reply = connection.call(settings.request_timeout, |_| request).await?;
     check_code(reply.error_code, None)?;
     decode_assignment(reply.assignment)
 }

@@ -58,7 +58,10 @@ impl SeekTo {
             }
             Self::Beginning => Position::Seeking(Target::Beginning),
             Self::End => Position::Seeking(Target::End),
-            Self::Timestamp(millis) => Position::Seeking(Target::Time(millis)),
+            Self::Timestamp(millis) => {
+                require(millis >= 0, || format!("cannot seek to the negative timestamp {millis}"))?;
+                Position::Seeking(Target::Time(millis))
+            }
         })
     }
 }
@@ -85,10 +88,16 @@ impl ConsumerHandle {
 
     /// Commits offsets of your choice, each that of the next record to read, for partitions that
     /// the consumer owns. Errors and dropping are as for [`commit`](Self::commit).
+    ///
+    /// It fails unless [automatic commits](super::ConsumerBuilder::enable_auto_commit) are off,
+    /// since they would replace these offsets.
     pub async fn commit_offsets(
         &self,
         offsets: impl IntoIterator<Item = (impl Into<TopicPartition>, OffsetAndMetadata)>,
     ) -> Result<()> {
+        require(!self.shared.settings.auto_commit, || {
+            "commit_offsets needs enable.auto.commit=false".to_owned()
+        })?;
         let offsets: Vec<_> = offsets.into_iter().map(|(at, value)| (at.into(), value)).collect();
         self.commit_with(|inbox| offsets.into_iter().map(|(at, it)| inbox.offset(at, it)).collect())
             .await
@@ -120,6 +129,8 @@ impl ConsumerHandle {
 
     /// Like [`committed`](Self::committed), for many partitions in one request. Those without an
     /// offset are left out.
+    ///
+    /// Dropping the future has no effect.
     pub async fn committed_offsets(
         &self,
         partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
@@ -210,6 +221,8 @@ impl ConsumerHandle {
 
     /// Like [`subscribe`](Self::subscribe), by
     /// [pattern](super::ConsumerBuilder::subscribe_pattern).
+    ///
+    /// If the future is dropped, the change is made whole or not at all.
     pub async fn subscribe_pattern(&self, pattern: impl Into<String>) -> Result<()> {
         self.shared.follow(Wish::Pattern(pattern.into())).await
     }
@@ -224,6 +237,8 @@ impl ConsumerHandle {
     }
 
     /// Like [`assign`](Self::assign), for all partitions of these topics.
+    ///
+    /// If the future is dropped, the change is made whole or not at all.
     pub async fn assign_topics(
         &self,
         topics: impl IntoIterator<Item = impl AsRef<str>>,
@@ -259,6 +274,8 @@ impl ConsumerHandle {
 
     /// Like [`close`](Self::close), with one limit for all steps. Draining gets up to three
     /// quarters of it.
+    ///
+    /// If the future is dropped, the close goes on in the background.
     pub async fn close_timeout(&self, timeout: Duration) -> Result<()> {
         self.shared.close(Some(timeout)).await
     }
@@ -274,7 +291,12 @@ impl ConsumerHandle {
         self.shared.mailbox.with(|inbox| {
             inbox.check_open()?;
             inbox.check_not_lost(|lost| !lost.is_empty())?;
-            inbox.identity.as_deref().cloned().ok_or_else(|| Error::config("there is no group.id"))
+            let identity = inbox.identity.as_deref().cloned();
+            let identity = identity.ok_or_else(|| Error::config("there is no group.id"))?;
+            Ok(GroupMetadata {
+                auto_commit: identity.auto_commit && !inbox.commits_forbidden,
+                ..identity
+            })
         })
     }
 

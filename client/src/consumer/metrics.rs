@@ -25,7 +25,7 @@ pub struct ConsumerMetrics {
     pub(super) heartbeat_age: Option<Duration>,
     pub(super) commits: u64,
     pub(super) failed_commits: u64,
-    pub(super) lags: Vec<(TopicPartition, i64)>,
+    pub(super) lags: Vec<(TopicPartition, u64)>,
 }
 
 impl ConsumerMetrics {
@@ -145,13 +145,13 @@ impl ConsumerMetrics {
     /// For each owned partition, in order, how many offsets lie between its position and the end
     /// that its latest fetch found. A partition is left out until both are known.
     #[doc(alias = "records-lag", alias = "currentLag")]
-    pub fn lags(&self) -> impl Iterator<Item = (&TopicPartition, i64)> {
+    pub fn lags(&self) -> impl Iterator<Item = (&TopicPartition, u64)> {
         self.lags.iter().map(|(partition, lag)| (partition, *lag))
     }
 
     /// The largest of the [`lags`](Self::lags).
     #[doc(alias = "records-lag-max")]
-    pub fn records_lag_max(&self) -> Option<i64> {
+    pub fn records_lag_max(&self) -> Option<u64> {
         self.lags().map(|(_, lag)| lag).max()
     }
 }

@@ -9,7 +9,7 @@ use crate::config::{Properties, put};
 
 impl Settings {
     pub(super) fn apply(&mut self, optional: &mut Optional, from: &Properties) {
-        let name = |key| from.get(key).map(|name| Some(name.into()));
+        let name = |key| from.id(key).map(|name| name.map(Arc::from));
         put(&mut self.group_id, name("group.id"));
         put(&mut self.instance_id, name("group.instance.id"));
         put(&mut self.remote_assignor, from.parsed("group.remote.assignor").map(Some));

@@ -13,7 +13,8 @@ use crate::offsets::{GroupMetadata, OffsetAndMetadata};
 /// task.
 ///
 /// They count as processed once this is dropped, other than by a panic, and `poll` or `commit` is
-/// called after that. So leaving a poll loop through `?` commits none of them.
+/// called after that. So leaving a poll loop through `?` commits none of them. To use the
+/// consumer again after leaving some unhandled, first [`seek`](super::ConsumerHandle::seek) back.
 #[doc(alias = "ConsumerRecords")]
 pub struct Records {
     taken: Taken,

@@ -129,7 +129,7 @@ pub struct PartitionStream {
 
 impl PartitionStream {
     /// The partition that it reads.
-    pub fn partition(&self) -> &TopicPartition {
+    pub fn topic_partition(&self) -> &TopicPartition {
         &self.partition
     }
 }

@@ -40,7 +40,7 @@ impl<T: Clone> Answers<T> {
     pub(super) fn add(&mut self, topic: &str, entries: impl Iterator<Item = (i32, i16, T)>) {
         let topic = Arc::<str>::from(topic);
         for (index, code, value) in entries {
-            self.0.insert(TopicPartition::new(topic.clone(), index), (code, value));
+            self.0.insert(TopicPartition::sharing(&topic, index), (code, value));
         }
     }
 

@@ -20,8 +20,9 @@ mod views;
 
 use ottla_codec::consumer_offsets as wire;
 pub use views::{
-    ClassicGroup, ClassicMember, ConsumerMember, CurrentAssignment, MemberState, OffsetCommit,
-    ResolvedPattern, SubscribedTopics, TargetAssignment,
+    ClassicGroup, ClassicMember, ConsumerMember, CurrentAssignment, GroupEpoch, MemberState,
+    OffsetCommit, ResolvedPattern, SubscribedTopic, SubscribedTopics, TargetAssignment,
+    TargetEpoch,
 };
 
 use crate::error::{Error, ErrorKind, Result};
@@ -53,13 +54,13 @@ pub enum Value<'a> {
     #[doc(alias = "GroupMetadata")]
     ClassicGroup(ClassicGroup<'a>),
     /// Type 3: the epoch of a group of the consumer protocol (KIP-848), as all types below are.
-    GroupEpoch(i32),
+    GroupEpoch(GroupEpoch<'a>),
     /// Type 4, which brokers write up to Kafka 4.0.
     SubscribedTopics(SubscribedTopics<'a>),
     /// Type 5.
     ConsumerMember(ConsumerMember<'a>),
     /// Type 6: the group epoch for which the target assignment was worked out.
-    TargetEpoch(i32),
+    TargetEpoch(TargetEpoch<'a>),
     /// Type 7.
     TargetAssignment(TargetAssignment<'a>),
     /// Type 8.
@@ -90,7 +91,7 @@ impl Entry {
     }
 
     /// The partition of an offset commit.
-    pub fn partition(&self) -> Option<TopicPartition> {
+    pub fn topic_partition(&self) -> Option<TopicPartition> {
         let wire::Subject::Partition(topic, index) = &self.0.subject else { return None };
         Some(TopicPartition::new(topic.as_str(), *index))
     }
@@ -118,10 +119,10 @@ impl Entry {
             wire::Value::Tombstone => Value::Tombstone,
             wire::Value::OffsetCommit(it) => Value::OffsetCommit(OffsetCommit(it)),
             wire::Value::ClassicGroup(it) => Value::ClassicGroup(ClassicGroup(it)),
-            wire::Value::GroupEpoch(epoch) => Value::GroupEpoch(*epoch),
+            wire::Value::GroupEpoch(epoch) => Value::GroupEpoch(GroupEpoch(epoch)),
             wire::Value::Topics(it) => Value::SubscribedTopics(SubscribedTopics(it)),
             wire::Value::Member(it) => Value::ConsumerMember(ConsumerMember(it)),
-            wire::Value::TargetEpoch(epoch) => Value::TargetEpoch(*epoch),
+            wire::Value::TargetEpoch(epoch) => Value::TargetEpoch(TargetEpoch(epoch)),
             wire::Value::TargetAssignment(it) => Value::TargetAssignment(TargetAssignment(it)),
             wire::Value::CurrentAssignment(it) => Value::CurrentAssignment(CurrentAssignment(it)),
             wire::Value::ResolvedPattern(it) => Value::ResolvedPattern(ResolvedPattern(it)),

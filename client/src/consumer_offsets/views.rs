@@ -90,11 +90,32 @@ views! {
         assignment_bytes -> &'a [u8] = &it.assignment_bytes;
     }
 
+    /// How far a group of the consumer protocol has come.
+    GroupEpoch(it: i32) {
+        /// It rises with each change to the members or their subscriptions.
+        epoch -> i32 = *it;
+    }
+
+    /// What a group's target assignment is based on.
+    TargetEpoch(it: i32) {
+        /// The group epoch for which it was worked out.
+        epoch -> i32 = *it;
+    }
+
     /// The topics that a group's members subscribe to.
     SubscribedTopics(it: [wire::TopicMetadata]) {
-        /// Each topic's UUID, name and number of partitions.
-        topics -> impl ExactSizeIterator<Item = ([u8; 16], &'a str, i32)> =
-            it.iter().map(|topic| (topic.id, topic.name.as_str(), topic.partition_count));
+        /// The topics.
+        topics -> impl ExactSizeIterator<Item = SubscribedTopic<'a>> = it.iter().map(SubscribedTopic);
+    }
+
+    /// One of [`SubscribedTopics`].
+    SubscribedTopic(it: wire::TopicMetadata) {
+        /// Its UUID.
+        id -> [u8; 16] = it.id;
+        /// Its name.
+        name -> &'a str = &it.name;
+        /// How many partitions it has.
+        partition_count -> i32 = it.partition_count;
     }
 
     /// A member of a group of the consumer protocol.

@@ -168,6 +168,11 @@ impl RecordMetadata {
         self.outcome.partition.partition()
     }
 
+    /// The topic and the partition together.
+    pub fn topic_partition(&self) -> &TopicPartition {
+        &self.outcome.partition
+    }
+
     /// The offset. The broker gives none under [`Acks::None`](super::Acks::None), and may give
     /// none for a retry that it already has.
     #[inline]

@@ -80,8 +80,9 @@ impl Producer {
     /// before the call.
     ///
     /// It fails if a record has failed whose [`Delivery`] nobody awaited. Each clone reports such a
-    /// failure once, so one task's flush hides none from another. Dropping the future stops only
-    /// the wait, and leaves the failures for the next flush.
+    /// failure once, so give each task a clone of its own before it sends, not a reference to a
+    /// shared one. Dropping the future stops only the wait, and leaves the failures for the next
+    /// flush.
     pub async fn flush(&self) -> Result<()> {
         let callbacks = self.shared.flush().await;
         self.shared.failures.report(&self.reported).and(callbacks)
@@ -96,6 +97,8 @@ impl Producer {
     }
 
     /// Like [`close`](Self::close), but records that have no result after `timeout` fail then.
+    ///
+    /// If the future is dropped, the close goes on in the background.
     pub async fn close_timeout(&self, timeout: Duration) -> Result<()> {
         let ended = self.shared.close(timeout).await;
         self.shared.failures.report(&self.reported).and(ended)

@@ -15,6 +15,7 @@ use super::state::{Attempt, BatchId, Outgoing, Slot, Written};
 use crate::cluster::LeaderHint;
 use crate::config::millis;
 use crate::error::{Error, ErrorKind, Result, check_code};
+use crate::ids::TopicPartition;
 use crate::net::{Broker, Connection};
 
 /// From this version on, a transactional write adds its partition to the transaction (KIP-890).
@@ -132,7 +133,7 @@ impl Sent {
                 let (leader, leader_epoch) =
                     (*answer.current_leader.leader_id, answer.current_leader.leader_epoch);
                 if answer.error_code != 0 && leader >= 0 {
-                    let partition = (name.clone(), answer.index).into();
+                    let partition = TopicPartition::sharing(name, answer.index);
                     hints.push(LeaderHint { partition, leader, leader_epoch });
                 }
             }

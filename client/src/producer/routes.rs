@@ -13,6 +13,7 @@ use super::accumulator::PartitionQueue;
 use super::partitioner::Route;
 use super::state::Leader;
 use crate::cluster::{Cluster, Snapshot, Topic, TopicWatch};
+use crate::ids::TopicPartition;
 
 type Table = BTreeMap<Arc<str>, Arc<Route>>;
 
@@ -57,16 +58,16 @@ pub(super) struct Changes {
     pub(super) retired: Vec<Arc<str>>,
 }
 
-pub(super) struct Lent(Option<(u64, Arc<Table>)>);
+pub(super) struct TableGuard(Option<(u64, Arc<Table>)>);
 
-impl Lent {
+impl TableGuard {
     #[inline(always)]
     pub(super) fn get(&self, topic: &str) -> Option<&Route> {
         self.0.as_ref()?.1.get(topic).map(|route| &**route)
     }
 }
 
-impl Drop for Lent {
+impl Drop for TableGuard {
     #[inline(always)]
     fn drop(&mut self) {
         let _ = LAST_TABLE.try_with(|last| last.set(self.0.take()));
@@ -86,10 +87,10 @@ impl Routes {
 
     /// The present table, for one send. A send within that one, from a partitioner, loads its own.
     #[inline(always)]
-    pub(super) fn lend(&self) -> Lent {
+    pub(super) fn lend(&self) -> TableGuard {
         let edition = self.edition.load(Acquire);
         let last = LAST_TABLE.try_with(Cell::take).ok().flatten();
-        Lent(
+        TableGuard(
             last.filter(|last| last.0 == edition)
                 .or_else(|| Some((edition, self.table.load_full()))),
         )
@@ -154,7 +155,7 @@ impl Routes {
 
     fn publish(&self, entry: &mut Entry, topic: &Topic, slots: &mut usize) {
         for (index, partition) in topic.partitions.iter().enumerate().skip(entry.queues.len()) {
-            let name = (topic.name.clone(), index as i32).into();
+            let name = TopicPartition::sharing(&topic.name, index as i32);
             entry.queues.push(Arc::new(PartitionQueue::new(*slots, name, partition.leader)));
             *slots += 1;
         }

@@ -95,6 +95,10 @@ impl TransactionalProducer {
         self.running.0.runtime()
     }
 
+    pub(crate) fn retry_delay(&self, failures: u32) -> Duration {
+        self.running.0.cluster.context().retry_delay(failures)
+    }
+
     pub(crate) fn transaction_timeout(&self) -> Duration {
         self.running.0.settings.transaction_timeout
     }
@@ -121,6 +125,8 @@ impl TransactionalProducer {
     }
 
     /// How many partitions a topic has. See [`Producer::partition_count`](super::Producer::partition_count).
+    ///
+    /// Dropping the future has no effect.
     pub async fn partition_count(&self, topic: &str) -> Result<i32> {
         self.running.0.partition_count(topic).await
     }
@@ -135,6 +141,8 @@ impl TransactionalProducer {
 
     /// Like [`close`](Self::close), with a deadline of your own. A transaction that has not ended
     /// by then is left to the broker's timeout, or to the next producer with this id.
+    ///
+    /// If the future is dropped, the close goes on in the background.
     pub async fn close_timeout(&self, timeout: Duration) -> Result<()> {
         self.running.0.close(timeout).await
     }
@@ -186,14 +194,20 @@ impl Transaction {
 
     /// Makes a consumer group's offsets part of the transaction. `group` must be from the poll
     /// that gave the records, so that the broker can refuse a member that has lost them since.
+    /// That consumer's automatic commits must be off, or they would outlive an abort.
     ///
     /// Once polled, it goes on if the future is dropped, and a commit waits for it.
     pub async fn send_offsets(
         &self,
-        offsets: impl IntoIterator<Item = (TopicPartition, OffsetAndMetadata)>,
+        offsets: impl IntoIterator<Item = (impl Into<TopicPartition>, OffsetAndMetadata)>,
         group: &GroupMetadata,
     ) -> Result<()> {
-        let offsets = GroupOffsets { group: group.clone(), offsets: offsets.into_iter().collect() };
+        if group.auto_commit {
+            let message = "send_offsets needs a consumer with enable.auto.commit=false";
+            return Err(self.fail(Error::config(message)));
+        }
+        let offsets = offsets.into_iter().map(|(at, offset)| (at.into(), offset)).collect();
+        let offsets = GroupOffsets { group: group.clone(), offsets };
         if offsets.offsets.is_empty() {
             return Ok(());
         }
@@ -201,6 +215,8 @@ impl Transaction {
         let command = Command::SendOffsets(offsets, reply);
         self.0.shared.inbox.command(self.0.token, command).map_err(|error| self.fail(error))?;
         match self.within_max_block("send_offsets", replied).await {
+            // An abort cut it short, and the status has the cause.
+            Ok(Ok(Err(error))) if error.kind() == ErrorKind::InvalidState => Err(self.fail(error)),
             Ok(Ok(result)) => result,
             Ok(Err(_)) => Err(self.producer_ended().await),
             Err(timeout) => Err(self.fail(timeout)),

@@ -39,8 +39,8 @@ where
 
 impl<K, V> TypedTopic<K, V> {
     /// Each format is a [`Serializer`], a [`Deserializer`](super::Deserializer) or both.
-    pub fn new(name: impl Into<Arc<str>>, key: K, value: V) -> Self {
-        Self { name: name.into(), key, value, partitioner: None }
+    pub fn new(name: impl AsRef<str>, key: K, value: V) -> Self {
+        Self { name: name.as_ref().into(), key, value, partitioner: None }
     }
 
     /// The topic's name.

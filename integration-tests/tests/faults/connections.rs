@@ -200,7 +200,7 @@ async fn metadata_from_brokers_that_lag_takes_no_leader_and_no_partition_back() 
     let producer = client.producer().build().await.unwrap();
     [1, 2].iter().for_each(|&broker| cluster.freeze_metadata(broker).unwrap());
     cluster.move_leader("t", 0, 3).unwrap();
-    cluster.grow_topic("t", 2).unwrap();
+    cluster.create_partitions("t", 2).unwrap();
     let both = async || {
         for partition in 0..2 {
             let record = Record::to("t").partition(partition).value("v");

@@ -89,7 +89,7 @@ async fn a_seek_goes_to_an_offset_the_beginning_the_end_or_a_time() {
     for n in 0..10 {
         producer.send(Record::to("t").timestamp(1000 * n)).await.unwrap().await.unwrap();
     }
-    cluster.delete_records_before("t", 0, 2).unwrap();
+    cluster.delete_records("t", 0, 2).unwrap();
     let mut consumer = reader(&client).build().await.unwrap();
     assert_eq!(consumer.watermarks(("t", 0)).await.unwrap(), 2..10);
     for (to, offset) in

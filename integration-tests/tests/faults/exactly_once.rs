@@ -122,13 +122,15 @@ async fn a_handlers_error_aborts_and_the_next_run_starts_from_the_commit() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failure_that_would_repeat_for_ever_is_returned() {
-    under_every_protocol(async |setup| {
-        setup.cluster.inject(refuse(E::TopicAuthorizationFailed).on(Api::Produce));
-        let error = setup.to_the_end("a").await.run(copy).await.unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Authorization, "{error}");
-        assert!(setup.cluster.committed_offsets("g").values().all(|&offset| offset == 0));
-    })
-    .await;
+    for code in [E::TopicAuthorizationFailed, E::InvalidTxnState] {
+        under_every_protocol(async |setup| {
+            setup.cluster.inject(refuse(code).on(Api::Produce));
+            let error = setup.to_the_end("a").await.run(copy).await.unwrap_err();
+            assert_eq!(error.broker_code(), Some(code.code()), "{error}");
+            assert!(setup.cluster.committed_offsets("g").values().all(|&offset| offset == 0));
+        })
+        .await;
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -52,7 +52,7 @@ async fn a_pattern_picks_up_new_topics_and_added_partitions() {
         read_for(&mut consumer, secs(5)).await;
         cluster.create_topic("t1", 1).unwrap();
         cluster.create_topic("t1x", 1).unwrap();
-        cluster.grow_topic("t", 2).unwrap();
+        cluster.create_partitions("t", 2).unwrap();
         cluster.append("t1", 0, ["a"]).unwrap();
         cluster.append("t", 1, ["a"]).unwrap();
         assert_eq!(read(&mut consumer, 2).await, each_of(0..2, 0..1));

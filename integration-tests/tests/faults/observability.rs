@@ -107,4 +107,10 @@ async fn events_say_why_a_retry_or_disconnect_happened_and_nothing_for_each_reco
         assert!(log().contains(words), "no {words:?} in {}", log());
     }
     assert!(client.metrics().request("Produce").unwrap().failed() > 0);
+
+    // Heartbeats that pass must not hide it.
+    cluster.inject(refuse(ResponseError::UnstableOffsetCommit).on(Api::OffsetFetch));
+    let _consumer = client.consumer().group("g").subscribe(["t"]).build().await.unwrap();
+    sleep(secs(60)).await;
+    assert!(log().contains("UNSTABLE_OFFSET_COMMIT"), "{}", log());
 }

@@ -290,7 +290,7 @@ async fn added_partitions_are_used_after_a_refresh() {
     let (cluster, client) = mock(1).await;
     let producer = client.producer().build().await.unwrap();
     assert_eq!(producer.partition_count("t").await.unwrap(), 1);
-    cluster.grow_topic("t", 3).unwrap();
+    cluster.create_partitions("t", 3).unwrap();
     sleep(secs(310)).await;
     producer.send(record("a").partition(2)).await.unwrap().await.unwrap();
     assert_eq!(counts(&cluster), [0, 0, 1]);
@@ -306,4 +306,14 @@ async fn a_throttled_broker_gets_no_request_until_its_time_is_up() {
     }
     // The time is above request.timeout.ms, and yet nothing timed out.
     assert_eq!((producer.metrics().retries(), counts(&cluster)), (0, [2]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pattern_consumer_on_the_same_client_does_not_keep_topics_from_being_created() {
+    let cluster = MockCluster::builder().topic("t", 1).in_memory().unwrap();
+    let client = cluster.client().allow_auto_create_topics(true).build().await.unwrap();
+    let _consumer = client.consumer().group("g").subscribe_pattern("t").build().await.unwrap();
+    let producer = client.producer().build().await.unwrap();
+    producer.send(Record::to("new").partition(0).value("v")).await.unwrap().await.unwrap();
+    assert_eq!(values(&cluster, "new", 0), ["v"]);
 }

@@ -149,3 +149,13 @@ async fn each_key_in_the_reference_has_its_stated_default_and_an_effect() {
     }
     assert!(defaults > 35, "{defaults}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_value_removes_an_id_that_the_client_was_given() {
+    let (_cluster, client) = connect("group.id=g\ntransactional.id=id").await;
+    let (client, empty) = (client.unwrap(), "group.id=\ntransactional.id=".parse().unwrap());
+    assert!(client.producer().build().await.is_err());
+    client.producer().properties(&empty).build().await.unwrap();
+    let reader = client.consumer().properties(&empty).assign_topics(["t"]).build().await.unwrap();
+    assert_eq!(reader.group_metadata(), None);
+}

@@ -268,7 +268,7 @@ async fn a_transaction_on_a_deleted_topic_aborts_and_the_next_uses_the_new_topic
 async fn send_offset(client: &Client, transaction: &Transaction, offset: i64) -> ottla::Result<()> {
     let consumer = client.consumer().group("g").assign_topics(["t"]);
     let consumer = consumer.enable_auto_commit(false).build().await.unwrap();
-    let offsets = [(("t", 0).into(), OffsetAndMetadata::new(offset))];
+    let offsets = [(("t", 0), OffsetAndMetadata::new(offset))];
     transaction.send_offsets(offsets, &consumer.group_metadata().unwrap()).await
 }
 
@@ -317,6 +317,22 @@ async fn an_abort_does_not_wait_for_a_group_coordinator_that_is_away() {
         assert!(sent.unwrap_err().requires_abort());
         write(&producer, "next").await.commit().await.unwrap();
         assert_eq!(values(&cluster, "t", 0), ["next"]);
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn offsets_that_an_abort_cuts_short_fail_with_its_cause() {
+    under_both_versions(async |Setup { cluster, client, producer }| {
+        cluster.inject(refuse(E::CoordinatorLoadInProgress).on(Api::TxnOffsetCommit));
+        cluster.inject(refuse(E::OutOfOrderSequenceNumber).on(Api::Produce));
+        let transaction = producer.begin().await.unwrap();
+        let doom = async {
+            sleep(secs(5)).await;
+            transaction.send(Record::to("t").value("v")).await.unwrap();
+        };
+        let (sent, ()) = tokio::join!(send_offset(&client, &transaction, 1), doom);
+        assert_eq!(sent.unwrap_err().broker_code(), Some(E::OutOfOrderSequenceNumber.code()));
     })
     .await;
 }

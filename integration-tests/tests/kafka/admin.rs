@@ -271,7 +271,7 @@ async fn describes_java_members_of_both_protocols() {
         assert_eq!((only.topics(), only.host()), (&[topic.clone()][..], "/127.0.0.1"));
         assert_eq!(only.assignment(), [0, 1, 2].map(|index| TopicPartition::new(&*topic, index)));
         for partition in lag.partitions() {
-            assert_eq!(partition.owner().is_some(), partition.partition().topic() == topic);
+            assert_eq!(partition.owner().is_some(), partition.topic_partition().topic() == topic);
         }
         let listed = admin.list_groups().await.unwrap();
         assert_eq!(listed.iter().find(|it| it.id() == group).unwrap().group_type(), group_type);

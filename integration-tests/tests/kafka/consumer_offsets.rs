@@ -74,7 +74,7 @@ fn check(entry: &Entry, version: i16, json: &str) {
     let partitions = [(TOPIC_ID, &[1, 2][..])];
     match (entry.record_type(), entry.value()) {
         (1, Value::OffsetCommit(it)) => {
-            assert_eq!(entry.partition(), Some(("t", 3).into()));
+            assert_eq!(entry.topic_partition(), Some(("t", 3).into()));
             assert_eq!((it.offset(), it.metadata(), it.commit_timestamp()), (42, "é", 1000));
             assert_eq!(it.leader_epoch(), (version >= 3).then_some(7));
             assert_eq!(it.expire_timestamp(), (version == 1).then_some(2000));
@@ -91,8 +91,12 @@ fn check(entry: &Entry, version: i16, json: &str) {
             assert_eq!(it.topics().unwrap(), ["t"]);
             assert_eq!(it.assignment().unwrap(), [TopicPartition::new("t", 3)]);
         }
-        (3, Value::GroupEpoch(4)) | (6, Value::TargetEpoch(4)) => {}
-        (4, Value::SubscribedTopics(it)) => assert!(it.topics().eq([(TOPIC_ID, "t", 6)])),
+        (3, Value::GroupEpoch(it)) => assert_eq!(it.epoch(), 4),
+        (6, Value::TargetEpoch(it)) => assert_eq!(it.epoch(), 4),
+        (4, Value::SubscribedTopics(it)) => {
+            let topics = it.topics().map(|it| (it.id(), it.name(), it.partition_count()));
+            assert!(topics.eq([(TOPIC_ID, "t", 6)]));
+        }
         (5, Value::ConsumerMember(it)) => {
             assert_eq!((it.instance_id(), it.rack(), it.client_id()), (None, Some("r"), "c"));
             assert_eq!((it.pattern(), it.assignor()), (Some("t.*"), Some("uniform")));

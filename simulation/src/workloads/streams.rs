@@ -73,7 +73,7 @@ async fn by_partition(member: &Arc<Member>, consumer: Consumer) -> Option<()> {
 async fn read(member: Arc<Member>, mut stream: PartitionStream) {
     // A stream does not tell whether it was revoked or lost.
     let history = Stopped(member.world.history.member(GROUP, member.name));
-    let (partition, mut tasks) = (stream.partition().clone(), JoinSet::new());
+    let (partition, mut tasks) = (stream.topic_partition().clone(), JoinSet::new());
     info!("the stream of {partition} begins");
     history.0.assigned(partition.topic(), partition.partition());
     loop {

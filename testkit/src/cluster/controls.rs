@@ -26,9 +26,9 @@ impl MockCluster {
     }
 
     /// Adds partitions to a topic until it has `partitions`.
-    pub fn grow_topic(&self, name: &str, partitions: i32) -> Result<(), Error> {
+    pub fn create_partitions(&self, name: &str, partitions: i32) -> Result<(), Error> {
         self.shared.update(|state| {
-            state.grow_topic(name, partitions, false).map_err(|(_, why)| Error::new(why))
+            state.create_partitions(name, partitions, false).map_err(|(_, why)| Error::new(why))
         })
     }
 
@@ -61,12 +61,7 @@ impl MockCluster {
     }
 
     /// Removes the records before `offset`, as retention does.
-    pub fn delete_records_before(
-        &self,
-        topic: &str,
-        partition: i32,
-        offset: i64,
-    ) -> Result<(), Error> {
+    pub fn delete_records(&self, topic: &str, partition: i32, offset: i64) -> Result<(), Error> {
         self.with_partition(topic, partition, |partition| partition.log.advance_start(offset))
     }
 

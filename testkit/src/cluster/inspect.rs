@@ -24,7 +24,7 @@ impl MockCluster {
     }
 
     /// From a partition's log start offset to its high watermark.
-    pub fn offsets(&self, topic: &str, partition: i32) -> Result<Range<i64>, Error> {
+    pub fn watermarks(&self, topic: &str, partition: i32) -> Result<Range<i64>, Error> {
         self.with_partition(topic, partition, |partition| {
             partition.log.start()..partition.log.end()
         })

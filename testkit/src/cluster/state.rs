@@ -237,7 +237,7 @@ impl State {
         Ok(Topic { id: self.new_uuid(), settings: self.settings.for_topic(), partitions })
     }
 
-    pub(super) fn grow_topic(
+    pub(super) fn create_partitions(
         &mut self,
         name: &str,
         count: i32,

@@ -29,7 +29,7 @@ fn offsets(records: Vec<StoredRecord>) -> Vec<i64> {
 #[tokio::test(start_paused = true)]
 async fn topics_are_made_grown_set_and_deleted() {
     let (cluster, target, mut topic) = start().await;
-    cluster.grow_topic(&topic.name, 3).unwrap();
+    cluster.create_partitions(&topic.name, 3).unwrap();
     assert_eq!(describe(&mut target.any().await, &topic.name).await.partitions.len(), 3);
     cluster.set_topic_config(&topic.name, "max.message.bytes", 10).unwrap();
     assert_eq!(topic.produce(batch(&["a"])).await, Err(MessageTooLarge));
@@ -53,11 +53,11 @@ async fn a_log_is_appended_to_compacted_trimmed_and_truncated() {
     cluster.compact_batches(&name, 0, [4]).unwrap();
     assert_eq!(base_offsets(&topic.fetch(4).await), [6]);
 
-    cluster.delete_records_before(&name, 0, 1).unwrap();
+    cluster.delete_records(&name, 0, 1).unwrap();
     assert_eq!(error(topic.fetch(0).await.error_code), Some(OffsetOutOfRange));
     assert_eq!(cluster.truncate(&name, 0, 7).unwrap(), 6);
     assert_eq!(cluster.append_batch(&name, 0, batch(&["c"])).unwrap(), 6);
-    assert_eq!(cluster.offsets(&name, 0).unwrap(), 1..7);
+    assert_eq!(cluster.watermarks(&name, 0).unwrap(), 1..7);
     let diverged = topic.fetch_with(7, |it| it.with_last_fetched_epoch(0)).await.diverging_epoch;
     assert_eq!((diverged.epoch, diverged.end_offset), (0, 6));
     assert_eq!(cluster.records(&name, 0).unwrap()[1].value(), Some(&b"c"[..]));

@@ -44,7 +44,7 @@ async fn librdkafka_writes_once_through_a_lost_reply_and_reads_it_back() {
     finish(spawn(&cluster, "-P -t t -K : -X transactional.id=txn"), "in:transaction\n").await;
     expected += "in:transaction\n";
     assert_eq!(finish(spawn(&cluster, "-C -t t -K : -e"), "").await, expected);
-    assert_eq!((lost.count(), cluster.offsets("t", 0).unwrap()), (1, 0..7));
+    assert_eq!((lost.count(), cluster.watermarks("t", 0).unwrap()), (1, 0..7));
 }
 
 #[tokio::test]

@@ -139,6 +139,11 @@ impl Properties {
         self.get(key)?.parse().ok()
     }
 
+    /// `Some(None)` for an empty value, with which one role sheds an id that its client was given.
+    pub(crate) fn id(&self, key: &str) -> Option<Option<&str>> {
+        self.values.contains_key(key).then(|| self.get(key))
+    }
+
     pub(crate) fn duration(&self, key: &str) -> Option<Duration> {
         let micros = self.parsed::<f64>(key)? * 1000.0;
         Some(capped(Duration::from_micros(micros.round() as u64)))

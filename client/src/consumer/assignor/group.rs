@@ -117,7 +117,7 @@ pub(super) struct Topic {
 
 impl Topic {
     pub(super) fn partition(&self, index: usize) -> TopicPartition {
-        TopicPartition::new(self.name.clone(), index as i32)
+        TopicPartition::sharing(&self.name, index as i32)
     }
 }
 
@@ -127,13 +127,15 @@ impl Group {
     /// Topics that no member subscribes to are left out.
     pub fn new(
         members: impl IntoIterator<Item = Member>,
-        partition_counts: impl IntoIterator<Item = (impl Into<Arc<str>>, i32)>,
+        partition_counts: impl IntoIterator<Item = (impl AsRef<str>, i32)>,
     ) -> Self {
         let mut members: Vec<Member> = members.into_iter().collect();
         members.sort_by_cached_key(|member| {
             (member.instance_id.is_none(), member.instance_id.clone(), member.id.clone())
         });
-        let counts = partition_counts.into_iter().map(|(name, count)| (name.into(), count));
+        let counts = partition_counts
+            .into_iter()
+            .map(|(name, count)| (Arc::<str>::from(name.as_ref()), count));
         let mut topics: Vec<Topic> = BTreeMap::from_iter(counts)
             .into_iter()
             .filter(|&(_, count)| count > 0)

@@ -82,7 +82,7 @@ impl Roster {
     pub(crate) fn assign(
         mut self,
         assignor: &dyn Assignor,
-        partition_counts: impl IntoIterator<Item = (impl Into<Arc<str>>, i32)>,
+        partition_counts: impl IntoIterator<Item = (impl AsRef<str>, i32)>,
     ) -> Result<Vec<(String, Bytes)>> {
         if assignor.name() == COOPERATIVE_STICKY {
             for member in self.0.iter_mut().filter(|member| member.generation < 0) {
@@ -173,7 +173,7 @@ fn flatten(topics: Vec<(String, Vec<i32>)>) -> Vec<TopicPartition> {
     let mut all = Vec::new();
     for (topic, partitions) in topics {
         let topic: Arc<str> = topic.into();
-        all.extend(partitions.into_iter().map(|it| TopicPartition::new(topic.clone(), it)));
+        all.extend(partitions.into_iter().map(|it| TopicPartition::sharing(&topic, it)));
     }
     all
 }

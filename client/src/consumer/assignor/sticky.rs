@@ -87,7 +87,7 @@ fn read_previous(mut bytes: &[u8]) -> Option<(Vec<TopicPartition>, i32)> {
         let len = usize::try_from(bytes.try_get_i16().ok()?).ok()?;
         let topic: std::sync::Arc<str> = str::from_utf8(bytes.split_off(..len)?).ok()?.into();
         for _ in 0..bytes.try_get_i32().ok()? {
-            partitions.push(TopicPartition::new(topic.clone(), bytes.try_get_i32().ok()?));
+            partitions.push(TopicPartition::sharing(&topic, bytes.try_get_i32().ok()?));
         }
     }
     // The first version of the format ends here.

@@ -51,6 +51,11 @@ impl Retry {
         (self.failures, self.not_before) = (0, None);
     }
 
+    /// In a row.
+    pub(crate) fn failures(&self) -> u32 {
+        self.failures
+    }
+
     pub(crate) fn is_due<A>(&self, turn: &mut Turn<'_, A>) -> bool {
         self.not_before.is_none_or(|time| turn.has_reached(time))
     }

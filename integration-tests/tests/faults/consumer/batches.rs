@@ -134,7 +134,7 @@ async fn aborted_open_and_control_records_are_never_delivered() {
                 }
             }
         }
-        let end = cluster.offsets("t", 0).unwrap().end;
+        let end = cluster.watermarks("t", 0).unwrap().end;
         let open = producers[0].begin().await.unwrap();
         open.send(Record::to("t").value("open")).await.unwrap().await.unwrap();
 

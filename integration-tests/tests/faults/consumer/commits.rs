@@ -94,7 +94,7 @@ async fn under_latest_an_added_partition_starts_at_its_beginning() {
         let mut consumer = subscribed(builder).await;
         assert!(read_for(&mut consumer, secs(6)).await.is_empty());
         assert_eq!(commits(&cluster), [4], "a reset is committed before any record comes");
-        cluster.grow_topic("t", 2).unwrap();
+        cluster.create_partitions("t", 2).unwrap();
         fill(&cluster, 1..2, 3);
         assert_eq!(read_for(&mut consumer, secs(320)).await, each_of(1..2, 0..3));
     }
@@ -108,7 +108,7 @@ async fn without_a_reset_an_added_partition_is_an_error() {
         let mut consumer = subscribed(builder).await;
         consumer.seek_all(0).unwrap();
         read_for(&mut consumer, secs(250)).await;
-        cluster.grow_topic("t", 2).unwrap();
+        cluster.create_partitions("t", 2).unwrap();
         let error = next_error(&mut consumer).await;
         assert_eq!((error.kind(), error.partition()), (ErrorKind::NoOffset, Some(1)));
     }
@@ -234,4 +234,45 @@ async fn a_commit_that_waits_for_its_retry_ends_with_the_ownership() {
         next_loss(&mut consumer).await;
         assert_eq!(read(&mut consumer, 10).await, each_of(0..1, 0..10));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn frequent_automatic_commits_do_not_keep_one_for_a_deleted_topic_alive() {
+    let (cluster, client) = mock(1).await;
+    fill(&cluster, 0..1, 3);
+    cluster.inject(refuse(E::UnknownTopicOrPartition).on(Api::OffsetCommit));
+    let builder = Protocol::Eager.member(&client, "g").auto_commit_interval(ms(200));
+    let mut consumer = subscribed(builder).await;
+    read(&mut consumer, 3).await;
+    let ended = tokio::time::timeout(secs(10), consumer.commit()).await.unwrap();
+    assert_eq!(ended.unwrap_err().kind(), ErrorKind::UnknownTopic);
+}
+
+#[tokio::test(start_paused = true)]
+async fn chosen_offsets_conflict_with_automatic_commits() {
+    let (_cluster, client) = mock(1).await;
+    let consumer = subscribed(Protocol::Eager.member(&client, "g")).await;
+    let offsets = || [(("t", 0), OffsetAndMetadata::new(1))];
+    let error = consumer.commit_offsets(offsets()).await.unwrap_err();
+    assert_error(&error, ErrorKind::Config, &["enable.auto.commit"]);
+
+    let producer = client.producer().transactional_id("id").build_transactional().await.unwrap();
+    let transaction = producer.begin().await.unwrap();
+    let identity = consumer.group_metadata().unwrap();
+    let error = transaction.send_offsets(offsets(), &identity).await.unwrap_err();
+    assert_error(&error, ErrorKind::Config, &["enable.auto.commit"]);
+    assert!(transaction.commit().await.unwrap_err().requires_abort());
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_latest_a_topic_that_was_only_hidden_starts_at_its_end() {
+    let (cluster, client) = mock(1).await;
+    fill(&cluster, 0..1, 4);
+    let hidden = cluster.inject(refuse(E::TopicAuthorizationFailed).on(Api::Metadata).topic("t"));
+    let builder = client.consumer().group("g").allow_missing_topics(true);
+    let mut consumer = subscribed(builder).await;
+    hidden.remove();
+    sleep(secs(20)).await;
+    while tokio::time::timeout(secs(1), consumer.poll()).await.is_ok() {}
+    assert_eq!((consumer.position(("t", 0)).await.unwrap(), consumer.metrics().records()), (4, 0));
 }

@@ -133,3 +133,35 @@ async fn metadata_without_topic_ids_is_an_error_and_no_endless_wait() {
     let mut consumer = consumer.subscribe(["t"]).build().await.unwrap();
     assert_error(&consumer.poll().await.unwrap_err(), ErrorKind::Unsupported, &["topic ids"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_the_coordinator_still_has_rejoins_at_once() {
+    let (cluster, _) = mock(1).await;
+    let builder = named(&cluster, Incremental, "a").await.session_timeout(secs(10));
+    let mut consumer = subscribed(builder).await;
+    read_for(&mut consumer, secs(1)).await;
+    // A second epoch, so that a join is not taken for the retry of the first one.
+    cluster.create_topic("u", 1).unwrap();
+    let _other = named(&cluster, Incremental, "b").await.subscribe(["u"]).build().await.unwrap();
+    read_for(&mut consumer, secs(10)).await;
+    let outage = cluster.inject(Fault::disconnect().on(HEARTBEAT).client_id("a"));
+    assert_eq!(next_loss(&mut consumer).await.reason(), LostReason::SessionExpired);
+    outage.remove();
+    fill(&cluster, 0..1, 3);
+    assert_eq!(read_for(&mut consumer, secs(10)).await, each_of(0..1, 0..3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_target_that_went_to_a_heartbeat_which_was_given_up_comes_again() {
+    let (cluster, _) = mock(2).await;
+    let other = poll_in_background(subscribed(named(&cluster, Incremental, "b").await).await);
+    let consumer = poll_in_background(subscribed(named(&cluster, Incremental, "a").await).await);
+    eventually("both have one", async || consumer.assignment().len() == 1).await;
+    let held = cluster.inject(Fault::hold_request().on(HEARTBEAT).client_id("a").times(1));
+    held.fired().await;
+    sleep(secs(21)).await;
+    other.close().await.unwrap();
+    held.release();
+    sleep(secs(60)).await;
+    assert_eq!(consumer.assignment().len(), 2);
+}

@@ -98,7 +98,7 @@ async fn a_position_that_retention_has_passed_is_reset_with_an_event_or_is_an_er
     {
         let (cluster, client) = mock(1).await;
         commit_half(&cluster, Protocol::Eager).await;
-        cluster.delete_records_before("t", 0, 8).unwrap();
+        cluster.delete_records("t", 0, 8).unwrap();
         let builder = Protocol::Eager.member(&client, "g").auto_offset_reset(reset);
         let mut consumer = subscribed(builder).await;
         if reset == OffsetReset::None {
@@ -134,7 +134,7 @@ async fn no_reply_to_an_earlier_question_overrides_a_seek() {
             consumer.seek(("t", 0), 2).unwrap();
             sleep(ms(50)).await;
             held.release();
-            let end = cluster.offsets("t", 0).unwrap().end;
+            let end = cluster.watermarks("t", 0).unwrap().end;
             assert_eq!(read_for(&mut consumer, secs(3)).await, each_of(0..1, 2..end), "{api}");
         }
     }
@@ -279,4 +279,37 @@ async fn a_broker_that_still_lists_the_deleted_topic_causes_no_second_reset() {
     cluster.freeze_metadata(2).unwrap();
     recreate(&cluster);
     assert_eq!(read_for(&mut consumer, secs(60)).await, each_of(0..1, 0..20));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_seek_finds_a_topic_made_anew_whose_leader_epoch_is_lower() {
+    let cluster = MockCluster::builder().brokers(2).topic("t", 1).in_memory().unwrap();
+    let first = cluster.leader("t", 0).unwrap();
+    [3 - first, first].into_iter().for_each(|to| cluster.move_leader("t", 0, to).unwrap());
+    fill(&cluster, 0..1, 5);
+    let mut consumer = reader(&cluster.client().build().await.unwrap()).build().await.unwrap();
+    read(&mut consumer, 5).await;
+    consumer.pause([("t", 0)]).unwrap();
+    assert_quiet(&mut consumer, secs(1)).await;
+    recreate(&cluster);
+    consumer.seek_all(SeekTo::Beginning).unwrap();
+    consumer.resume([("t", 0)]).unwrap();
+    assert_eq!(read_for(&mut consumer, secs(10)).await, each_of(0..1, 0..20));
+    assert_eq!(consumer.seek_all(SeekTo::Timestamp(-1)).unwrap_err().kind(), ErrorKind::Config);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pattern_keeps_a_topic_that_one_answer_leaves_out() {
+    let cluster = MockCluster::builder().topic("t", 1).in_memory().unwrap();
+    let client = cluster.client().build().await.unwrap();
+    let builder = Protocol::Eager.member(&client, "g").subscribe_pattern("t.*");
+    let mut consumer = builder.build().await.unwrap();
+    read_for(&mut consumer, secs(10)).await;
+    let omitted = cluster.inject(Fault::omit().on(Api::Metadata).topic("t").times(2));
+    tokio::select! {
+        () = omitted.fired() => {}
+        _ = read_for(&mut consumer, secs(400)) => panic!("metadata was never refreshed"),
+    }
+    fill(&cluster, 0..1, 3);
+    assert_eq!(read_for(&mut consumer, secs(20)).await, each_of(0..1, 0..3));
 }

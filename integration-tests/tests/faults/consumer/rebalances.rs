@@ -292,3 +292,26 @@ async fn a_member_that_dies_loses_no_record() {
         crowd.finish().await.report.assert_clean();
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_sync_whose_reply_vanishes_does_not_cost_a_whole_rebalance_timeout() {
+    let (cluster, client) = mock(1).await;
+    fill(&cluster, 0..1, 1);
+    cluster.inject(Fault::black_hole_replies().on(Api::SyncGroup).times(1));
+    let mut consumer = subscribed(Protocol::Eager.member(&client, "g")).await;
+    assert_eq!(read_for(&mut consumer, secs(40)).await, each_of(0..1, 0..1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_known_members_vanished_join_holds_the_group_for_about_a_session() {
+    for protocol in [Protocol::Eager, Protocol::Cooperative] {
+        let (cluster, _) = mock(2).await;
+        let old = super::poll_in_background(subscribed(named(&cluster, protocol, "a").await).await);
+        eventually("it has all", async || old.assignment().len() == 2).await;
+        let lost = cluster.inject(Fault::black_hole().on(Api::JoinGroup).client_id("a").times(1));
+        let new = super::poll_in_background(subscribed(named(&cluster, protocol, "b").await).await);
+        lost.fired().await;
+        sleep(secs(60)).await;
+        assert_eq!((old.assignment().len(), new.assignment().len()), (1, 1));
+    }
+}

@@ -197,3 +197,21 @@ async fn a_broken_token_source_is_named() {
         assert_error(&connect(sasl, |_| accept(60)).await.unwrap_err(), kind, &[words]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_coordinator_that_refuses_the_login_is_looked_up_anew() {
+    let cluster = cluster();
+    let is_refusing = Arc::new(std::sync::atomic::AtomicBool::new(false));
+    let refuses = is_refusing.clone();
+    let script = move |_: &str| if refuses.load(Relaxed) { Step::Refuse } else { accept(3600) };
+    let client = cluster.client().connector(Front::new(&cluster, script));
+    let client = client.sasl(Sasl::plain("ann", "secret")).build().await.unwrap();
+    let _consumer = client.consumer().group("g").subscribe(["t"]).build().await.unwrap();
+    sleep(secs(10)).await;
+    is_refusing.store(true, Relaxed);
+    cluster.inject(Fault::disconnect().on(Api::Heartbeat).times(1));
+    sleep(secs(10)).await;
+    let lookups = cluster.request_count(Api::FindCoordinator);
+    sleep(secs(10)).await;
+    assert!(cluster.request_count(Api::FindCoordinator) > lookups);
+}

@@ -32,7 +32,7 @@ async fn a_missing_untrusted_or_expired_client_certificate_is_named() {
         for listener in ["mutual", "mutual_12"] {
             let builder = secure.at(listener).tls(tls.clone());
             // Kafka 2.8 garbles the alert with which it refuses, so only the handshake is named.
-            if super::release(&secure.kafka.version()) < [3, 0] {
+            if support::release(&secure.kafka.version()) < [3, 0] {
                 let error = refusal(builder.bootstrap_timeout(support::secs(5))).await;
                 let text = error.to_string();
                 assert!(

@@ -40,7 +40,7 @@ async fn secure() -> &'static Secure {
                 listener.config(format!("{name}.connections.max.reauth.ms"), 3000)
             });
         let version = std::env::var("OTTLA_KAFKA_VERSION");
-        let has_zookeeper = version.is_ok_and(|version| release(&version) < [3, 3]);
+        let has_zookeeper = version.is_ok_and(|version| support::release(&version) < [3, 3]);
         let authorizer = match has_zookeeper {
             true => "kafka.security.authorizer.AclAuthorizer",
             false => "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
@@ -70,14 +70,9 @@ async fn secure() -> &'static Secure {
     SECURE.get_or_init(start).await
 }
 
-fn release(version: &str) -> [u32; 2] {
-    let mut parts = version.split('.').map(|part| part.parse().unwrap());
-    [parts.next().unwrap(), parts.next().unwrap()]
-}
-
 /// The class of one of Kafka's tools, which changed its package in the release `moved`.
 fn tool(kafka: &Kafka, name: &str, moved: [u32; 2]) -> String {
-    match release(&kafka.version()) >= moved {
+    match support::release(&kafka.version()) >= moved {
         true => format!("org.apache.kafka.tools.{name}"),
         false => format!("kafka.admin.{name}"),
     }

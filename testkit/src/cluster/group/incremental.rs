@@ -127,7 +127,9 @@ impl IncrementalGroup {
                 self.remove(id);
                 return Ok(reply.with_member_epoch(LEAVE));
             }
-            epoch if epoch == JOIN || epoch == member.epoch || lost_a_reply => {}
+            epoch if epoch == member.epoch || lost_a_reply => {}
+            // Like many of Kafka's releases, it lets only a static member join twice.
+            JOIN if request.instance_id.is_some() => {}
             _ => return Err(ResponseError::FencedMemberEpoch),
         }
         member.client_id = client_id.to_owned();

@@ -112,7 +112,7 @@ pub(super) fn create_partitions(
 ) -> CreatePartitionsResponse {
     let topics = request.topics.into_iter().filter_map(|wanted| {
         let (outcome, message) = explained(call, &wanted.name, || {
-            state.grow_topic(&wanted.name, wanted.count, request.validate_only)
+            state.create_partitions(&wanted.name, wanted.count, request.validate_only)
         })?;
         Some(
             CreatePartitionsTopicResult::default()

@@ -37,6 +37,8 @@ pub(super) struct Source {
     last_filled: Option<Instant>,
     /// The number of its latest reply.
     pub(super) served: u64,
+    /// How many replies in a row have had no records.
+    pub(super) empty_replies: u32,
     pub(super) session_failures: u32,
     pub(super) rackless_until: Option<Instant>,
 }
@@ -111,7 +113,8 @@ impl Fetcher {
             // A parked fetch shuts out partitions that become ready meanwhile. The longer nothing
             // of that kind has happened, the less likely it is.
             let calm = match self.settings.stop_at_end {
-                true => Duration::ZERO,
+                // Some brokers give a read from tiered storage no longer than this wait.
+                true => PATIENCE * (1 << source.empty_replies.min(8)),
                 false => turn.now - filled.map_or(self.last_stir, |it| it.max(self.last_stir)),
             };
             let max_wait = self.settings.fetch_max_wait.min(calm.max(PATIENCE));

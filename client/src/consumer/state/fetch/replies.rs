@@ -44,6 +44,7 @@ impl Fetcher {
 
         let all = reply.responses.iter().flat_map(|topic| &topic.partitions);
         let bytes = all.filter_map(|data| data.records.as_ref()).map(|it| it.len()).sum();
+        source.empty_replies = if bytes == 0 { source.empty_replies.saturating_add(1) } else { 0 };
         source.stride.note_reply(source.session.wanted_count(), bytes, took);
         let charge = Arc::new(turn.inbox.budget.charge(bytes));
         turn.inbox.metrics.fetched_bytes += bytes as u64;
@@ -53,7 +54,7 @@ impl Fetcher {
             let session = &self.sources[&broker].session;
             let Some(name) = session.topic_name(topic.topic_id, &topic.topic) else { continue };
             for data in topic.partitions {
-                let partition = TopicPartition::new(name.clone(), data.partition_index);
+                let partition = TopicPartition::sharing(&name, data.partition_index);
                 let has_records = data.records.as_ref().is_some_and(|it| !it.is_empty());
                 if let Some(entry) = self.sources[&broker].session.sent(&partition) {
                     let (leader, leader_epoch) =

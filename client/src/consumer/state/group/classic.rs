@@ -51,6 +51,8 @@ pub(super) struct Classic {
     round: Round,
     /// Whether a join has been sent since the member last learnt its generation.
     is_join_in_doubt: bool,
+    /// Whether a join of this rebalance has been sent again for taking long.
+    has_repeated_join: bool,
     retry: Retry,
     /// The topics of the latest join.
     topics: Arc<BTreeSet<Arc<str>>>,
@@ -87,11 +89,13 @@ impl Classic {
                 generation: -1,
                 member_id: "".into(),
                 instance_id: member.settings.instance_id.clone(),
+                auto_commit: member.settings.auto_commit,
             }),
             has_begun: false,
             rejoin: Some("it is new to the group".to_owned()),
             round: Round::Over,
             is_join_in_doubt: false,
+            has_repeated_join: false,
             retry: member.new_retry(),
             topics: Arc::default(),
             previous: (Vec::new(), -1),
@@ -275,6 +279,7 @@ impl Classic {
             }
         };
         self.retry.succeed();
+        self.has_repeated_join = false;
         member.coordinator.note_success(turn);
         member.commits.hurry();
         turn.inbox.renew_lease(since);
@@ -303,6 +308,7 @@ impl Classic {
     ) {
         self.rejoin = Some(reason);
         self.retry.fail(turn.now);
+        member.coordinator.warn_if_lasting(self.retry.failures(), &error);
         self.handle_error(Some(broker), error, member, turn);
     }
 
@@ -322,6 +328,13 @@ impl Classic {
             member.coordinator.note_success(turn);
             if is_current {
                 turn.inbox.renew_lease(beat.sent);
+            }
+            // If the join was lost, these heartbeats make the whole group wait for it.
+            let patience = member.settings.session_timeout.max(member.settings.request_timeout);
+            if matches!(self.round, Round::Joining { since, .. } if since + patience <= beat.sent)
+                && !std::mem::replace(&mut self.has_repeated_join, true)
+            {
+                self.abandon_round("its join went unanswered", turn);
             }
         }
         let Some(error) = error else { return };

@@ -85,8 +85,10 @@ impl Commits {
             self.waiters.push(Waiter { serial, partitions, deadline, result: Ok(()), reply });
         }
         for offset in offsets {
-            let first = self.queued.get(&offset.ownership).map_or(serial, |older| older.first);
-            let entry = Entry { offset, first, last: serial, deadline, unknown_answers: 0 };
+            let older = self.queued.get(&offset.ownership);
+            let (first, unknown_answers) =
+                older.map_or((serial, 0), |it| (it.first, it.unknown_answers));
+            let entry = Entry { offset, first, last: serial, deadline, unknown_answers };
             self.queued.insert(entry.offset.ownership, entry);
         }
     }
@@ -182,8 +184,9 @@ impl Commits {
             } else {
                 passing = Some(error);
             }
-            let first = entry.first;
-            self.queued.entry(entry.offset.ownership).or_insert(entry).first = first;
+            let history = (entry.first, entry.unknown_answers);
+            let newest = self.queued.entry(entry.offset.ownership).or_insert(entry);
+            (newest.first, newest.unknown_answers) = history;
         }
         turn.inbox.metrics.commits += u64::from(!has_failed);
         turn.inbox.metrics.failed_commits += u64::from(has_failed);

@@ -6,7 +6,7 @@ use super::{Action, Turn};
 use crate::cluster::Recovery;
 use crate::consumer::settings::Settings;
 use crate::consumer::state::turn::Retry;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::net::Broker;
 
 /// Faults that pass stay out of `poll`, so one that does not must show in the log.
@@ -53,12 +53,20 @@ impl Coordinator {
     pub(super) fn note_failure(&mut self, broker: Option<i32>, error: &Error, turn: &mut Turn<'_>) {
         if Recovery::of(error) == Recovery::Rediscover {
             self.broker.take_if(|it| Some(it.id) == broker);
+        } else if error.kind() == ErrorKind::Authentication {
+            // Another broker, which lets us in, may have taken the group over.
+            self.broker = None;
         }
         self.failures = self.failures.wrapping_add(1);
-        if self.failures.is_multiple_of(WARN_EVERY) {
+        self.warn_if_lasting(self.failures, error);
+        turn.inbox.last_failure = Some(error.clone());
+    }
+
+    /// Also for one kind of request that keeps failing while heartbeats pass.
+    pub(super) fn warn_if_lasting(&self, failures: u32, error: &Error) {
+        if failures.is_multiple_of(WARN_EVERY) {
             let group = self.group.as_deref();
             tracing::warn!(group, %error, "requests to the group's coordinator keep failing");
         }
-        turn.inbox.last_failure = Some(error.clone());
     }
 }

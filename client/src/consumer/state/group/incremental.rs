@@ -68,7 +68,8 @@ pub(super) struct Incremental {
     retry: Retry,
 }
 
-/// A coordinator refuses a static member's join while its instance id is held, even by itself.
+/// A coordinator refuses a static member's join while its instance id is held, even by itself. Many
+/// also refuse any join of a member that they still have.
 #[derive(Clone, Copy, PartialEq)]
 enum EarlierJoin {
     None,
@@ -154,7 +155,7 @@ impl Incremental {
         let mut added = Vec::new();
         for key in &self.target {
             if let Some(name) = topics.get(&key.0).filter(|_| !self.held.contains_key(key)) {
-                let partition = TopicPartition::new(Arc::clone(name), key.1);
+                let partition = TopicPartition::sharing(name, key.1);
                 // It may still be held under the id of a deleted topic.
                 if !turn.inbox.owns(&partition) {
                     self.held.insert(*key, partition.clone());
@@ -184,7 +185,8 @@ impl Incremental {
         let Some(broker) = member.coordinator.get(turn) else { return };
         if self.earlier_join == EarlierJoin::Ending {
             self.is_in_flight = true;
-            let leave = self.plain_report(LEAVE_FOR_NOW, turn.now);
+            let epoch = if member.settings.instance_id.is_some() { LEAVE_FOR_NOW } else { LEAVE };
+            let leave = self.plain_report(epoch, turn.now);
             return turn.actions.push(Action::Call(broker, Call::Report(leave)));
         }
         if self.epoch == JOIN {
@@ -215,7 +217,7 @@ impl Incremental {
         let reply = match reply {
             Ok(_) if report.life != self.life => return,
             ended
-                if report.epoch == LEAVE_FOR_NOW
+                if report.epoch < JOIN
                     && ended.as_ref().err().is_none_or(|it| Recovery::of(it) == Recovery::Fail) =>
             {
                 self.earlier_join = EarlierJoin::None;
@@ -287,7 +289,8 @@ impl Incremental {
                 member.evicted(&error, turn);
                 self.start_over(turn);
             }
-            Some(E::FencedMemberEpoch | E::UnknownMemberId) => {}
+            Some(E::FencedMemberEpoch) => self.earlier_join = EarlierJoin::Ending,
+            Some(E::UnknownMemberId) => {}
             Some(E::UnreleasedInstanceId) if self.earlier_join == EarlierJoin::MayStand => {
                 self.earlier_join = EarlierJoin::Ending;
             }

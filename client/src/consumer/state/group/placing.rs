@@ -63,5 +63,6 @@ impl Placing {
         let Some(error) = failure else { return self.retry.succeed() };
         coordinator.note_failure(Some(broker), &error, turn);
         self.retry.fail(turn.now);
+        coordinator.warn_if_lasting(self.retry.failures(), &error);
     }
 }

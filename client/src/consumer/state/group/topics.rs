@@ -69,7 +69,8 @@ impl Topics {
         }
         let of_topic = |name: &Arc<str>| {
             let name = name.clone();
-            (0..self.count(&name).unwrap_or(0) as i32).map(move |it| (name.clone(), it).into())
+            (0..self.count(&name).unwrap_or(0) as i32)
+                .map(move |it| TopicPartition::sharing(&name, it))
         };
         self.names.iter().flat_map(of_topic).collect()
     }
@@ -84,7 +85,11 @@ impl Topics {
         let mut counts = turn.inbox.first_seen.take().unwrap_or_default();
         counts.retain(|name, _| self.names.contains(name));
         for name in self.names.difference(&before) {
-            counts.extend(self.count(name).map(|count| (name.clone(), count)));
+            let Some(topic) = self.get(name) else { continue };
+            // Nothing says that the partitions of a topic that we may not see yet are new.
+            let is_hidden = topic.error().is_some_and(|it| it.kind() == ErrorKind::Authorization);
+            counts
+                .insert(name.clone(), if is_hidden { usize::MAX } else { topic.partitions.len() });
         }
         turn.inbox.first_seen = Some(counts);
     }

@@ -127,7 +127,13 @@ impl Inbox {
     pub(crate) fn new(settings: Arc<Settings>, now: Instant) -> Self {
         let identity = settings.group_id.clone().map(|group_id| {
             let instance_id = settings.instance_id.clone();
-            Arc::new(GroupMetadata { group_id, generation: -1, member_id: "".into(), instance_id })
+            Arc::new(GroupMetadata {
+                group_id,
+                generation: -1,
+                member_id: "".into(),
+                instance_id,
+                auto_commit: settings.auto_commit,
+            })
         });
         Self {
             settings,

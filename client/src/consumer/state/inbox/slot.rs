@@ -152,7 +152,7 @@ impl Slot {
         self.position.mark().zip(self.stop).is_some_and(|(mark, stop)| mark.offset >= stop)
     }
 
-    pub(crate) fn lag(&self) -> Option<i64> {
-        Some(self.end?.saturating_sub(self.position.mark()?.offset).max(0))
+    pub(crate) fn lag(&self) -> Option<u64> {
+        Some(self.end?.saturating_sub(self.position.mark()?.offset).try_into().unwrap_or(0))
     }
 }
