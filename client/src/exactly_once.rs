@@ -260,7 +260,7 @@ impl ExactlyOnce {
         stop: &mut Stop<'_, impl Future<Output = ()>>,
     ) -> bool {
         let (aborts, refusals) = &mut self.aborts;
-        let is_refusal = cause.code().is_some_and(is_passing_refusal);
+        let is_refusal = broker_answer(cause).is_some_and(is_passing_refusal);
         (*aborts, *refusals) =
             (aborts.saturating_add(1), if is_refusal { *refusals + 1 } else { 0 });
         if cause.is_fatal()
@@ -317,11 +317,16 @@ fn wait_on(error: Error, stop: &mut Stop<'_, impl Future<Output = ()>>) -> Resul
     Ok(())
 }
 
+/// A commit's error has the broker's answer as its cause.
+fn broker_answer(error: &Error) -> Option<ResponseError> {
+    ResponseError::try_from_code(error.broker_code()?)
+}
+
 fn is_outage_or_rebalance(cause: &Error) -> bool {
     use ResponseError as E;
     matches!(cause.kind(), ErrorKind::Timeout | ErrorKind::Connection | ErrorKind::NotAssigned)
         || matches!(
-            cause.code(),
+            broker_answer(cause),
             Some(
                 E::IllegalGeneration
                     | E::UnknownMemberId

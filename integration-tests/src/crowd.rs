@@ -1,10 +1,12 @@
 //! A group under a steady load, whose members may be any client's, judged by the history checker.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
+use futures_util::FutureExt;
 use ottla::consumer::{ConsumerBuilder, Event};
 use ottla::{Client, Record, TopicPartition};
 use ottla_testkit::{ConsumerHistory, History, Report};
@@ -161,7 +163,12 @@ impl Crowd {
             live.iter().all(|it| (least..=least + 1).contains(&it.owned.len()))
                 && [owned.len(), flowing.len()] == [self.partitions as usize; 2]
         };
-        eventually("the group settles", is_settled).await;
+        let settling = AssertUnwindSafe(eventually("the group settles", is_settled));
+        if settling.catch_unwind().await.is_err() {
+            let journal = self.journal();
+            let members = journal.members.iter().map(|it| (&it.name, it.is_live, &it.owned));
+            panic!("the members of {} are at {:?}", self.topic, Vec::from_iter(members));
+        }
     }
 
     /// Runs `step` with the load held back and every record read.

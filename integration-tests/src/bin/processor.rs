@@ -1,6 +1,8 @@
 //! An exactly-once processor in a process of its own, for tests to kill and pause.
 //!
 //! `processor SERVERS GROUP_PROTOCOL INPUT OUTPUT TRANSACTIONAL_ID`
+//!
+//! With `CRASH` set, it exits as soon as its first transaction has a record in the log.
 
 use std::io::Read;
 
@@ -34,12 +36,17 @@ async fn process([servers, protocol, input, output, id]: &[String; 5]) -> ottla:
         _ => consumer.heartbeat_interval(secs(1)),
     };
     let consumer = consumer.auto_offset_reset(OffsetReset::Earliest).max_poll_records(100);
+    let crashes = std::env::var_os("CRASH").is_some();
     ExactlyOnce::new(consumer.build().await?, producer)?
         .commit_interval(ms(300))
         .run(async |records, transaction| {
             for record in records {
                 let copy = Record::to(output).nullable_key(record.key());
-                transaction.send(copy.nullable_value(record.value())).await?;
+                let delivery = transaction.send(copy.nullable_value(record.value())).await?;
+                if crashes {
+                    delivery.await?;
+                    std::process::exit(0);
+                }
             }
             // Slow enough that a fault finds a transaction open.
             tokio::time::sleep(ms(40)).await;

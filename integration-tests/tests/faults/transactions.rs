@@ -325,8 +325,10 @@ async fn an_abort_does_not_wait_for_a_group_coordinator_that_is_away() {
 async fn offsets_that_an_abort_cuts_short_fail_with_its_cause() {
     under_both_versions(async |Setup { cluster, client, producer }| {
         cluster.inject(refuse(E::CoordinatorLoadInProgress).on(Api::TxnOffsetCommit));
-        cluster.inject(refuse(E::OutOfOrderSequenceNumber).on(Api::Produce));
         let transaction = producer.begin().await.unwrap();
+        // Adding the partition would otherwise wait behind the offsets.
+        transaction.send(Record::to("t").value("v")).await.unwrap().await.unwrap();
+        cluster.inject(refuse(E::OutOfOrderSequenceNumber).on(Api::Produce));
         let doom = async {
             sleep(secs(5)).await;
             transaction.send(Record::to("t").value("v")).await.unwrap();

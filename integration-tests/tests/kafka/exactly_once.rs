@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use support::java::Script;
 use support::{ms, new_topic, numbers, secs};
 use tokio::process::{Child, Command};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 const RECORDS: usize = 200_000;
 const PARTITIONS: i32 = 6;
@@ -36,20 +36,31 @@ struct Pipeline {
 }
 
 impl Pipeline {
-    async fn start(kafka: &Kafka, client: &Client, protocol: &'static str) -> Self {
+    async fn new(kafka: &Kafka, client: &Client, protocol: &'static str) -> Self {
         let input = new_topic(client, PARTITIONS).await;
         let output = new_topic(client, PARTITIONS).await;
         let servers = kafka.bootstrap_servers();
-        let mut pipeline = Self { servers, protocol, input, output, processors: Vec::new() };
-        pipeline.processors = (0..3).map(|index| pipeline.spawn(index)).collect();
-        pipeline
+        Self { servers, protocol, input, output, processors: Vec::new() }
+    }
+
+    /// A blow finds a transaction open only by luck, so the first processor crashes in one.
+    async fn start(&mut self) {
+        let mut first = self.command(0).env("CRASH", "1").spawn().unwrap();
+        let _open = first.stdin.take();
+        assert!(timeout(secs(300), first.wait()).await.unwrap().unwrap().success());
+        self.processors = (0..3).map(|index| self.spawn(index)).collect();
     }
 
     fn spawn(&self, index: usize) -> Child {
+        self.command(index).spawn().unwrap()
+    }
+
+    fn command(&self, index: usize) -> Command {
         let id = format!("{}-{index}", self.input);
         let mut command = Command::new(env!("CARGO_BIN_EXE_processor"));
         command.args([&self.servers, self.protocol, &self.input, &self.output, &id]);
-        command.stdin(Stdio::piped()).kill_on_drop(true).spawn().unwrap()
+        command.stdin(Stdio::piped()).kill_on_drop(true);
+        command
     }
 
     fn signal(&self, index: usize, signal: Signal) {
@@ -114,15 +125,18 @@ async fn each_output_is_read_once(builder: KafkaBuilder, blows: &[Blow]) {
     let client = Client::builder().bootstrap_servers(kafka.bootstrap_servers());
     let client = client.request_timeout(secs(8)).build().await.unwrap();
     let producer = client.producer().build().await.unwrap();
-    let mut pipelines = vec![Pipeline::start(&kafka, &client, "classic").await];
+    let mut pipelines = vec![Pipeline::new(&kafka, &client, "classic").await];
     if support::is_at_least(&kafka, [4, 0]) {
-        pipelines.push(Pipeline::start(&kafka, &client, "consumer").await);
+        pipelines.push(Pipeline::new(&kafka, &client, "consumer").await);
     }
 
     let values = numbers(0..RECORDS);
     let mut fed = 0;
     for (&blow, share) in blows.iter().zip(values.chunks(RECORDS.div_ceil(blows.len()))) {
         feed(&producer, &pipelines, share).await;
+        if fed == 0 {
+            futures_util::future::join_all(pipelines.iter_mut().map(Pipeline::start)).await;
+        }
         // The blow must find them at work on this share.
         for pipeline in &pipelines {
             pipeline.wait_until_committed(&client, fed + 1).await;

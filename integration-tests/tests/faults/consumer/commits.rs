@@ -22,6 +22,13 @@ async fn member_of_thirty(protocol: Protocol) -> (MockCluster, Consumer) {
     (cluster, subscribed(protocol.member(&client, "g").max_poll_records(10)).await)
 }
 
+async fn manual_member_of_thirty(protocol: Protocol) -> (MockCluster, Consumer) {
+    let (cluster, client) = mock(1).await;
+    fill(&cluster, 0..1, 30);
+    let member = protocol.member(&client, "g").max_poll_records(10).enable_auto_commit(false);
+    (cluster, subscribed(member).await)
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_loop_that_ends_in_an_error_or_a_panic_commits_none_of_its_last_records() {
     for protocol in Protocol::ALL {
@@ -149,7 +156,7 @@ async fn a_refused_automatic_commit_comes_out_of_poll() {
 #[tokio::test(start_paused = true)]
 async fn a_commit_outlasts_each_passing_fault() {
     for protocol in Protocol::ALL {
-        let (cluster, mut consumer) = member_of_thirty(protocol).await;
+        let (cluster, mut consumer) = manual_member_of_thirty(protocol).await;
         read(&mut consumer, 30).await;
         let codes = [
             E::CoordinatorLoadInProgress,
@@ -200,7 +207,7 @@ async fn a_commit_that_times_out_says_that_it_may_still_arrive() {
 #[tokio::test(start_paused = true)]
 async fn records_of_an_earlier_ownership_do_not_undo_another_members_progress() {
     for protocol in Protocol::ALL {
-        let (cluster, mut consumer) = member_of_thirty(protocol).await;
+        let (cluster, mut consumer) = manual_member_of_thirty(protocol).await;
         let stale = next_records(&mut consumer).await;
         consumer.subscribe([""; 0]).await.unwrap();
         drop(next_revocation(&mut consumer).await);

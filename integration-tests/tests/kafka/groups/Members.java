@@ -30,6 +30,7 @@ public final class Members {
         try (var commands = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
             commands.assign(List.of(new TopicPartition(args[1], 0)));
             commands.seekToBeginning(commands.assignment());
+            OUT.println("ready");
             while (true) {
                 for (ConsumerRecord<String, String> command : commands.poll(Duration.ofSeconds(1))) {
                     String[] words = command.value().split(" ");

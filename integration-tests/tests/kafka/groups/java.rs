@@ -194,7 +194,9 @@ async fn groups_mix_with_java_under_each_assignor_and_roll_from_eager_to_coopera
     let is_offered = |assignor: &Option<_>| assignor.is_some() || is_at_least(kafka, [4, 0]);
     let mixes =
         assignors.into_iter().filter(is_offered).map(|it| mix(client, jvm, it).boxed_local());
-    let process = process.spawn().await.unwrap();
+    let mut process = process.spawn().await.unwrap();
+    // It compiles its source first, which is slow beside the load that the groups make.
+    while process.next_line().await.unwrap().expect("the JVM has ended") != "ready" {}
     tokio::select! {
         () = jvm.listen(process) => panic!("the JVM has ended"),
         _ = join_all(mixes.chain([roll(client, jvm).boxed_local()])) => {}
