@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use crate::config::{ClientSettings, Properties, Security};
 use crate::net::{ClientMetrics, Connector};
 use crate::runtime::Runtime;
+use crate::wall_clock;
 
 pub(crate) type WallClock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
 
@@ -39,8 +40,9 @@ impl Context {
     /// Milliseconds since the Unix epoch.
     #[inline]
     pub(crate) fn wall_millis(&self) -> i64 {
-        let now = self.wall_clock.as_ref().map_or_else(SystemTime::now, |clock| clock());
-        let since = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        (since.as_secs() as i64).saturating_mul(1000).saturating_add(since.subsec_millis().into())
+        match &self.wall_clock {
+            Some(clock) => wall_clock::millis(clock()),
+            None => wall_clock::now_millis(),
+        }
     }
 }

@@ -49,6 +49,7 @@ mod offsets;
 mod rates;
 mod record;
 mod runtime;
+mod wall_clock;
 mod watch;
 
 pub use client::Client;

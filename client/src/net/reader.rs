@@ -58,7 +58,7 @@ impl FrameReader {
                         return Poll::Ready(Ok(self.small.split_to(size).freeze()));
                     }
                     Some(size) if size > SMALL_FRAME => {
-                        let mut frame = self.buffers.take(size, size + size / 4);
+                        let mut frame = self.buffers.take(size, size + size / 8);
                         frame.extend_from_slice(&self.small[4..]);
                         self.small.clear();
                         self.large = Some((frame, size));

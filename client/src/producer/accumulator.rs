@@ -237,10 +237,8 @@ fn charge(
 
 fn check_size(shared: &Shared, record_len: usize) -> Result<(), Error> {
     let settings = &shared.settings;
-    let limits = [
-        ("max.request.size", settings.max_request_size),
-        ("buffer.memory", settings.buffer_memory),
-    ];
+    let limits =
+        [("max.request.size", settings.largest_batch()), ("buffer.memory", settings.buffer_memory)];
     let len = record_len + BATCH_HEADER_LEN;
     let Some((name, limit)) = limits.into_iter().find(|&(_, limit)| len > limit) else {
         return Ok(());

@@ -99,10 +99,10 @@ impl ProducerBuilder {
     }
 
     /// The most bytes of batches in one request, which also limits one record before compression.
-    /// Default: 1 MiB.
+    /// By default a record may take 1 MiB, and a request 1 MiB or 16 full batches if that is more.
     #[doc(alias = "max.request.size")]
     pub fn max_request_size(mut self, bytes: usize) -> Self {
-        self.settings.max_request_size = bytes;
+        self.settings.max_request_size = Some(bytes);
         self
     }
 

@@ -13,7 +13,7 @@ impl Settings {
         put(&mut self.max_block, from.duration("max.block.ms"));
         put(&mut self.retries, from.parsed("retries"));
         put(&mut self.delivery_timeout, from.duration("delivery.timeout.ms"));
-        put(&mut self.max_request_size, from.parsed("max.request.size"));
+        put(&mut self.max_request_size, from.parsed("max.request.size").map(Some));
         put(&mut self.max_in_flight, from.parsed("max.in.flight.requests.per.connection"));
         put(&mut self.transactional_id, from.id("transactional.id").map(|id| id.map(String::from)));
         put(&mut self.transaction_timeout, from.duration("transaction.timeout.ms"));

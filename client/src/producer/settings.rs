@@ -13,6 +13,9 @@ const BROKER_WINDOW: usize = 5;
 /// The sequence checks and framing count bytes in 32 bits.
 const MAX_REQUEST_SIZE: usize = 1 << 30;
 const MIN_SIZE: usize = 1024;
+/// Just under a broker's default `message.max.bytes`.
+const DEFAULT_LARGEST_BATCH: usize = 1 << 20;
+const BATCHES_PER_REQUEST: usize = 16;
 
 /// Who must have a record before it counts as written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,7 +57,7 @@ pub(super) struct Settings {
     pub(super) max_block: Duration,
     pub(super) retries: u32,
     pub(super) delivery_timeout: Duration,
-    pub(super) max_request_size: usize,
+    pub(super) max_request_size: Option<usize>,
     pub(super) max_in_flight: usize,
     pub(super) compression: Compression,
     pub(super) compression_level: Option<i32>,
@@ -76,7 +79,7 @@ impl Default for Settings {
             max_block: Duration::from_secs(60),
             retries: u32::MAX,
             delivery_timeout: Duration::from_secs(120),
-            max_request_size: 1 << 20,
+            max_request_size: None,
             max_in_flight: BROKER_WINDOW,
             compression: Compression::None,
             compression_level: None,
@@ -111,7 +114,7 @@ impl Settings {
     }
 
     fn check_sizes(&self) -> Result<()> {
-        require((MIN_SIZE..=MAX_REQUEST_SIZE).contains(&self.max_request_size), || {
+        require((MIN_SIZE..=MAX_REQUEST_SIZE).contains(&self.largest_batch()), || {
             format!("max.request.size must be from {MIN_SIZE} to {MAX_REQUEST_SIZE}")
         })?;
         require(self.buffer_memory >= MIN_SIZE, || {
@@ -154,7 +157,19 @@ impl Settings {
 
     /// The most bytes of records in a batch, unless it holds only one.
     pub(super) fn batch_limit(&self) -> usize {
-        self.batch_size.min(self.max_request_size).saturating_sub(BATCH_HEADER_LEN)
+        self.batch_size.min(self.largest_batch()).saturating_sub(BATCH_HEADER_LEN)
+    }
+
+    /// The most bytes in any batch, and so in one record.
+    pub(super) fn largest_batch(&self) -> usize {
+        self.max_request_size.unwrap_or(DEFAULT_LARGEST_BATCH)
+    }
+
+    /// A broker works through a connection's requests one by one, so few batches in each would
+    /// make large batches slow.
+    pub(super) fn largest_request(&self) -> usize {
+        let roomy = BATCHES_PER_REQUEST * self.batch_size.min(DEFAULT_LARGEST_BATCH);
+        self.max_request_size.unwrap_or(roomy.max(DEFAULT_LARGEST_BATCH))
     }
 
     pub(super) fn wire_acks(&self) -> i16 {
@@ -191,6 +206,18 @@ mod tests {
         let settings = Settings::default();
         assert!(settings.check().is_ok() && settings.idempotence);
         assert_eq!(settings.wire_acks(), -1);
+    }
+
+    #[test]
+    fn requests_grow_with_batches_unless_their_size_is_set() {
+        let limits = |batch_size, max_request_size| {
+            let settings = Settings { batch_size, max_request_size, ..Settings::default() };
+            (settings.largest_batch(), settings.largest_request())
+        };
+        assert_eq!(limits(16 << 10, None), (1 << 20, 1 << 20));
+        assert_eq!(limits(256 << 10, None), (1 << 20, 4 << 20));
+        assert_eq!(limits(8 << 20, None), (1 << 20, 16 << 20));
+        assert_eq!(limits(256 << 10, Some(4096)), (4096, 4096));
     }
 
     #[test]

@@ -77,7 +77,7 @@ impl Sender {
             idempotent: settings.idempotence,
             transactional: settings.transactional_id.is_some(),
             max_in_flight: settings.max_in_flight,
-            max_request_size: settings.max_request_size,
+            max_request_size: settings.largest_request(),
             retries: settings.retries,
             linger: settings.linger,
             delivery_timeout: settings.delivery_timeout,
