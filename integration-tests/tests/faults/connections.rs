@@ -157,6 +157,17 @@ async fn metadata_is_asked_of_another_broker_when_one_is_silent() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_damaged_first_answer_is_asked_for_again_while_another_server_is_dead() {
+    let cluster = MockCluster::builder().brokers(2).in_memory().unwrap();
+    let builder = cluster.client();
+    cluster.kill(2).unwrap();
+    let damage = Fault::rewrite_reply(|reply| reply[8..].fill(0xff));
+    let damage = cluster.inject(damage.on(Api::Metadata).times(1));
+    timeout(secs(5), builder.build()).await.unwrap().unwrap();
+    assert_eq!(damage.count(), 1);
+}
+
 /// A name that leads to whatever address broker 1 has now.
 struct Dns(Arc<MockCluster>, Arc<AtomicBool>);
 
