@@ -87,10 +87,7 @@ async fn brokers_stop_die_freeze_and_come_back_with_their_records() {
     for id in kafka.broker_ids() {
         kafka.restart(id).await.unwrap();
     }
-    let consumer = kafka.java("org.apache.kafka.tools.consumer.ConsoleConsumer");
-    let consumer = consumer.args(["--bootstrap-server", &servers, "--topic", "judged"]);
-    let records = text(consumer.args(["--from-beginning", "--max-messages", "4"])).await;
-    assert!(records.ends_with(&codecs.join("\n")), "{records}");
+    assert_eq!(text(judge(&kafka, "read").args([&servers, "4"])).await, codecs.join("\n"));
 
     assert_eq!(
         kafka.kill(4).await.unwrap_err().to_string(),

@@ -6,19 +6,25 @@ import java.net.Socket;
 import java.nio.ByteBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.Collection;
 import java.util.List;
 import java.util.Map;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.NewTopic;
+import org.apache.kafka.clients.consumer.ConsumerRecords;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.Node;
+import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.protocol.ApiKeys;
 import org.apache.kafka.common.requests.AbstractResponse;
 import org.apache.kafka.common.requests.MetadataRequest;
 import org.apache.kafka.common.requests.MetadataResponse;
 import org.apache.kafka.common.requests.RequestHeader;
+import org.apache.kafka.common.requests.RequestUtils;
+import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
 /** Tells what Kafka's own client sees of a cluster. The first argument names the task. */
@@ -31,6 +37,7 @@ public final class Judge {
     public static void main(String[] args) throws Exception {
         switch (args[0]) {
             case "write" -> write(args[1], List.of(args).subList(2, args.length));
+            case "read" -> read(args[1], Integer.parseInt(args[2]));
             case "watch" -> watch(args[1]);
             case "describe" -> brokers(args[1]).forEach(node -> System.out.println(
                 node.id() + " " + node.host() + ":" + node.port() + " " + node.rack()));
@@ -52,10 +59,25 @@ public final class Judge {
             System.out.println("replicas " + admin.createTopics(List.of(topic)).replicationFactor(TOPIC).get());
         }
         for (String codec : codecs) {
-            Map<String, Object> config = Map.of("bootstrap.servers", servers, "compression.type", codec);
+            Map<String, Object> config =
+                Map.of("bootstrap.servers", servers, "compression.type", codec, "acks", "all");
             try (KafkaProducer<String, String> producer =
                      new KafkaProducer<>(config, new StringSerializer(), new StringSerializer())) {
                 producer.send(new ProducerRecord<>(TOPIC, codec)).get();
+            }
+        }
+    }
+
+    private static void read(String servers, int count) {
+        Map<String, Object> config = Map.of("bootstrap.servers", servers, "auto.offset.reset", "earliest");
+        try (KafkaConsumer<String, String> consumer =
+                 new KafkaConsumer<>(config, new StringDeserializer(), new StringDeserializer())) {
+            consumer.assign(List.of(new TopicPartition(TOPIC, 0)));
+            int seen = 0;
+            while (seen < count) {
+                ConsumerRecords<String, String> records = consumer.poll(Duration.ofSeconds(1));
+                records.forEach(record -> System.out.println(record.value()));
+                seen += records.count();
             }
         }
     }
@@ -80,8 +102,8 @@ public final class Judge {
         try (Socket socket = new Socket(parts[0], Integer.parseInt(parts[1]))) {
             short version = 9;
             RequestHeader header = new RequestHeader(ApiKeys.METADATA, version, "judge", 1);
-            ByteBuffer request =
-                new MetadataRequest.Builder(List.of(), false).build(version).serializeWithHeader(header);
+            MetadataRequest body = new MetadataRequest.Builder(List.of(), false).build(version);
+            ByteBuffer request = RequestUtils.serialize(header.data(), header.headerVersion(), body.data(), version);
             DataOutputStream out = new DataOutputStream(socket.getOutputStream());
             out.writeInt(request.remaining());
             out.write(request.array(), request.arrayOffset(), request.remaining());
