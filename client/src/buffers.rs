@@ -17,11 +17,14 @@ struct Idle {
     by_capacity: BTreeMap<usize, Vec<Vec<u8>>>,
     bytes: usize,
     limit: usize,
+    /// What idle buffers and a new one may take together.
+    room: usize,
 }
 
 impl BufferPool {
     pub(crate) fn new(idle_limit: usize) -> Self {
-        let idle = Idle { by_capacity: BTreeMap::new(), bytes: 0, limit: idle_limit };
+        let idle =
+            Idle { by_capacity: BTreeMap::new(), bytes: 0, limit: idle_limit, room: usize::MAX };
         Self(Arc::new(Mutex::new(idle)))
     }
 
@@ -30,6 +33,10 @@ impl BufferPool {
         let mut idle = self.0.lock();
         let fit = idle.by_capacity.range(least..=most).next().map(|(&capacity, _)| capacity);
         let reused = fit.and_then(|capacity| idle.pop(capacity));
+        if reused.is_none() {
+            let keep = idle.room.saturating_sub(most);
+            idle.trim_to(keep);
+        }
         drop(idle);
         reused.unwrap_or_else(|| Vec::with_capacity(most))
     }
@@ -65,15 +72,25 @@ impl BufferPool {
 
     /// Frees idle buffers until at most `bytes` are kept.
     pub(crate) fn trim_to(&self, bytes: usize) {
+        self.0.lock().trim_to(bytes);
+    }
+
+    /// Trims to `bytes`, and from now on frees idle buffers before a new one would pass that.
+    pub(crate) fn set_room(&self, bytes: usize) {
         let mut idle = self.0.lock();
-        while idle.bytes > bytes {
-            let Some(&capacity) = idle.by_capacity.keys().next() else { return };
-            idle.pop(capacity);
-        }
+        idle.room = bytes;
+        idle.trim_to(bytes);
     }
 }
 
 impl Idle {
+    fn trim_to(&mut self, bytes: usize) {
+        while self.bytes > bytes {
+            let Some(&capacity) = self.by_capacity.keys().next() else { return };
+            self.pop(capacity);
+        }
+    }
+
     fn pop(&mut self, capacity: usize) -> Option<Vec<u8>> {
         let buffers = self.by_capacity.get_mut(&capacity)?;
         let buffer = buffers.pop()?;
@@ -121,6 +138,17 @@ mod tests {
         drop(slice);
         let again = pool.take(50, 100);
         assert_eq!((again.as_ptr(), again.len()), (address, 0));
+    }
+
+    #[test]
+    fn idle_buffers_that_do_not_fit_give_way_to_a_new_one() {
+        let pool = BufferPool::new(1000);
+        (0..4).for_each(|_| pool.give_back(Vec::with_capacity(100)));
+        pool.set_room(400);
+        let _reused = pool.take(100, 100);
+        assert_eq!(pool.idle_bytes(), 300);
+        let _new = pool.take(250, 250);
+        assert_eq!(pool.idle_bytes(), 100);
     }
 
     #[test]

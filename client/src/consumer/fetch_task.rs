@@ -91,9 +91,10 @@ impl FetchTask {
                 Ok(turned) => turned,
                 Err(close_by) => break close_by,
             };
-            // Idle buffers are memory too. Those that awaited replies will fill are counted already.
+            // Idle buffers are memory too. Those that awaited replies will fill are counted already,
+            // and a reply's buffer may be an eighth larger than its charge.
             let held = used.saturating_sub(self.fetcher.reserved());
-            self.buffers.trim_to(self.settings.prefetch_bytes.saturating_sub(held));
+            self.buffers.set_room(self.settings.prefetch_bytes.saturating_sub(held + held / 8));
             for action in actions.drain(..) {
                 inputs.extend(self.start(action));
             }
