@@ -215,7 +215,7 @@ impl Batch {
 }
 
 /// Buffers come in few sizes, so that they can be reused.
-pub(super) fn size_class(len: usize, limit: usize) -> usize {
+fn size_class(len: usize, limit: usize) -> usize {
     if len > limit { len } else { len.next_power_of_two().min(limit) }.max(MIN_BUFFER)
 }
 

@@ -74,13 +74,6 @@ impl Charge {
         self.bytes = self.bytes.min(bytes);
     }
 
-    /// Swaps `buffer` for a smaller one, and gives the difference back.
-    pub(super) fn exchange(&mut self, buffer: Vec<u8>, bytes: usize) -> Vec<u8> {
-        self.budget.buffers.give_back(buffer);
-        self.shrink_to(bytes);
-        self.buffer()
-    }
-
     /// Freezes `buffer`. It stays charged, and is not reused, until the socket has let go of it.
     pub(super) fn freeze(self, buffer: Vec<u8>) -> Bytes {
         Bytes::from_owner(Charged { buffer, charge: self })

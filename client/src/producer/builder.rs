@@ -69,7 +69,8 @@ impl ProducerBuilder {
         self
     }
 
-    /// The most bytes in all batches that are not yet acknowledged. Default: 32 MiB.
+    /// The most bytes, before compression, in all batches that are not yet acknowledged.
+    /// Default: 32 MiB.
     #[doc(alias = "buffer.memory")]
     pub fn buffer_memory(mut self, bytes: usize) -> Self {
         self.settings.buffer_memory = bytes;

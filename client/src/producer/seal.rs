@@ -6,7 +6,7 @@ use bytes::Bytes;
 use ottla_codec::{Compression, Compressor, SealedBatch};
 use parking_lot::Mutex;
 
-use super::accumulator::{Batch, size_class};
+use super::accumulator::Batch;
 use super::settings::Settings;
 use super::state::Serial;
 use crate::error::{Error, ErrorKind, Result};
@@ -45,15 +45,10 @@ impl Sealer {
         }
     }
 
-    pub(super) fn seal(&self, Batch { serial, builder, mut charge, .. }: Batch) -> Sealed {
+    pub(super) fn seal(&self, Batch { serial, builder, charge, .. }: Batch) -> Sealed {
         let (mut buffer, info) = builder.finish();
         let plain_len = buffer.len();
-        let compression = self.compress(&mut buffer, |buffer, compressed| {
-            let capacity = size_class(compressed.len(), charge.bytes());
-            if capacity < charge.bytes() {
-                *buffer = charge.exchange(std::mem::take(buffer), capacity);
-            }
-        });
+        let compression = self.compress(&mut buffer);
         Sealed {
             serial,
             batch: SealedBatch { info, compression, payload: charge.freeze(buffer) },
@@ -67,19 +62,16 @@ impl Sealer {
             Error::new(ErrorKind::Internal, "could not split a batch").with_source(cause)
         })?;
         Ok(halves.map(|(mut buffer, info)| {
-            let compression = self.compress(&mut buffer, |_, _| ());
+            let compression = self.compress(&mut buffer);
             buffer.shrink_to_fit();
             SealedBatch { info, compression, payload: Bytes::from(buffer) }
         }))
     }
 
     /// Compresses `buffer` in place if that makes it smaller, and says how it ended up.
-    /// `resize` may first swap the buffer for one that suits the compressed bytes.
-    fn compress(
-        &self,
-        buffer: &mut Vec<u8>,
-        resize: impl FnOnce(&mut Vec<u8>, &[u8]),
-    ) -> Compression {
+    ///
+    /// The buffer keeps its size. Swapping it for a smaller one leaves the allocator holding both.
+    fn compress(&self, buffer: &mut Vec<u8>) -> Compression {
         if self.codec == Compression::None {
             return Compression::None;
         }
@@ -92,7 +84,6 @@ impl Sealer {
         }
         let shrank = compressed.is_ok() && tools.output.len() < buffer.len();
         if shrank {
-            resize(buffer, &tools.output);
             buffer.clear();
             buffer.extend_from_slice(&tools.output);
         }
