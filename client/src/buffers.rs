@@ -3,7 +3,7 @@
 //! An allocator hands large blocks back to the kernel, and faulting them in again costs more than
 //! the protocol does.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
@@ -121,9 +121,28 @@ impl Drop for Lent {
     }
 }
 
+/// For a queue that every partition has. No budget counts its spare capacity, and over time each
+/// partition would keep that of its busiest moment.
+pub(crate) fn release_if_drained<T>(queue: &mut VecDeque<T>) {
+    const KEPT_ITEMS: usize = 4;
+    if queue.is_empty() && queue.capacity() > KEPT_ITEMS {
+        *queue = VecDeque::new();
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_queue_is_freed_once_it_is_empty() {
+        let mut queue = VecDeque::from_iter(0..1000);
+        queue.truncate(1);
+        release_if_drained(&mut queue);
+        assert_eq!(queue.pop_front(), Some(0));
+        release_if_drained(&mut queue);
+        assert_eq!(queue.capacity(), 0);
+    }
 
     #[test]
     fn a_buffer_is_not_reused_while_a_slice_of_it_lives() {

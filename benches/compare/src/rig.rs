@@ -1,7 +1,7 @@
 //! A cluster, its topics, and one checked run of one client on them.
 
 use std::net::TcpListener;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ottla::admin::{Admin, NewTopic, OffsetSpec};
 use ottla_benches::driver::{Job, Report, Result};
@@ -20,6 +20,8 @@ use crate::rows::{self, Place, Row};
 const VALUES_LEN: usize = 1 << 19;
 /// The brokers' logs are in memory, so a topic is replaced once it has taken this much.
 const MAX_TOPIC_BYTES: u64 = 1 << 30;
+/// A controller writes at most 10,000 records for one request, and the topic itself takes one.
+const PARTITIONS_AT_ONCE: i32 = 5000;
 const TLS_LISTENER: &str = "secure";
 
 pub(crate) struct Rig {
@@ -178,10 +180,32 @@ impl Rig {
 
     async fn create(&mut self, row: &Row) -> Result<String> {
         let name = self.new_name();
-        self.admin.create_topic(NewTopic::new(&name).partitions(row.partitions)).await?;
+        let mut partitions = row.partitions.min(PARTITIONS_AT_ONCE);
+        self.admin.create_topic(NewTopic::new(&name).partitions(partitions)).await?;
+        while partitions < row.partitions {
+            self.wait_for_partition(&name, partitions - 1).await?;
+            partitions = row.partitions.min(partitions + PARTITIONS_AT_ONCE);
+            for grown in self.admin.create_partitions([(&name, partitions)]).await {
+                grown?;
+            }
+        }
+        self.wait_for_partition(&name, partitions - 1).await?;
         // This waits until every partition has its leader.
         self.count(&name, row).await?;
         Ok(name)
+    }
+
+    /// A broker takes longer over thousands of new logs than `Admin` waits for it.
+    async fn wait_for_partition(&self, topic: &str, partition: i32) -> Result {
+        let deadline = Instant::now() + Duration::from_secs(120);
+        loop {
+            let ends = self.admin.list_offsets([((topic, partition), OffsetSpec::Latest)]).await;
+            match ends.into_iter().find_map(|end| end.err()) {
+                None => return Ok(()),
+                Some(error) if Instant::now() >= deadline => return Err(error.into()),
+                Some(_) => tokio::time::sleep(Duration::from_millis(200)).await,
+            }
+        }
     }
 
     async fn delete(&self, topics: impl IntoIterator<Item = String>) -> Result {

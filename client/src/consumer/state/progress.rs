@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::position::Mark;
 use super::tally::Tally;
+use crate::buffers::release_if_drained;
 
 #[derive(Default)]
 pub(super) struct Progress {
@@ -67,6 +68,7 @@ impl Progress {
         {
             self.finished = Some(span.end);
             self.records -= span.records;
+            release_if_drained(&mut self.spans);
         }
     }
 

@@ -16,6 +16,7 @@ use tokio::time::Instant;
 
 use super::identity::{Identity, sequence_after};
 use super::{BatchId, Leader, Rules, Serial, Written};
+use crate::buffers::release_if_drained;
 use crate::cluster::Recovery;
 use crate::error::{Error, Result};
 
@@ -228,6 +229,7 @@ impl Partition {
                 {
                     written.log_append_time.take_if(|time| *time == sealed.info.max_timestamp);
                 }
+                release_if_drained(&mut self.queue);
                 effects.push(Effect::Finished(id, Ok(written)));
                 // The broker took it, so it should have those before it too.
                 self.queue.range_mut(..at).for_each(|earlier| earlier.doubt = true);
@@ -309,6 +311,7 @@ impl Partition {
 
     fn give_up(&mut self, at: usize, error: Error, effects: &mut Vec<Effect>) {
         let Some(batch) = self.queue.remove(at) else { return };
+        release_if_drained(&mut self.queue);
         let doubt = batch.doubt || batch.in_flight;
         if batch.stamp.is_some() {
             // Batches before it may still succeed, and if it has none they all have or never will.

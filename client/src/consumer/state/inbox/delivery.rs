@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::{Inbox, Item, Mode, Notice, Size};
+use crate::buffers::release_if_drained;
 use crate::consumer::events::{Lost, Reset};
 use crate::consumer::state::position::{Mark, Ownership, Position};
 use crate::consumer::state::tally::Tally;
@@ -372,6 +373,7 @@ impl Inbox {
             }
             slot.queue.pop_front();
         }
+        release_if_drained(&mut slot.queue);
         if !std::mem::replace(&mut slot.active, true) {
             self.active.insert(id);
         }

@@ -106,7 +106,7 @@ impl Slot {
     /// Drops what is queued, and disowns what is on its way.
     pub(super) fn discard(&mut self) {
         self.version += 1;
-        self.queue.clear();
+        self.queue = VecDeque::new();
         (self.waiting, self.refill_below) = Default::default();
         self.rests_until = None;
     }
