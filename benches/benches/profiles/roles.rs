@@ -59,7 +59,7 @@ async fn fill(client: &Client, topic: &str) -> Result {
 
 async fn drain(consumer: ConsumerBuilder) -> Result {
     let (mut consumer, mut seen) = (consumer.build().await?, 0);
-    consumer.poll().await?;
+    let _assigned = consumer.poll().await?;
     let start = (Instant::now(), cpu_time());
     while seen < BACKLOG {
         if let Event::Records(records) = consumer.poll().await? {
