@@ -1,6 +1,8 @@
 //! The client against real Apache Kafka, with the Java client and librdkafka as second opinions.
 
 mod admin;
+#[cfg(feature = "long")]
+mod connections;
 mod consumer_offsets;
 mod consuming;
 mod exactly_once;
