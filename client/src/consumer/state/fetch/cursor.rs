@@ -93,7 +93,7 @@ impl Cursor {
     }
 
     pub(super) fn drop_packed(&mut self) {
-        self.packed.clear();
+        self.packed = VecDeque::new();
         (self.packed_bytes, self.unpacking, self.oversized) = (0, false, false);
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::cursor::Stage;
 use super::{Action, Fetcher, Turn};
+use crate::buffers::release_if_drained;
 use crate::consumer::state::inbox::Item;
 use crate::consumer::unpack::{Job, Piece, STEP};
 
@@ -104,6 +105,7 @@ impl Fetcher {
             } else if !piece.fetched.batches.is_empty() {
                 cursor.packed.push_front(piece.fetched);
             }
+            release_if_drained(&mut cursor.packed);
             cursor.packed_bytes = cursor.packed.iter().map(|fetched| fetched.bytes).sum();
             turn.inbox.push(id, piece.items);
             self.review(id, turn);
