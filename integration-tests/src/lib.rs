@@ -1,8 +1,10 @@
 //! What the test binaries share.
 
+mod case;
 pub mod consuming;
 pub mod crowd;
 pub mod java;
+pub mod raw;
 mod reading;
 mod sample;
 pub mod scenarios;
@@ -11,6 +13,7 @@ pub mod versions;
 use std::ops::Range;
 use std::time::Duration;
 
+pub use case::{Brokers, Case, Rig};
 use ottla::admin::NewTopic;
 use ottla::{Client, Error, ErrorKind};
 use ottla_codec::ResponseError;

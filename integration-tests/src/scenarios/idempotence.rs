@@ -6,8 +6,7 @@ use ottla::producer::{Delivery, Producer};
 use ottla::{ErrorKind, Record};
 use ottla_testkit::{Api, Fault};
 
-use super::Case;
-use crate::{assert_error, ms, numbers, secs};
+use crate::{Case, assert_error, ms, numbers, secs};
 
 /// A few records fill a batch, so that several batches are in flight.
 async fn small_batches(case: &Case) -> Producer {
@@ -125,11 +124,11 @@ pub async fn concurrent_sends_each_get_their_own_offset(case: Case) {
     let producer = small_batches(&case).await;
     case.inject(Fault::drop_reply().on(Api::Produce).skip(4).times(2));
     let tasks = (0..16).map(|task| {
-        let (producer, topic) = (producer.clone(), case.name.clone());
+        let (producer, topic) = (producer.clone(), case.name);
         tokio::spawn(async move {
             let mut written = Vec::new();
             for value in numbers(task * 20..task * 20 + 20) {
-                let delivery = producer.send(Record::to(&topic).partition(0).value(&value)).await;
+                let delivery = producer.send(Record::to(topic).partition(0).value(&value)).await;
                 written.push((delivery.unwrap().await.unwrap().offset().unwrap(), value));
             }
             written

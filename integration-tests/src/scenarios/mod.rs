@@ -4,92 +4,14 @@
 pub mod idempotence;
 pub mod transactions;
 
-use std::sync::Arc;
+use crate::{Case, secs};
 
-use ottla::admin::NewTopic;
-use ottla::producer::{ProducerBuilder, TransactionalProducer};
-use ottla::{Client, Record};
-use ottla_testkit::{Api, Fault, InjectedFault, Kafka, MockCluster, Proxy};
+/// The partitions of a scenario's topic.
+pub const PARTITIONS: i32 = 2;
 
-use crate::{Sample, read_to_end, secs, unique};
-
-/// A cluster that faults can be injected into.
-#[derive(Debug)]
-pub enum Rig {
-    /// The in-process cluster.
-    Mock(MockCluster),
-    /// Real Kafka behind the proxy.
-    Real(Kafka, Proxy),
-}
-
-/// One scenario's share of a rig. Its topic, client, group and transactional id all have one name.
-#[derive(Debug)]
-pub struct Case {
-    rig: Arc<Rig>,
-    transaction_version: i16,
-    name: String,
-    client: Client,
-}
-
-impl Case {
-    /// Creates the topic, with two partitions.
-    pub async fn new(rig: Arc<Rig>, transaction_version: i16) -> Self {
-        let name = unique("case");
-        let builder = match &*rig {
-            Rig::Mock(cluster) => cluster.client(),
-            Rig::Real(_, proxy) => Client::builder().bootstrap_servers(proxy.bootstrap_servers()),
-        };
-        let client = builder.client_id(&name).request_timeout(secs(4)).build().await.unwrap();
-        client.admin().create_topic(NewTopic::new(&name).partitions(2)).await.unwrap();
-        Self { rig, transaction_version, name, client }
-    }
-
-    /// A case on an in-memory cluster of its own.
-    pub async fn in_memory(transaction_version: i16) -> Self {
-        let cluster = MockCluster::builder().brokers(3).transaction_version(transaction_version);
-        Self::new(Arc::new(Rig::Mock(cluster.in_memory().unwrap())), transaction_version).await
-    }
-
-    fn inject(&self, fault: Fault) -> InjectedFault {
-        let fault = fault.client_id(&self.name);
-        match &*self.rig {
-            Rig::Mock(cluster) => cluster.inject(fault),
-            Rig::Real(_, proxy) => proxy.inject(fault).unwrap(),
-        }
-    }
-
-    /// The versions of this case's requests of one kind, in order.
-    fn versions(&self, api: Api) -> Vec<i16> {
-        let requests = match &*self.rig {
-            Rig::Mock(cluster) => cluster.requests(),
-            Rig::Real(_, proxy) => proxy.requests(),
-        };
-        let ours = requests.iter().filter(|r| r.api() == api && r.client_id() == self.name);
-        ours.map(|request| request.version()).collect()
-    }
-
-    fn record<'a>(&'a self, value: &'a str) -> Record<'a> {
-        Record::to(&self.name).partition(0).value(value)
-    }
-
-    fn transactional(&self) -> ProducerBuilder {
-        self.client.producer().transactional_id(&self.name)
-    }
-
-    async fn transactional_producer(&self) -> TransactionalProducer {
-        self.transactional().build_transactional().await.unwrap()
-    }
-
-    /// What a `read_committed` consumer gets from a partition.
-    async fn values(&self, partition: i32) -> Vec<String> {
-        match &*self.rig {
-            Rig::Mock(cluster) => crate::values(cluster, &self.name, partition),
-            Rig::Real(..) => {
-                let samples = read_to_end(self.client.consumer(), &self.name).await;
-                samples.iter().filter(|it| it.partition == partition).map(Sample::text).collect()
-            }
-        }
-    }
+/// Scenarios wait out request timeouts, so they get a short one.
+pub async fn impatient(case: Case) -> Case {
+    case.with_client(|client| client.request_timeout(secs(4))).await
 }
 
 /// Calls a macro with a module and the names of its scenarios.

@@ -5,8 +5,7 @@ use ottla::producer::{Transaction, TransactionalProducer};
 use ottla::{ErrorKind, Record};
 use ottla_testkit::{Api, Fault};
 
-use super::Case;
-use crate::{assert_error, eventually, ms, numbers, secs};
+use crate::{Case, assert_error, eventually, ms, numbers, secs};
 
 /// Opens a transaction and waits until its one record is in the log.
 async fn write(case: &Case, producer: &TransactionalProducer, value: &str) -> Transaction {
@@ -30,8 +29,8 @@ async fn assert_committed(case: &Case, producer: &TransactionalProducer, expecte
 
 /// Turns to a topic that takes batches of up to 300 bytes.
 async fn use_small_topic(case: &mut Case) {
-    case.name.push_str("-small");
-    let topic = NewTopic::new(&case.name).config("max.message.bytes", "300");
+    case.name = case.sibling("small").leak();
+    let topic = NewTopic::new(case.name).config("max.message.bytes", "300");
     case.client.admin().create_topic(topic).await.unwrap();
 }
 
@@ -157,10 +156,10 @@ pub async fn several_tasks_send_in_one_transaction(case: Case) {
     let producer = case.transactional_producer().await;
     let transaction = producer.begin().await.unwrap();
     let tasks = (0..8).map(|_| {
-        let (transaction, topic) = (transaction.clone(), case.name.clone());
+        let (transaction, topic) = (transaction.clone(), case.name);
         tokio::spawn(async move {
             for _ in 0..50 {
-                transaction.send(Record::to(&topic).partition(0).value("v")).await.unwrap();
+                transaction.send(Record::to(topic).partition(0).value("v")).await.unwrap();
             }
             transaction
         })
@@ -213,9 +212,9 @@ pub async fn requests_follow_the_clusters_transaction_version(case: Case) {
     write(&case, &producer, "a").await.commit().await.unwrap();
     assert_committed(&case, &producer, &["a"]).await;
     let is_v2 = case.transaction_version == 2;
-    assert_eq!(case.versions(Api::AddPartitionsToTxn).is_empty(), is_v2);
+    assert_eq!(case.requests(Api::AddPartitionsToTxn).is_empty(), is_v2);
     for (api, first_of_v2) in [(Api::Produce, 12), (Api::EndTxn, 5)] {
-        let versions = case.versions(api);
+        let versions = Vec::from_iter(case.requests(api).iter().map(|it| it.version()));
         assert!(versions.len() >= 2, "{api}: {versions:?}");
         assert!(versions.iter().all(|&v| (v >= first_of_v2) == is_v2), "{api}: {versions:?}");
     }
@@ -240,7 +239,7 @@ pub async fn no_piece_of_a_split_batch_follows_one_that_failed(mut case: Case) {
 /// Asking for a new epoch would abort the successor's transaction, whatever epoch is claimed.
 pub async fn an_abort_of_unsent_records_does_not_fence_the_successor(case: Case) {
     let old = case.transactional_producer().await;
-    old.partition_count(&case.name).await.unwrap();
+    old.partition_count(case.name).await.unwrap();
     let new = case.transactional_producer().await;
     let open = write(&case, &new, "a").await;
     // The second `begin` waits for whatever follows the first abort.

@@ -1,13 +1,16 @@
 //! The scenarios that real Kafka runs too, in simulated time.
 
+use support::Brokers;
+use support::scenarios::{PARTITIONS, impatient};
+
 macro_rules! under_both_transaction_versions {
     ($module:ident: $($name:ident)*) => {$(
         #[tokio::test(start_paused = true)]
         async fn $name() {
             for version in [1, 2] {
                 println!("transaction.version={version}");
-                let case = support::scenarios::Case::in_memory(version).await;
-                support::scenarios::$module::$name(case).await;
+                let case = Brokers::InMemory.case_under(version, PARTITIONS).await;
+                support::scenarios::$module::$name(impatient(case).await).await;
             }
         }
     )*};

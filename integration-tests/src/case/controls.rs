@@ -1,0 +1,131 @@
+//! Changing and reading a case's topic and group, past every fault.
+
+use std::ops::Range;
+
+use ottla::admin::{Admin, GroupType, NewTopic};
+use ottla::{ErrorKind, Record};
+
+use super::{Case, Rig};
+use crate::{Sample, eventually, numbers, raw, read_to_end, secs};
+
+impl Case {
+    /// An admin client that no fault hits.
+    pub fn admin(&self) -> Admin {
+        self.observer.admin()
+    }
+
+    /// Creates a further topic, and returns its name.
+    pub async fn add_topic(&self, suffix: &str, partitions: i32) -> &'static str {
+        let name: &str = self.sibling(suffix).leak();
+        self.admin().create_topic(NewTopic::new(name).partitions(partitions)).await.unwrap();
+        name
+    }
+
+    /// Adds partitions to the topic until it has `total`.
+    pub async fn add_partitions(&self, total: i32) {
+        self.admin().create_partitions([(self.name, total)]).await.remove(0).unwrap();
+    }
+
+    /// Removes the records of partition 0 before `offset`.
+    pub async fn delete_records(&self, offset: i64) {
+        self.admin().delete_records([((self.name, 0), offset)]).await.remove(0).unwrap();
+    }
+
+    /// Writes one batch of the numbers below `count` to each of these partitions.
+    pub async fn fill(&self, partitions: Range<i32>, count: usize) {
+        self.append(self.name, partitions, &numbers(0..count)).await;
+    }
+
+    /// Writes one batch of these values to each of these partitions of any topic.
+    pub async fn append(&self, topic: &str, partitions: Range<i32>, values: &[impl AsRef<[u8]>]) {
+        if let Rig::Mock(cluster) = &*self.rig {
+            return partitions.for_each(|it| _ = cluster.append(topic, it, values).unwrap());
+        }
+        let producer = self.observer.producer().linger(secs(60)).build().await.unwrap();
+        for partition in partitions {
+            for value in values {
+                let record = Record::to(topic).partition(partition).value(value.as_ref());
+                producer.send(record).await.unwrap();
+            }
+        }
+        producer.close().await.unwrap();
+    }
+
+    /// What a `read_committed` consumer gets from a partition, as text.
+    pub async fn values(&self, partition: i32) -> Vec<String> {
+        self.values_of(self.name, partition).await
+    }
+
+    /// The same for any topic.
+    pub async fn values_of(&self, topic: &str, partition: i32) -> Vec<String> {
+        if let Rig::Mock(cluster) = &*self.rig {
+            return crate::values(cluster, topic, partition);
+        }
+        let samples = read_to_end(self.observer.consumer(), topic).await;
+        samples.iter().filter(|it| it.partition == partition).map(Sample::text).collect()
+    }
+
+    /// What the group has committed for each partition of the topic that has an offset.
+    pub async fn commits(&self) -> Vec<i64> {
+        let offsets = self.admin().list_group_offsets([self.name]).await.remove(0).unwrap();
+        let ours = offsets.iter().filter(|(partition, _)| partition.topic() == self.name);
+        ours.map(|(_, offset)| offset.offset()).collect()
+    }
+
+    /// Waits until those are as expected.
+    pub async fn until_committed(&self, expected: &[i64]) {
+        let what = format!("a commit of {expected:?}");
+        eventually(&what, async || self.commits().await == expected).await;
+    }
+
+    /// The ids of the group's members.
+    pub async fn members(&self) -> Vec<String> {
+        match self.admin().describe_group(self.name).await {
+            Ok(group) => group.members().iter().map(|it| it.id().to_owned()).collect(),
+            Err(error) if error.kind() == ErrorKind::UnknownGroup => Vec::new(),
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// Waits until the group has that many members.
+    pub async fn until_members(&self, count: usize) {
+        let what = format!("a group of {count}");
+        eventually(&what, async || self.members().await.len() == count).await;
+    }
+
+    /// Takes the group's only member out of it, unknown to that member.
+    pub async fn evict(&self) {
+        let group = self.admin().describe_group(self.name).await.unwrap();
+        let ([member], broker) = (group.members(), group.coordinator().id()) else { panic!() };
+        match &*self.rig {
+            Rig::Mock(cluster) => cluster.evict_member(self.name, member.id()).unwrap(),
+            Rig::Real(kafka, _) if group.group_type() == GroupType::Classic => {
+                raw::leave_classic(kafka, broker, self.name, member.id()).await;
+            }
+            Rig::Real(kafka, _) => raw::leave(kafka, broker, self.name, member.id()).await,
+        }
+    }
+
+    /// The leader of a partition.
+    pub async fn leader(&self, partition: usize) -> Option<i32> {
+        self.admin().describe_topic(self.name).await.unwrap().partitions()[partition].leader()
+    }
+
+    /// Makes another of the three brokers the leader of partition 0, and returns it.
+    pub async fn move_leader(&self) -> i32 {
+        let old = self.leader(0).await.unwrap();
+        let new = old % 3 + 1;
+        match &*self.rig {
+            Rig::Mock(cluster) => cluster.move_leader(self.name, 0, new).unwrap(),
+            Rig::Real(kafka, _) => {
+                let replicas = [vec![new, old, 6 - new - old]];
+                assert!(raw::reassign(kafka, self.name, &replicas).await);
+                eventually("every broker knows", async || {
+                    raw::all_name_leader(kafka, self.name, new).await
+                })
+                .await;
+            }
+        }
+        new
+    }
+}

@@ -1,0 +1,99 @@
+//! The clusters that a case can run on.
+
+use std::sync::{Arc, LazyLock};
+
+use ottla_testkit::{Kafka, KafkaBuilder, MockCluster, Proxy};
+use tokio::runtime::Runtime;
+use tokio::sync::OnceCell;
+
+use super::Case;
+use crate::consuming::{Protocol, read};
+
+/// A cluster that faults can be injected into.
+#[derive(Debug)]
+pub enum Rig {
+    /// The in-process cluster.
+    Mock(MockCluster),
+    /// Real Kafka behind the proxy.
+    Real(Kafka, Proxy),
+}
+
+impl Rig {
+    /// Starts real brokers on a runtime of their own, which no test can block or end.
+    pub async fn real(kafka: KafkaBuilder) -> Arc<Self> {
+        static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+        let (kafka, proxy) = RUNTIME.spawn(Proxy::start(kafka)).await.unwrap().unwrap();
+        Arc::new(Self::Real(kafka, proxy))
+    }
+}
+
+/// Where a test of [`on_both!`](crate::on_both) runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Brokers {
+    /// Each case has three in-memory brokers, on a paused clock.
+    InMemory,
+    /// All cases share real ones, with Kafka's default timing for groups.
+    Real,
+}
+
+impl Brokers {
+    /// A case on three brokers, whose topic has that many partitions.
+    pub async fn case(self, partitions: i32) -> Case {
+        self.case_under(2, partitions).await
+    }
+
+    /// A case under this `transaction.version`. For version 1 there is one real broker.
+    pub async fn case_under(self, transaction_version: i16, partitions: i32) -> Case {
+        static SHARED: [OnceCell<Arc<Rig>>; 2] = [const { OnceCell::const_new() }; 2];
+        let rig = match self {
+            Self::InMemory => {
+                let cluster = MockCluster::builder().transaction_version(transaction_version);
+                Arc::new(Rig::Mock(cluster.brokers(3).in_memory().unwrap()))
+            }
+            Self::Real => {
+                let shared = &SHARED[transaction_version as usize - 1];
+                shared.get_or_init(|| start_shared(transaction_version)).await.clone()
+            }
+        };
+        Case::new(rig, transaction_version, partitions).await
+    }
+}
+
+async fn start_shared(transaction_version: i16) -> Arc<Rig> {
+    let kafka = Kafka::builder()
+        .brokers(if transaction_version == 1 { 1 } else { 3 })
+        .feature("transaction.version", transaction_version as _)
+        .config("group.min.session.timeout.ms", 6000)
+        .config("group.consumer.heartbeat.interval.ms", 5000)
+        .config("group.consumer.session.timeout.ms", 45_000)
+        // A leader moves only when a test moves it.
+        .config("broker.session.timeout.ms", 30_000)
+        .config("auto.leader.rebalance.enable", false);
+    let rig = Rig::real(kafka).await;
+    // The first group and the first transaction create the coordinators' topics, which is slow.
+    let first = Case::new(rig.clone(), transaction_version, 1).await;
+    first.fill(0..1, 1).await;
+    read(&mut first.member(Protocol::Eager).build().await.unwrap(), 1).await;
+    first.transactional_producer().await;
+    rig
+}
+
+/// Makes two tests of each function that takes [`Brokers`]: `NAME::in_memory`, and under the
+/// feature `long` also `NAME::on_kafka`.
+#[macro_export]
+macro_rules! on_both {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            #[tokio::test(start_paused = true)]
+            async fn in_memory() {
+                super::$name($crate::Brokers::InMemory).await;
+            }
+
+            #[cfg(feature = "long")]
+            #[tokio::test]
+            async fn on_kafka() {
+                super::$name($crate::Brokers::Real).await;
+            }
+        }
+    )*};
+}
