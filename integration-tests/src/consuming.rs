@@ -10,7 +10,7 @@ use ottla::{Client, Record};
 use ottla_testkit::{Kafka, MockCluster};
 use tokio::time::timeout;
 
-use crate::{numbers, secs};
+use crate::{eventually, ms, numbers, secs};
 
 /// The three ways in which a group can rebalance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,6 +104,39 @@ pub async fn read_for(consumer: &mut Consumer, time: Duration) -> Offsets {
     };
     let _ = timeout(time, polling).await;
     offsets
+}
+
+/// Polls until `count` records have come, and then for two seconds, in which further ones show.
+pub async fn read_all(consumer: &mut Consumer, count: usize) -> Offsets {
+    let mut offsets = read(consumer, count).await;
+    for (partition, more) in read_for(consumer, secs(2)).await {
+        offsets.entry(partition).or_default().extend(more);
+    }
+    offsets
+}
+
+/// Polls until `condition` holds, in which time no record may come.
+pub async fn idle_until(consumer: &mut Consumer, mut condition: impl FnMut(&Consumer) -> bool) {
+    eventually("the consumer settles", async || {
+        assert_eq!(read_for(consumer, ms(100)).await, Offsets::new());
+        condition(consumer)
+    })
+    .await;
+}
+
+/// The same, until it owns that many partitions.
+pub async fn until_it_owns(consumer: &mut Consumer, count: usize) {
+    idle_until(consumer, |it| it.assignment().len() == count).await;
+}
+
+/// Polls both until each owns that many partitions, in which time no record may come.
+pub async fn until_each_owns(first: &mut Consumer, second: &mut Consumer, count: usize) {
+    eventually("the group settles", async || {
+        let read = tokio::join!(read_for(first, ms(100)), read_for(second, ms(100)));
+        assert_eq!(read, Default::default());
+        first.assignment().len() == count && second.assignment().len() == count
+    })
+    .await;
 }
 
 /// The same offsets in each of these partitions.

@@ -32,6 +32,11 @@ pub const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
 
+/// The time as a record's timestamp. Retention removes records with a much older one.
+pub fn now_millis() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
+}
+
 /// These numbers as text.
 pub fn numbers(range: Range<usize>) -> Vec<String> {
     range.map(|number| number.to_string()).collect()

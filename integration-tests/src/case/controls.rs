@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use ottla::admin::{Admin, GroupType, NewTopic};
+use ottla::consumer::IsolationLevel;
 use ottla::{ErrorKind, Record};
 
 use super::{Case, Rig};
-use crate::{Sample, eventually, numbers, raw, read_to_end, secs};
+use crate::{Sample, eventually, numbers, raw, read_to_end, secs, wait_until_stable};
 
 impl Case {
     /// An admin client that no fault hits.
@@ -16,9 +17,23 @@ impl Case {
 
     /// Creates a further topic, and returns its name.
     pub async fn add_topic(&self, suffix: &str, partitions: i32) -> &'static str {
+        self.add_topic_with(suffix, |topic| topic.partitions(partitions)).await
+    }
+
+    /// The same, with other settings.
+    pub async fn add_topic_with(
+        &self,
+        suffix: &str,
+        set: impl FnOnce(NewTopic) -> NewTopic,
+    ) -> &'static str {
         let name: &str = self.sibling(suffix).leak();
-        self.admin().create_topic(NewTopic::new(name).partitions(partitions)).await.unwrap();
+        self.admin().create_topic(set(NewTopic::new(name))).await.unwrap();
         name
+    }
+
+    /// Creates the topic again after [`delete_topic`](Self::delete_topic).
+    pub async fn create_topic_again(&self, partitions: i32) {
+        self.admin().create_topic(NewTopic::new(self.name).partitions(partitions)).await.unwrap();
     }
 
     /// Adds partitions to the topic until it has `total`.
@@ -26,14 +41,29 @@ impl Case {
         self.admin().create_partitions([(self.name, total)]).await.remove(0).unwrap();
     }
 
+    /// Deletes a topic.
+    pub async fn delete_topic(&self, topic: &str) {
+        self.admin().delete_topics([topic]).await.remove(0).unwrap();
+    }
+
     /// Removes the records of partition 0 before `offset`.
     pub async fn delete_records(&self, offset: i64) {
+        if let Rig::Mock(cluster) = &*self.rig {
+            return cluster.delete_records(self.name, 0, offset).unwrap();
+        }
         self.admin().delete_records([((self.name, 0), offset)]).await.remove(0).unwrap();
     }
 
     /// Writes one batch of the numbers below `count` to each of these partitions.
     pub async fn fill(&self, partitions: Range<i32>, count: usize) {
         self.append(self.name, partitions, &numbers(0..count)).await;
+    }
+
+    /// Writes that many such batches.
+    pub async fn fill_batches(&self, partitions: Range<i32>, batches: usize, count: usize) {
+        for _ in 0..batches {
+            self.fill(partitions.clone(), count).await;
+        }
     }
 
     /// Writes one batch of these values to each of these partitions of any topic.
@@ -61,8 +91,33 @@ impl Case {
         if let Rig::Mock(cluster) = &*self.rig {
             return crate::values(cluster, topic, partition);
         }
-        let samples = read_to_end(self.observer.consumer(), topic).await;
+        let samples = self.samples(topic).await;
         samples.iter().filter(|it| it.partition == partition).map(Sample::text).collect()
+    }
+
+    /// The values in partition 0 of a topic, once its transactions have all ended.
+    pub async fn stable_values(&self, topic: &str) -> Vec<String> {
+        wait_until_stable(&self.observer, topic).await;
+        self.values_of(topic, 0).await
+    }
+
+    /// How many records a topic has, aborted ones included.
+    pub async fn count_uncommitted(&self, topic: &str) -> usize {
+        let reader = self.observer.consumer().isolation_level(IsolationLevel::ReadUncommitted);
+        read_to_end(reader, topic).await.len()
+    }
+
+    /// How many records each partition has.
+    pub async fn counts<const N: usize>(&self) -> [usize; N] {
+        let samples = self.samples(self.name).await;
+        std::array::from_fn(|index| {
+            samples.iter().filter(|it| it.partition == index as i32).count()
+        })
+    }
+
+    /// The records that a `read_committed` consumer gets from a topic.
+    pub async fn samples(&self, topic: &str) -> Vec<Sample> {
+        read_to_end(self.observer.consumer(), topic).await
     }
 
     /// What the group has committed for each partition of the topic that has an offset.
@@ -103,6 +158,13 @@ impl Case {
                 raw::leave_classic(kafka, broker, self.name, member.id()).await;
             }
             Rig::Real(kafka, _) => raw::leave(kafka, broker, self.name, member.id()).await,
+        }
+    }
+
+    /// Makes the in-process cluster list aborted transactions newest first. Kafka may use any order.
+    pub fn reverse_aborted_list(&self) {
+        if let Rig::Mock(cluster) = &*self.rig {
+            cluster.reverse_aborted_list(true);
         }
     }
 

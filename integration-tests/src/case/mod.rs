@@ -95,11 +95,16 @@ impl Case {
         requests
     }
 
-    /// Checks the time since `start`. Only simulated time has an upper bound, as a real machine
-    /// may be busy.
+    /// Checks the time since `start`, as [`assert_within`](Self::assert_within) does.
     #[track_caller]
     pub fn assert_took(&self, start: Instant, bounds: Range<Duration>) {
-        let (took, is_real) = (start.elapsed(), matches!(*self.rig, Rig::Real(..)));
+        self.assert_within(start.elapsed(), bounds);
+    }
+
+    /// Checks a time. Only simulated time has an upper bound, as a real machine may be busy.
+    #[track_caller]
+    pub fn assert_within(&self, took: Duration, bounds: Range<Duration>) {
+        let is_real = matches!(*self.rig, Rig::Real(..));
         assert!(took >= bounds.start && (is_real || took < bounds.end), "{took:?}");
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use futures_util::{StreamExt, stream};
 use ottla_testkit::{Kafka, KafkaBuilder, MockCluster, Proxy};
 use tokio::runtime::Runtime;
 use tokio::sync::OnceCell;
@@ -40,6 +41,12 @@ impl Brokers {
     /// A case on three brokers, whose topic has that many partitions.
     pub async fn case(self, partitions: i32) -> Case {
         self.case_under(2, partitions).await
+    }
+
+    /// Runs a test for each input: in turn in simulated time, and all at once in real time.
+    pub async fn each<T>(self, inputs: impl IntoIterator<Item = T>, test: impl AsyncFn(T)) {
+        let limit = (self == Self::InMemory).then_some(1);
+        stream::iter(inputs).for_each_concurrent(limit, |input| test(input)).await;
     }
 
     /// A case under this `transaction.version`. For version 1 there is one real broker.

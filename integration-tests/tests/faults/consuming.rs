@@ -4,8 +4,8 @@ use ottla::consumer::assignor::Range;
 use ottla::consumer::{Consumer, ConsumerBuilder, Event, OffsetReset, ResetReason, SeekTo};
 use ottla::{Client, ErrorKind, OffsetAndMetadata, Properties, Record, TopicPartition};
 use ottla_testkit::{Api, MockCluster};
-use support::consuming::{Protocol, commits, each_of, fill, poll_until, read, read_for};
-use support::{CODECS, assert_error, mock, ms, secs};
+use support::consuming::{Protocol, each_of, fill, poll_until, read, read_all, read_for};
+use support::{Brokers, CODECS, assert_error, eventually, mock, ms, secs};
 use tokio::time::sleep;
 
 fn reader(client: &Client) -> ConsumerBuilder {
@@ -16,36 +16,34 @@ async fn first_offset(consumer: &mut Consumer) -> i64 {
     read(consumer, 1).await[&0][0]
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_member_reads_commits_and_its_successor_resumes() {
+async fn a_member_reads_commits_and_its_successor_resumes(brokers: Brokers) {
     for protocol in Protocol::ALL {
-        let (cluster, client) = mock(3).await;
+        let case = brokers.case(3).await;
         for round in 0..2 {
-            fill(&cluster, 0..3, 700);
-            let mut consumer =
-                protocol.member(&client, "g").subscribe(["t"]).build().await.unwrap();
+            case.fill(0..3, 700).await;
+            let mut consumer = case.member(protocol).build().await.unwrap();
             assert_eq!(
                 read(&mut consumer, 2100).await,
                 each_of(0..3, round * 700..round * 700 + 700)
             );
             consumer.commit().await.unwrap();
-            assert_eq!(commits(&cluster), [round * 700 + 700; 3]);
+            assert_eq!(case.commits().await, [round * 700 + 700; 3]);
             consumer.close().await.unwrap();
-            assert!(cluster.group_members("g").is_empty());
+            assert!(case.members().await.is_empty());
             assert_eq!(consumer.poll().await.unwrap_err().kind(), ErrorKind::Closed);
         }
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn borrowed_and_owned_records_show_the_same_fields() {
-    let (_cluster, client) = mock(1).await;
-    let producer = client.producer().build().await.unwrap();
-    let full = Record::to("t").key("k").value("v").timestamp(7).header("h", "1").header("h", "");
+async fn borrowed_and_owned_records_show_the_same_fields(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    let producer = case.client.producer().build().await.unwrap();
+    let full =
+        Record::to(case.name).key("k").value("v").timestamp(7).header("h", "1").header("h", "");
     producer.send(full).await.unwrap();
-    producer.send(Record::to("t").key("")).await.unwrap();
+    producer.send(Record::to(case.name).key("")).await.unwrap();
     producer.close().await.unwrap();
-    let mut consumer = reader(&client).build().await.unwrap();
+    let mut consumer = case.reader().build().await.unwrap();
     let Event::Records(records) =
         poll_until(&mut consumer, |it| matches!(it, Event::Records(_)).then_some(it)).await
     else {
@@ -58,23 +56,26 @@ async fn borrowed_and_owned_records_show_the_same_fields() {
     drop((records, consumer));
     assert_eq!(shown, Vec::from_iter(owned.iter().map(|it| format!("{:?}", it.as_record()))));
     let (full, empty) = (&owned[0], &owned[1]);
-    assert_eq!((full.topic(), full.timestamp(), full.key()), ("t", 7, Some(&b"k"[..])));
+    assert_eq!((full.topic(), full.timestamp(), full.key()), (case.name, 7, Some(&b"k"[..])));
     assert_eq!(full.value_bytes().unwrap(), "v");
     let headers: Vec<_> = full.headers().map(|it| (it.key(), it.value().unwrap())).collect();
     assert_eq!(headers, [(&b"h"[..], &b"1"[..]), (b"h", b"")]);
     assert_eq!((empty.offset(), empty.key(), empty.value()), (1, Some(&b""[..]), None));
 }
 
-#[tokio::test(start_paused = true)]
-async fn every_codec_is_read_within_a_small_budget() {
+async fn every_codec_is_read_within_a_small_budget(brokers: Brokers) {
     for (codec, _) in CODECS {
-        let (_cluster, client) = mock(4).await;
-        let producer = client.producer().compression(codec).build().await.unwrap();
+        let case = brokers.case(4).await;
+        let producer = case.client.producer().compression(codec).build().await.unwrap();
         for n in 0..2000 {
-            producer.send(Record::to("t").partition(n % 4).value(&[n as u8; 500])).await.unwrap();
+            producer
+                .send(Record::to(case.name).partition(n % 4).value(&[n as u8; 500]))
+                .await
+                .unwrap();
         }
         producer.close().await.unwrap();
-        let mut consumer = reader(&client).prefetch_max_bytes(100_000).build().await.unwrap();
+        let mut consumer = case.reader().prefetch_max_bytes(100_000).build().await.unwrap();
+        eventually("a fetch", async || consumer.metrics().buffer_bytes_used() > 0).await;
         sleep(secs(1)).await;
         let used = consumer.metrics().buffer_bytes_used();
         assert!((1..200_000).contains(&used), "{codec:?}: {used}");
@@ -82,52 +83,55 @@ async fn every_codec_is_read_within_a_small_budget() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_seek_goes_to_an_offset_the_beginning_the_end_or_a_time() {
-    let (cluster, client) = mock(1).await;
-    let producer = client.producer().build().await.unwrap();
+async fn a_seek_goes_to_an_offset_the_beginning_the_end_or_a_time(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    let base = support::now_millis();
+    let producer = case.client.producer().build().await.unwrap();
     for n in 0..10 {
-        producer.send(Record::to("t").timestamp(1000 * n)).await.unwrap().await.unwrap();
+        producer
+            .send(Record::to(case.name).timestamp(base + 1000 * n))
+            .await
+            .unwrap()
+            .await
+            .unwrap();
     }
-    cluster.delete_records("t", 0, 2).unwrap();
-    let mut consumer = reader(&client).build().await.unwrap();
-    assert_eq!(consumer.watermarks(("t", 0)).await.unwrap(), 2..10);
+    case.delete_records(2).await;
+    let mut consumer = case.reader().build().await.unwrap();
+    assert_eq!(consumer.watermarks((case.name, 0)).await.unwrap(), 2..10);
     for (to, offset) in
-        [(SeekTo::Offset(7), 7), (SeekTo::Beginning, 2), (SeekTo::Timestamp(4500), 5)]
+        [(SeekTo::Offset(7), 7), (SeekTo::Beginning, 2), (SeekTo::Timestamp(base + 4500), 5)]
     {
-        consumer.seek(("t", 0), to).unwrap();
-        assert_eq!(consumer.position(("t", 0)).await.unwrap(), offset);
+        consumer.seek((case.name, 0), to).unwrap();
+        assert_eq!(consumer.position((case.name, 0)).await.unwrap(), offset);
         assert_eq!(first_offset(&mut consumer).await, offset);
     }
-    for to in [SeekTo::End, SeekTo::Timestamp(99_000)] {
+    for to in [SeekTo::End, SeekTo::Timestamp(base + 99_000)] {
         consumer.seek_all(to).unwrap();
-        assert_eq!(consumer.position(("t", 0)).await.unwrap(), 10);
+        assert_eq!(consumer.position((case.name, 0)).await.unwrap(), 10);
     }
-    assert_error(&consumer.seek(("t", 0), -1).unwrap_err(), ErrorKind::Config, &["negative"]);
-    assert_eq!(consumer.seek(("t", 1), 0).unwrap_err().kind(), ErrorKind::NotAssigned);
+    assert_error(&consumer.seek((case.name, 0), -1).unwrap_err(), ErrorKind::Config, &["negative"]);
+    assert_eq!(consumer.seek((case.name, 1), 0).unwrap_err().kind(), ErrorKind::NotAssigned);
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_seek_straight_after_subscribing_applies_to_the_first_assignment() {
+async fn a_seek_straight_after_subscribing_applies_to_the_first_assignment(brokers: Brokers) {
     for protocol in Protocol::ALL {
-        let (cluster, client) = mock(2).await;
-        fill(&cluster, 0..2, 10);
-        let mut consumer = protocol.member(&client, "g").subscribe(["t"]).build().await.unwrap();
+        let case = brokers.case(2).await;
+        case.fill(0..2, 10).await;
+        let mut consumer = case.member(protocol).build().await.unwrap();
         consumer.seek_all(SeekTo::End).unwrap();
-        consumer.seek(("t", 1), 8).unwrap();
-        assert_eq!(consumer.position(("t", 0)).await.unwrap(), 10);
-        assert_eq!(read_for(&mut consumer, secs(5)).await, each_of(1..2, 8..10));
+        consumer.seek((case.name, 1), 8).unwrap();
+        assert_eq!(consumer.position((case.name, 0)).await.unwrap(), 10);
+        assert_eq!(read_all(&mut consumer, 2).await, each_of(1..2, 8..10));
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_reset_by_duration_skips_older_records_and_is_an_event() {
-    let (cluster, client) = mock(1).await;
-    fill(&cluster, 0..1, 5);
-    sleep(secs(100)).await;
-    fill(&cluster, 0..1, 5);
-    let recent = OffsetReset::ByDuration(secs(60));
-    let mut consumer = reader(&client).auto_offset_reset(recent).build().await.unwrap();
+async fn a_reset_by_duration_skips_older_records_and_is_an_event(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    case.fill(0..1, 5).await;
+    sleep(secs(30)).await;
+    case.fill(0..1, 5).await;
+    let recent = OffsetReset::ByDuration(secs(25));
+    let mut consumer = case.reader().auto_offset_reset(recent).build().await.unwrap();
     let reset =
         poll_until(&mut consumer, |it| if let Event::Reset(it) = it { Some(it) } else { None });
     let reset = reset.await;
@@ -135,28 +139,26 @@ async fn a_reset_by_duration_skips_older_records_and_is_an_event() {
     assert_eq!(first_offset(&mut consumer).await, 5);
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_paused_partition_waits_and_starves_no_other() {
-    let (cluster, client) = mock(6).await;
-    let mut consumer = reader(&client).prefetch_max_bytes(20_000).build().await.unwrap();
-    (0..50).for_each(|_| fill(&cluster, 0..5, 100));
+async fn a_paused_partition_waits_and_starves_no_other(brokers: Brokers) {
+    let case = brokers.case(6).await;
+    let mut consumer = case.reader().prefetch_max_bytes(20_000).build().await.unwrap();
+    case.fill_batches(0..5, 50, 100).await;
     sleep(secs(1)).await;
-    let backlogged = || (0..5).map(|index| TopicPartition::new("t", index));
+    let backlogged = || (0..5).map(|index| TopicPartition::new(case.name, index));
     consumer.pause(backlogged()).unwrap();
     assert_eq!(consumer.paused(), Vec::from_iter(backlogged()));
-    fill(&cluster, 5..6, 100);
-    assert_eq!(read_for(&mut consumer, secs(5)).await, each_of(5..6, 0..100));
+    case.fill(5..6, 100).await;
+    assert_eq!(read_all(&mut consumer, 100).await, each_of(5..6, 0..100));
     consumer.resume(backlogged()).unwrap();
     assert_eq!(read(&mut consumer, 25_000).await, each_of(0..5, 0..5000));
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_busy_partition_starves_no_other() {
-    let (cluster, client) = mock(4).await;
-    (0..100).for_each(|_| fill(&cluster, 0..1, 1000));
-    let mut consumer = reader(&client).max_partition_fetch_bytes(20_000).build().await.unwrap();
+async fn a_busy_partition_starves_no_other(brokers: Brokers) {
+    let case = brokers.case(4).await;
+    case.fill_batches(0..1, 100, 1000).await;
+    let mut consumer = case.reader().max_partition_fetch_bytes(20_000).build().await.unwrap();
     read(&mut consumer, 1).await;
-    fill(&cluster, 3..4, 1);
+    case.fill(3..4, 1).await;
     let mut before = 0;
     while let Some(busy) = Some(read(&mut consumer, 1).await).filter(|it| !it.contains_key(&3)) {
         before += busy[&0].len();
@@ -165,13 +167,15 @@ async fn a_busy_partition_starves_no_other() {
     assert!(before < 10_000, "{before}");
 }
 
-#[tokio::test(start_paused = true)]
-async fn reading_can_stop_at_the_end_that_it_first_saw() {
-    let (cluster, client) = mock(3).await;
-    fill(&cluster, 0..2, 600);
-    let mut consumer = reader(&client).stop_at_end(true).build().await.unwrap();
+async fn reading_can_stop_at_the_end_that_it_first_saw(brokers: Brokers) {
+    let case = brokers.case(3).await;
+    case.fill(0..2, 600).await;
+    let mut consumer = case.reader().stop_at_end(true).build().await.unwrap();
+    for partition in 0..3 {
+        consumer.position((case.name, partition)).await.unwrap();
+    }
     sleep(secs(1)).await;
-    fill(&cluster, 0..3, 5);
+    case.fill(0..3, 5).await;
     let mut count = 0;
     poll_until(&mut consumer, |event| {
         count += if let Event::Records(records) = &event { records.len() } else { 0 };
@@ -181,40 +185,38 @@ async fn reading_can_stop_at_the_end_that_it_first_saw() {
     assert_eq!(count, 1200);
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_commit_keeps_its_metadata_and_leader_epoch() {
-    let (cluster, client) = mock(2).await;
-    fill(&cluster, 0..1, 3);
-    let consumer = reader(&client).group("g").enable_auto_commit(false).build().await.unwrap();
+async fn a_commit_keeps_its_metadata_and_leader_epoch(brokers: Brokers) {
+    let case = brokers.case(2).await;
+    case.fill(0..1, 3).await;
+    let consumer = case.reader().group(case.name).enable_auto_commit(false).build().await.unwrap();
     let offset = OffsetAndMetadata::new(2).with_leader_epoch(0).with_metadata("note");
-    consumer.commit_offsets([(("t", 0), offset.clone())]).await.unwrap();
-    assert_eq!(consumer.committed(("t", 0)).await.unwrap(), Some(offset.clone()));
-    assert_eq!(consumer.committed(("t", 1)).await.unwrap(), None);
+    consumer.commit_offsets([((case.name, 0), offset.clone())]).await.unwrap();
+    assert_eq!(consumer.committed((case.name, 0)).await.unwrap(), Some(offset.clone()));
+    assert_eq!(consumer.committed((case.name, 1)).await.unwrap(), None);
     let foreign = consumer.commit_offsets([(("u", 0), offset)]).await.unwrap_err();
     assert_eq!(foreign.kind(), ErrorKind::NotAssigned);
     consumer.close().await.unwrap();
-    assert_eq!(commits(&cluster), [2]);
+    assert_eq!(case.commits().await, [2]);
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_changed_assignment_keeps_the_positions_of_what_stays() {
-    let (cluster, client) = mock(3).await;
-    fill(&cluster, 0..3, 4);
-    let builder = Protocol::Eager.member(&client, "g").assign([("t", 0), ("t", 1)]);
+async fn a_changed_assignment_keeps_the_positions_of_what_stays(brokers: Brokers) {
+    let case = brokers.case(3).await;
+    case.fill(0..3, 4).await;
+    let builder =
+        Protocol::Eager.member(&case.client, case.name).assign([(case.name, 0), (case.name, 1)]);
     let mut consumer = builder.build().await.unwrap();
     read(&mut consumer, 8).await;
-    consumer.assign([("t", 1), ("t", 2)]).await.unwrap();
-    assert_eq!(read_for(&mut consumer, secs(1)).await, each_of(2..3, 0..4));
-    assert_eq!(cluster.committed_offset("g", "t", 0), Some(4));
-    assert_eq!(consumer.assignment(), [("t", 1).into(), ("t", 2).into()]);
-    assert_eq!(consumer.subscribe(["t"]).await.unwrap_err().kind(), ErrorKind::InvalidState);
+    consumer.assign([(case.name, 1), (case.name, 2)]).await.unwrap();
+    assert_eq!(read_all(&mut consumer, 4).await, each_of(2..3, 0..4));
+    assert_eq!(case.commits().await[0], 4);
+    assert_eq!(consumer.assignment(), [(case.name, 1).into(), (case.name, 2).into()]);
+    assert_eq!(consumer.subscribe([case.name]).await.unwrap_err().kind(), ErrorKind::InvalidState);
 }
 
-#[tokio::test(start_paused = true)]
-async fn metrics_count_records_lag_commits_and_polls() {
-    let (cluster, client) = mock(2).await;
-    fill(&cluster, 0..1, 30);
-    let builder = Protocol::Eager.member(&client, "g").subscribe(["t"]).max_poll_records(10);
+async fn metrics_count_records_lag_commits_and_polls(brokers: Brokers) {
+    let case = brokers.case(2).await;
+    case.fill(0..1, 30).await;
+    let builder = case.member(Protocol::Eager).max_poll_records(10);
     let mut consumer = builder.build().await.unwrap();
     read(&mut consumer, 10).await;
     sleep(secs(2)).await;
@@ -224,8 +226,8 @@ async fn metrics_count_records_lag_commits_and_polls() {
     assert_eq!(Vec::from_iter(metrics.lags().map(|(_, lag)| lag)), [10, 0]);
     assert_eq!((metrics.records(), metrics.records_lag_max()), (20, Some(10)));
     assert_eq!((metrics.rebalances(), metrics.commits(), metrics.losses()), (1, 1, 0));
-    assert_eq!(metrics.max_time_between_polls(), secs(2));
-    assert!(metrics.heartbeat_age().unwrap() <= secs(3));
+    case.assert_within(metrics.max_time_between_polls(), secs(2)..ms(2001));
+    case.assert_within(metrics.heartbeat_age().unwrap(), ms(0)..ms(3001));
     assert!(metrics.bytes() > 0 && metrics.fetched_bytes() > metrics.bytes());
     assert!(metrics.fetches() > 0 && metrics.fetch_time() > secs(1));
 }
@@ -257,26 +259,32 @@ async fn a_consumer_in_a_rack_fetches_from_the_replica_there() {
     assert_eq!(cluster.request_count_at(1, Api::Fetch), 1);
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_bad_subscription_is_an_error_from_build() {
-    let (cluster, client) = mock(1).await;
-    let member = || client.consumer().group("g");
+async fn a_bad_subscription_is_an_error_from_build(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    let member = || case.client.consumer().group(case.name);
     for (builder, kind, word) in [
         (member().subscribe(["nope"]), ErrorKind::UnknownTopic, "nope"),
         (member().subscribe(["a b"]), ErrorKind::InvalidTopic, "a b"),
         (member().subscribe_pattern("a)|(b"), ErrorKind::Config, "pattern"),
-        (member().assign([("t", 1)]), ErrorKind::UnknownPartition, "0 to 0"),
-        (member().assign([("t", -1), ("t", 0)]), ErrorKind::UnknownPartition, "negative"),
-        (member().subscribe(["t"]).assign([("t", 0)]), ErrorKind::Config, "only one"),
-        (client.consumer().subscribe(["t"]), ErrorKind::Config, "group.id"),
+        (member().assign([(case.name, 1)]), ErrorKind::UnknownPartition, "0 to 0"),
+        (
+            member().assign([(case.name, -1), (case.name, 0)]),
+            ErrorKind::UnknownPartition,
+            "negative",
+        ),
+        (member().subscribe([case.name]).assign([(case.name, 0)]), ErrorKind::Config, "only one"),
+        (case.client.consumer().subscribe([case.name]), ErrorKind::Config, "group.id"),
     ] {
         assert_error(&builder.build().await.unwrap_err(), kind, &[word]);
     }
-    let mut patient =
-        member().subscribe(["late"]).allow_missing_topics(true).build().await.unwrap();
+    let mut patient = member()
+        .subscribe([case.sibling("late")])
+        .allow_missing_topics(true)
+        .build()
+        .await
+        .unwrap();
     read_for(&mut patient, secs(10)).await;
-    cluster.create_topic("late", 1).unwrap();
-    cluster.append("late", 0, ["a"]).unwrap();
+    case.append(case.add_topic("late", 1).await, 0..1, &["a"]).await;
     assert_eq!(read(&mut patient, 1).await, each_of(0..1, 0..1));
 }
 
@@ -302,3 +310,19 @@ async fn properties_reach_a_consumer_from_its_client_and_its_builder() {
     let replaced = client.consumer().assignor(Range).build().await.unwrap();
     assert!(format!("{replaced:?}").contains(r#"[Assignor("range")]"#), "{replaced:?}");
 }
+
+support::on_both!(
+    a_member_reads_commits_and_its_successor_resumes,
+    borrowed_and_owned_records_show_the_same_fields,
+    every_codec_is_read_within_a_small_budget,
+    a_seek_goes_to_an_offset_the_beginning_the_end_or_a_time,
+    a_seek_straight_after_subscribing_applies_to_the_first_assignment,
+    a_reset_by_duration_skips_older_records_and_is_an_event,
+    a_paused_partition_waits_and_starves_no_other,
+    a_busy_partition_starves_no_other,
+    reading_can_stop_at_the_end_that_it_first_saw,
+    a_commit_keeps_its_metadata_and_leader_epoch,
+    a_changed_assignment_keeps_the_positions_of_what_stays,
+    metrics_count_records_lag_commits_and_polls,
+    a_bad_subscription_is_an_error_from_build,
+);

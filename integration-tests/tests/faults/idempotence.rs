@@ -1,11 +1,13 @@
 //! Order and truthful results when brokers answer with errors, or leaders move.
 
-use ottla::admin::NewTopic;
 use ottla::producer::{Delivery, Producer};
 use ottla::{Client, ErrorKind, Record};
 use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault};
-use support::{apply_and_refuse, assert_error, mock, ms, numbers, refuse, secs, values};
+use support::{
+    Brokers, apply_and_refuse, assert_error, eventually, mock, ms, now_millis, numbers, refuse,
+    secs, values,
+};
 use tokio::time::sleep;
 
 async fn small_batches(client: &Client) -> Producer {
@@ -85,33 +87,47 @@ async fn a_definite_refusal_is_reported_as_not_written_and_the_rest_go_on() {
     assert_eq!(values(&cluster, "t", 0), expected);
 }
 
-#[tokio::test(start_paused = true)]
-async fn order_holds_when_the_leader_moves_with_requests_outstanding() {
-    let (cluster, client) = mock(1).await;
-    let producer = small_batches(&client).await;
-    cluster.inject(Fault::delay_reply(ms(30)).on(Api::Produce));
-    cluster.inject(Fault::delay_request(ms(40)).on(Api::Produce).broker(2));
-    send_numbers(&producer, 0..400).await;
-    for to in [2, 3, 1, 2, 1, 3] {
-        sleep(ms(130)).await;
-        cluster.move_leader("t", 0, to).unwrap();
+async fn order_holds_when_the_leader_moves_with_requests_outstanding(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    let producer = small_batches(&case.client).await;
+    case.inject(Fault::delay_reply(ms(30)).on(Api::Produce));
+    case.inject(Fault::delay_request(ms(40)).on(Api::Produce).broker(2));
+    let mut sent = 0;
+    for _ in 0..6 {
+        let sending = async {
+            loop {
+                producer.send(case.record(&sent.to_string())).await.unwrap();
+                sent += 1;
+                sleep(ms(5)).await;
+            }
+        };
+        let moving = async {
+            sleep(ms(130)).await;
+            let retries = producer.metrics().retries();
+            let to = case.move_leader().await;
+            eventually("the producer follows", async || {
+                let last = case.requests(Api::Produce).pop();
+                producer.metrics().retries() > retries && last.is_some_and(|it| it.broker() == to)
+            })
+            .await;
+        };
+        tokio::select! { () = sending => {}, () = moving => {} }
     }
     producer.flush().await.unwrap();
-    assert!(producer.metrics().retries() >= 6, "{:?}", producer.metrics());
-    assert_eq!(values(&cluster, "t", 0), numbers(0..400));
+    assert_eq!(case.values(0).await, numbers(0..sent));
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_leader_hint_is_followed_without_waiting_for_metadata() {
-    let (cluster, client) = mock(1).await;
-    let producer = client.producer().retries(1).build().await.unwrap();
-    send(&producer, 0, "a").await.await.unwrap();
-    cluster.inject(Fault::black_hole().on(Api::Metadata));
-    cluster.move_leader("t", 0, 3).unwrap();
-    let start = tokio::time::Instant::now();
-    send(&producer, 0, "b").await.await.unwrap();
-    assert!(start.elapsed() < ms(50), "it backed off for {:?}", start.elapsed());
-    assert_eq!(cluster.request_count_at(3, Api::Produce), 1);
+async fn a_leader_hint_is_followed_without_waiting_for_metadata(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    let producer = case.client.producer().retries(1).build().await.unwrap();
+    producer.send(case.record("a")).await.unwrap().await.unwrap();
+    case.inject(Fault::black_hole().on(Api::Metadata));
+    let (old, new) = (case.leader(0).await.unwrap(), case.move_leader().await);
+    let (start, before) = (tokio::time::Instant::now(), case.requests(Api::Produce).len());
+    producer.send(case.record("b")).await.unwrap().await.unwrap();
+    case.assert_took(start, ms(0)..ms(50));
+    let asked = case.requests(Api::Produce).split_off(before);
+    assert_eq!(Vec::from_iter(asked.iter().map(|it| it.broker())), [old, new]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -149,16 +165,16 @@ async fn a_new_epoch_reaches_idle_and_busy_partitions_in_order() {
     assert_eq!(values(&cluster, "t", 0), numbers(0..100));
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_split_batch_keeps_its_order_and_headers_and_an_oversized_record_fails_alone() {
-    let (cluster, client) = mock(1).await;
-    let topic = NewTopic::new("small").config("max.message.bytes", "400");
-    client.admin().create_topic(topic).await.unwrap();
-    let producer = client.producer().linger(secs(1)).build().await.unwrap();
+async fn a_split_batch_keeps_its_order_and_headers_and_an_oversized_record_fails_alone(
+    brokers: Brokers,
+) {
+    let case = brokers.case(1).await;
+    let small = case.add_topic_with("small", |it| it.config("max.message.bytes", "400")).await;
+    let producer = case.client.producer().linger(secs(1)).build().await.unwrap();
     let (mut all, mut deliveries) = (numbers(0..100), Vec::new());
     all[37] = "x".repeat(500);
-    for (timestamp, value) in (1000..).zip(&all) {
-        let record = Record::to("small").value(value).header("h", value).timestamp(timestamp);
+    for (timestamp, value) in (now_millis()..).zip(&all) {
+        let record = Record::to(small).value(value).header("h", value).timestamp(timestamp);
         deliveries.push(producer.send(record).await.unwrap());
     }
     let error = deliveries.remove(37).await.unwrap_err();
@@ -166,12 +182,12 @@ async fn a_split_batch_keeps_its_order_and_headers_and_an_oversized_record_fails
     assert!(!error.may_be_written());
     all.remove(37);
     producer.flush().await.unwrap();
-    assert_eq!(values(&cluster, "small", 0), all);
-    for (record, delivery) in cluster.records("small", 0).unwrap().iter().zip(deliveries) {
+    assert_eq!(case.values_of(small, 0).await, all);
+    for (record, delivery) in case.samples(small).await.into_iter().zip(deliveries) {
         let written = delivery.await.unwrap();
-        assert_eq!(written.offset(), Some(record.offset()));
-        assert_eq!(written.timestamp(), record.timestamp());
-        assert_eq!(Vec::from_iter(record.headers()), [(&b"h"[..], record.value())]);
+        assert_eq!(written.offset(), Some(record.offset));
+        assert_eq!(written.timestamp(), record.timestamp);
+        assert_eq!(record.headers, [("h".into(), record.value)]);
     }
 }
 
@@ -228,22 +244,27 @@ async fn retries_limits_the_attempts() {
     assert_eq!(cluster.request_count(Api::Produce), 3);
 }
 
-#[tokio::test(start_paused = true)]
-async fn records_follow_a_topic_that_is_deleted_and_made_again() {
-    for (partitions, pause) in [(1, 0), (1, 20), (5, 0), (5, 20)] {
-        let (cluster, client) = mock(3).await;
-        let producer = small_batches(&client).await;
-        cluster.move_leader("t", 0, 3).unwrap();
-        send_numbers(&producer, 0..30).await;
+async fn records_follow_a_topic_that_is_deleted_and_made_again(brokers: Brokers) {
+    let run = async |(partitions, pause)| {
+        let case = brokers.case(3).await;
+        let producer = small_batches(&case.client).await;
+        let send_all = async |values: Vec<String>| {
+            for value in values {
+                producer.send(case.record(&value)).await.unwrap();
+            }
+        };
+        case.move_leader().await;
+        send_all(numbers(0..30)).await;
         producer.flush().await.unwrap();
-        cluster.delete_topic("t").unwrap();
-        send_numbers(&producer, 30..60).await;
+        case.delete_topic(case.name).await;
+        send_all(numbers(30..60)).await;
         sleep(secs(pause)).await;
-        cluster.create_topic("t", partitions).unwrap();
+        case.create_topic_again(partitions).await;
         producer.flush().await.unwrap();
-        assert_eq!(values(&cluster, "t", 0), numbers(30..60));
-        assert_eq!(producer.partition_count("t").await.unwrap(), partitions);
-    }
+        assert_eq!(case.values(0).await, numbers(30..60));
+        assert_eq!(producer.partition_count(case.name).await.unwrap(), partitions);
+    };
+    brokers.each([(1, 0), (1, 20), (5, 0), (5, 20)], run).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -265,3 +286,10 @@ async fn the_dead_leader_of_a_deleted_topic_is_not_sought_for_ever() {
     cluster.create_topic("gone", 1).unwrap();
     producer.send(Record::to("gone").value("b")).await.unwrap().await.unwrap();
 }
+
+support::on_both!(
+    order_holds_when_the_leader_moves_with_requests_outstanding,
+    a_leader_hint_is_followed_without_waiting_for_metadata,
+    a_split_batch_keeps_its_order_and_headers_and_an_oversized_record_fails_alone,
+    records_follow_a_topic_that_is_deleted_and_made_again,
+);

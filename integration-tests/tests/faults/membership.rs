@@ -1,14 +1,17 @@
 //! Subscriptions, static members and the two clocks.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use ottla::ErrorKind;
 use ottla::consumer::{Consumer, Event, Lost, LostReason};
 use ottla_testkit::{Api, MockCluster};
 use support::consuming::{
-    Protocol, commits, each_of, fill, next_event, poll_until, read, read_for,
+    Protocol, each_of, fill, idle_until, next_event, poll_until, read, read_all, read_for,
+    until_each_owns, until_it_owns,
 };
-use support::{assert_error, mock, ms, secs};
+use support::{Brokers, assert_error, mock, ms, secs};
+use tokio::runtime::Builder;
 use tokio::time::sleep;
 
 async fn lost(consumer: &mut Consumer) -> Lost {
@@ -20,95 +23,87 @@ fn topics(consumer: &Consumer) -> Vec<String> {
     BTreeSet::from_iter(names).into_iter().collect()
 }
 
-#[tokio::test(start_paused = true)]
-async fn two_members_share_a_topic_and_repeat_nothing() {
+async fn two_members_share_a_topic_and_repeat_nothing(brokers: Brokers) {
     for protocol in Protocol::ALL {
-        let (cluster, client) = mock(4).await;
-        let member = || protocol.member(&client, "g").subscribe(["t"]).build();
-        fill(&cluster, 0..4, 10);
+        let case = brokers.case(4).await;
+        let member = || case.member(protocol).build();
+        case.fill(0..4, 10).await;
         let mut first = member().await.unwrap();
         read(&mut first, 40).await;
         let mut second = member().await.unwrap();
-        let repeats = tokio::join!(read_for(&mut first, secs(30)), read_for(&mut second, secs(30)));
-        assert_eq!(repeats, Default::default());
-        fill(&cluster, 0..4, 10);
+        until_each_owns(&mut first, &mut second, 2).await;
+        case.fill(0..4, 10).await;
         let (mut all, other) = tokio::join!(read(&mut first, 20), read(&mut second, 20));
         all.extend(other);
         assert_eq!(all, each_of(0..4, 10..20));
         second.commit().await.unwrap();
         second.close().await.unwrap();
-        assert_eq!(read_for(&mut first, secs(15)).await, Default::default());
-        assert_eq!((first.assignment().len(), first.metrics().losses()), (4, 0));
+        until_it_owns(&mut first, 4).await;
+        assert_eq!((read_all(&mut first, 0).await.len(), first.metrics().losses()), (0, 0));
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_pattern_picks_up_new_topics_and_added_partitions() {
+async fn a_pattern_picks_up_new_topics_and_added_partitions(brokers: Brokers) {
     for protocol in Protocol::ALL {
-        let (cluster, _) = mock(1).await;
-        let client = cluster.client().metadata_max_age(secs(5)).build().await.unwrap();
-        let builder = protocol.member(&client, "g").subscribe_pattern("t[0-9]?");
+        let case = brokers.case(1).await.with_client(|it| it.metadata_max_age(secs(5))).await;
+        let pattern = format!("{}(-[0-9])?", case.name);
+        let builder = protocol.member(&case.client, case.name).subscribe_pattern(pattern);
         let mut consumer = builder.auto_offset_reset(Default::default()).build().await.unwrap();
-        read_for(&mut consumer, secs(5)).await;
-        cluster.create_topic("t1", 1).unwrap();
-        cluster.create_topic("t1x", 1).unwrap();
-        cluster.create_partitions("t", 2).unwrap();
-        cluster.append("t1", 0, ["a"]).unwrap();
-        cluster.append("t", 1, ["a"]).unwrap();
+        until_it_owns(&mut consumer, 1).await;
+        let matching = case.add_topic("1", 1).await;
+        case.add_topic("1x", 1).await;
+        case.add_partitions(2).await;
+        case.append(matching, 0..1, &["a"]).await;
+        case.fill(1..2, 1).await;
         assert_eq!(read(&mut consumer, 2).await, each_of(0..2, 0..1));
-        assert_eq!(topics(&consumer), ["t", "t1"]);
-        cluster.delete_topic("t1").unwrap();
-        read_for(&mut consumer, secs(30)).await;
-        assert_eq!(topics(&consumer), ["t"]);
+        assert_eq!(topics(&consumer), [case.name, matching]);
+        case.delete_topic(matching).await;
+        idle_until(&mut consumer, |it| topics(it) == [case.name]).await;
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_subscription_can_change_and_end_while_running() {
+async fn the_subscription_can_change_and_end_while_running(brokers: Brokers) {
     for protocol in Protocol::ALL {
-        let (cluster, client) = mock(1).await;
-        cluster.create_topic("u", 1).unwrap();
-        fill(&cluster, 0..1, 3);
-        let mut consumer = protocol.member(&client, "g").subscribe(["t"]).build().await.unwrap();
+        let case = brokers.case(1).await;
+        let other = case.add_topic("other", 1).await;
+        case.fill(0..1, 3).await;
+        let mut consumer = case.member(protocol).build().await.unwrap();
         read(&mut consumer, 3).await;
-        consumer.subscribe(["u"]).await.unwrap();
-        fill(&cluster, 0..1, 3);
-        assert_eq!(read_for(&mut consumer, secs(1)).await, Default::default());
-        assert_eq!((topics(&consumer), commits(&cluster)), (vec!["u".to_owned()], vec![3]));
+        consumer.subscribe([other]).await.unwrap();
+        case.fill(0..1, 3).await;
+        idle_until(&mut consumer, |it| topics(it) == [other]).await;
+        assert_eq!(case.commits().await, [3]);
         consumer.subscribe([""; 0]).await.unwrap();
-        read_for(&mut consumer, secs(1)).await;
-        assert!(cluster.group_members("g").is_empty() && consumer.assignment().is_empty());
-        consumer.subscribe(["t"]).await.unwrap();
+        until_it_owns(&mut consumer, 0).await;
+        case.until_members(0).await;
+        consumer.subscribe([case.name]).await.unwrap();
         assert_eq!(read(&mut consumer, 3).await, each_of(0..1, 3..6));
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_static_member_restarts_without_a_rebalance() {
+async fn a_static_member_restarts_without_a_rebalance(brokers: Brokers) {
     for protocol in Protocol::ALL {
-        let (_cluster, client) = mock(4).await;
-        let member =
-            |id| protocol.member(&client, "g").subscribe(["t"]).group_instance_id(id).build();
+        let case = brokers.case(4).await;
+        let member = |id| case.member(protocol).group_instance_id(id).build();
         let (mut a, mut b) = (member("a").await.unwrap(), member("b").await.unwrap());
-        tokio::join!(read_for(&mut a, secs(30)), read_for(&mut b, secs(30)));
+        until_each_owns(&mut a, &mut b, 2).await;
         let (owned, rebalances) = (b.assignment(), a.metrics().rebalances());
         b.close().await.unwrap();
         read_for(&mut a, secs(10)).await;
         let mut b = member("b").await.unwrap();
-        tokio::join!(read_for(&mut a, secs(60)), read_for(&mut b, secs(60)));
+        // Longer than a session, whose end must not remove the new member.
+        tokio::join!(read_for(&mut a, secs(50)), read_for(&mut b, secs(50)));
         assert_eq!((owned.len(), b.assignment()), (2, owned));
         assert_eq!(a.metrics().rebalances(), rebalances);
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn one_of_two_members_with_one_instance_id_is_fenced() {
+async fn one_of_two_members_with_one_instance_id_is_fenced(brokers: Brokers) {
     for protocol in Protocol::ALL {
-        let (_cluster, client) = mock(1).await;
-        let member =
-            || protocol.member(&client, "g").subscribe(["t"]).group_instance_id("a").build();
+        let case = brokers.case(1).await;
+        let member = || case.member(protocol).group_instance_id("a").build();
         let mut old = member().await.unwrap();
-        read_for(&mut old, secs(1)).await;
+        until_it_owns(&mut old, 1).await;
         let mut new = member().await.unwrap();
         let loser = if protocol == Protocol::Incremental { &mut new } else { &mut old };
         let error = loser.poll().await.unwrap_err();
@@ -117,18 +112,41 @@ async fn one_of_two_members_with_one_instance_id_is_fenced() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_handler_may_await_for_three_sessions() {
-    for protocol in Protocol::ALL {
-        let (cluster, client) = mock(1).await;
-        fill(&cluster, 0..1, 1);
-        let mut consumer = protocol.member(&client, "g").subscribe(["t"]).build().await.unwrap();
-        read(&mut consumer, 1).await;
-        sleep(secs(3 * 45)).await;
-        fill(&cluster, 0..1, 1);
-        assert!(matches!(next_event(&mut consumer).await, Event::Records(_)));
-        assert_eq!(consumer.metrics().rebalances(), 1);
-    }
+async fn a_handler_may_await_for_three_sessions(brokers: Brokers) {
+    brokers
+        .each(Protocol::ALL, async |protocol| {
+            let case = brokers.case(1).await;
+            case.fill(0..1, 1).await;
+            let mut consumer = case.member(protocol).build().await.unwrap();
+            read(&mut consumer, 1).await;
+            sleep(secs(3 * 45)).await;
+            case.fill(0..1, 1).await;
+            assert!(matches!(next_event(&mut consumer).await, Event::Records(_)));
+            assert_eq!(consumer.metrics().rebalances(), 1);
+        })
+        .await;
+}
+
+/// Reads the topic's two records with `members`, and blocks between them for three sessions.
+fn block_on_each_flavour(members: impl AsyncFn(&str) -> Vec<Consumer> + Sync, session: Duration) {
+    let run = async |flavour| {
+        let mut members = members(flavour).await;
+        for consumer in &mut members {
+            read(consumer, 1).await;
+        }
+        std::thread::sleep(3 * session);
+        for consumer in &mut members {
+            assert!(matches!(next_event(consumer).await, Event::Records(_)));
+            consumer.commit().await.unwrap();
+            assert_eq!(consumer.metrics().rebalances(), 1);
+        }
+    };
+    let flavours = [(Builder::new_current_thread(), "one"), (Builder::new_multi_thread(), "many")];
+    std::thread::scope(|scope| {
+        for (mut runtime, flavour) in flavours {
+            scope.spawn(move || runtime.enable_all().build().unwrap().block_on(run(flavour)));
+        }
+    });
 }
 
 #[test]
@@ -137,37 +155,38 @@ fn a_handler_may_block_its_thread_for_three_sessions() {
     let cluster = MockCluster::builder().topic("t", 1).config("group.min.session.timeout.ms", 100);
     let cluster = brokers.block_on(cluster.listen()).unwrap();
     fill(&cluster, 0..1, 2);
-    let run = async |group: &str| {
+    let members = async |group: &str| {
         let client = ottla::Client::connect(cluster.bootstrap_servers()).await.unwrap();
         let builder = Protocol::Eager.member(&client, group).subscribe(["t"]).max_poll_records(1);
-        let mut consumer = builder.session_timeout(ms(1500)).build().await.unwrap();
-        read(&mut consumer, 1).await;
-        std::thread::sleep(3 * ms(1500));
-        assert!(matches!(next_event(&mut consumer).await, Event::Records(_)));
-        consumer.commit().await.unwrap();
+        vec![builder.session_timeout(ms(1500)).build().await.unwrap()]
     };
-    let flavours = [
-        tokio::runtime::Builder::new_current_thread(),
-        tokio::runtime::Builder::new_multi_thread(),
-    ];
-    std::thread::scope(|scope| {
-        for (mut flavour, group) in flavours.into_iter().zip(["a", "b"]) {
-            scope.spawn(move || flavour.enable_all().build().unwrap().block_on(run(group)));
-        }
-    });
+    block_on_each_flavour(members, ms(1500));
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_handler_past_the_poll_interval_is_told_why_and_when_that_is_endless() {
+#[cfg(feature = "long")]
+#[test]
+fn a_handler_may_block_its_thread_for_three_default_sessions_on_kafka() {
+    let members = async |_: &str| {
+        let member = async |protocol| {
+            let case = Brokers::Real.case(1).await;
+            case.fill(0..1, 2).await;
+            case.member(protocol).max_poll_records(1).build().await.unwrap()
+        };
+        futures_util::future::join_all(Protocol::ALL.map(member)).await
+    };
+    block_on_each_flavour(members, secs(45));
+}
+
+async fn a_handler_past_the_poll_interval_is_told_why_and_when_that_is_endless(brokers: Brokers) {
     for protocol in Protocol::ALL {
-        let (cluster, client) = mock(1).await;
-        fill(&cluster, 0..1, 5);
-        let builder = protocol.member(&client, "g").subscribe(["t"]).max_poll_interval(secs(10));
+        let case = brokers.case(1).await;
+        case.fill(0..1, 5).await;
+        let builder = case.member(protocol).max_poll_interval(secs(10));
         let mut consumer = builder.build().await.unwrap();
         for round in 0..2 {
             assert_eq!(read(&mut consumer, 5).await, each_of(0..1, 0..5));
             sleep(secs(12)).await;
-            assert!(cluster.group_members("g").is_empty());
+            case.until_members(0).await;
             assert_eq!(consumer.commit().await.unwrap_err().kind(), ErrorKind::NotAssigned);
             let lost = lost(&mut consumer).await;
             assert_eq!(
@@ -175,7 +194,10 @@ async fn a_handler_past_the_poll_interval_is_told_why_and_when_that_is_endless()
                 (LostReason::PollIntervalExceeded, 1)
             );
             let text = lost.to_string();
-            for words in ["max.poll.interval.ms (10s)", "max.poll.records", "12.0s"] {
+            let seconds = |word: &str| word.strip_suffix('s')?.parse().ok();
+            let took = text.split([' ', ',']).find_map(seconds).expect(&text);
+            case.assert_within(Duration::from_secs_f64(took), secs(12)..ms(12_100));
+            for words in ["max.poll.interval.ms (10s)", "max.poll.records"] {
                 assert!(text.contains(words), "{text}");
             }
             assert_eq!(text.contains("endless rebalance"), round == 1, "{text}");
@@ -183,13 +205,12 @@ async fn a_handler_past_the_poll_interval_is_told_why_and_when_that_is_endless()
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_revocation_that_is_held_too_long_turns_into_a_loss() {
+async fn a_revocation_that_is_held_too_long_turns_into_a_loss(brokers: Brokers) {
     for protocol in Protocol::ALL {
-        let (_cluster, client) = mock(1).await;
-        let builder = protocol.member(&client, "g").subscribe(["t"]).max_poll_interval(secs(10));
+        let case = brokers.case(1).await;
+        let builder = case.member(protocol).max_poll_interval(secs(10));
         let mut consumer = builder.build().await.unwrap();
-        read_for(&mut consumer, secs(1)).await;
+        until_it_owns(&mut consumer, 1).await;
         consumer.subscribe([""; 0]).await.unwrap();
         let Event::Revoking(held) = next_event(&mut consumer).await else { panic!() };
         assert_eq!(lost(&mut consumer).await.reason(), LostReason::RevocationTimedOut);
@@ -197,22 +218,39 @@ async fn a_revocation_that_is_held_too_long_turns_into_a_loss() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn settings_that_the_broker_refuses_are_named() {
-    let (cluster, client) = mock(1).await;
-    let member = |protocol: Protocol| protocol.member(&client, "g").subscribe(["t"]);
+async fn settings_that_the_broker_refuses_are_named(brokers: Brokers) {
+    let case = brokers.case(1).await;
+
     let refusal = async |builder: ottla::consumer::ConsumerBuilder| {
         builder.build().await.unwrap().poll().await.unwrap_err()
     };
-    let short = refusal(member(Protocol::Eager).session_timeout(secs(4))).await;
+    let short = refusal(case.member(Protocol::Eager).session_timeout(secs(4))).await;
     assert_error(
         &short,
         ErrorKind::Config,
         &["session.timeout.ms (4s)", "group.min.session.timeout.ms"],
     );
-    let unknown = refusal(member(Protocol::Incremental).remote_assignor("mine")).await;
+    let unknown = refusal(case.member(Protocol::Incremental).remote_assignor("mine")).await;
     assert_error(&unknown, ErrorKind::Config, &["group.remote.assignor"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cluster_without_the_consumer_protocol_is_named() {
+    let (cluster, client) = mock(1).await;
     cluster.cap_version(Api::ConsumerGroupHeartbeat, -1);
-    let old = refusal(member(Protocol::Incremental)).await;
+    let member = Protocol::Incremental.member(&client, "g").subscribe(["t"]);
+    let old = member.build().await.unwrap().poll().await.unwrap_err();
     assert_error(&old, ErrorKind::Unsupported, &["group.protocol=consumer", "4.0"]);
 }
+
+support::on_both!(
+    two_members_share_a_topic_and_repeat_nothing,
+    a_pattern_picks_up_new_topics_and_added_partitions,
+    the_subscription_can_change_and_end_while_running,
+    a_static_member_restarts_without_a_rebalance,
+    one_of_two_members_with_one_instance_id_is_fenced,
+    a_handler_may_await_for_three_sessions,
+    a_handler_past_the_poll_interval_is_told_why_and_when_that_is_endless,
+    a_revocation_that_is_held_too_long_turns_into_a_loss,
+    settings_that_the_broker_refuses_are_named,
+);

@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 
 use futures_util::FutureExt;
-use ottla::producer::{Acks, PartitionQuery, Partitioner, Partitioning};
-use ottla::{ErrorKind, Record};
-use ottla_codec::ResponseError as E;
+use ottla::producer::{Acks, Compression, PartitionQuery, Partitioner, Partitioning};
+use ottla::{Client, ErrorKind, Record};
+
 use ottla_testkit::{Api, Fault, MockCluster};
-use support::{assert_error, eventually, mock, ms, numbers, refuse, secs, values};
+use support::{Brokers, assert_error, eventually, mock, ms, numbers, secs, values};
 use tokio::time::{Instant, sleep};
 
 fn record(value: &str) -> Record<'_> {
@@ -19,18 +19,18 @@ fn counts<const N: usize>(cluster: &MockCluster) -> [usize; N] {
     std::array::from_fn(|partition| values(cluster, "t", partition as i32).len())
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_batch_leaves_when_it_has_lingered_or_is_full() {
-    let (_cluster, client) = mock(1).await;
+async fn a_batch_leaves_when_it_has_lingered_or_is_full(brokers: Brokers) {
+    let case = brokers.case(1).await;
     let large = "x".repeat(600);
     for (linger, value, wait) in [(0, "a", 0), (250, "a", 250), (250, &*large, 0)] {
-        let producer = client.producer().linger(ms(linger)).batch_size(1000).build().await.unwrap();
-        producer.send(record("warm")).await.unwrap().await.unwrap();
+        let producer =
+            case.client.producer().linger(ms(linger)).batch_size(1000).build().await.unwrap();
+        producer.send(Record::to(case.name).value("warm")).await.unwrap().await.unwrap();
         let start = Instant::now();
-        let first = producer.send(record(value)).await.unwrap();
-        producer.send(record(value)).await.unwrap();
+        let first = producer.send(Record::to(case.name).value(value)).await.unwrap();
+        producer.send(Record::to(case.name).value(value)).await.unwrap();
         first.await.unwrap();
-        assert!((ms(wait)..=ms(wait + 2)).contains(&start.elapsed()), "{:?}", start.elapsed());
+        case.assert_took(start, ms(wait)..ms(wait + 3));
     }
 }
 
@@ -62,92 +62,105 @@ async fn a_full_buffer_makes_send_wait_and_try_send_refuse() {
     assert_eq!(counts(&cluster), [accepted + 1]);
 }
 
-#[tokio::test(start_paused = true)]
-async fn max_in_flight_limits_the_unanswered_requests() {
+async fn max_in_flight_limits_the_unanswered_requests(brokers: Brokers) {
     for limit in [1, 3, 5] {
-        let (cluster, client) = mock(1).await;
+        let case = brokers.case(1).await;
         let producer =
-            client.producer().batch_size(100).max_in_flight(limit).build().await.unwrap();
-        producer.send(record("warm")).await.unwrap().await.unwrap();
-        cluster.inject(Fault::black_hole_replies().on(Api::Produce));
+            case.client.producer().batch_size(100).max_in_flight(limit).build().await.unwrap();
+        producer.send(Record::to(case.name).value("warm")).await.unwrap().await.unwrap();
+        case.inject(Fault::black_hole_replies().on(Api::Produce));
         for value in numbers(0..100) {
-            producer.send(record(&value)).await.unwrap();
+            producer.send(Record::to(case.name).value(&value)).await.unwrap();
         }
+        eventually("the window fills", async || producer.metrics().requests() > limit as u64).await;
         sleep(secs(1)).await;
         assert_eq!(producer.metrics().requests(), 1 + limit as u64);
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn each_clone_reports_a_failure_that_nobody_awaited_once() {
-    let (cluster, client) = mock(1).await;
-    let producer = client.producer().build().await.unwrap();
-    let other = producer.clone();
-    cluster.inject(refuse(E::TopicAuthorizationFailed).on(Api::Produce).times(2));
-    producer.send(record("awaited")).await.unwrap().await.unwrap_err();
+async fn each_clone_reports_a_failure_that_nobody_awaited_once(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    let small = case.add_topic_with("small", |it| it.config("max.message.bytes", "100")).await;
+    let producer = case.client.producer().build().await.unwrap();
+    let (other, large) = (producer.clone(), || Record::to(small).value(&[0; 100]));
+    producer.send(large()).await.unwrap().await.unwrap_err();
     producer.flush().await.unwrap();
-    producer.send(record("ignored")).await.unwrap();
-    assert_eq!(producer.flush().await.unwrap_err().kind(), ErrorKind::Authorization);
+    producer.send(large()).await.unwrap();
+    assert_eq!(producer.flush().await.unwrap_err().kind(), ErrorKind::RecordTooLarge);
     producer.flush().await.unwrap();
-    assert_eq!(other.close().await.unwrap_err().kind(), ErrorKind::Authorization);
+    assert_eq!(other.close().await.unwrap_err().kind(), ErrorKind::RecordTooLarge);
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_delivery_can_be_awaited_again_after_a_timeout() {
-    let (_cluster, client) = mock(1).await;
-    let producer = client.producer().linger(secs(10)).build().await.unwrap();
-    let mut delivery = producer.send(record("a")).await.unwrap();
+async fn a_delivery_can_be_awaited_again_after_a_timeout(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    let producer = case.client.producer().linger(secs(10)).build().await.unwrap();
+    let mut delivery = producer.send(Record::to(case.name).value("a")).await.unwrap();
     let error = delivery.wait_timeout(secs(1)).await.unwrap_err();
     assert!(error.kind() == ErrorKind::Timeout && error.may_be_written(), "{error}");
     assert_eq!(delivery.await.unwrap().offset(), Some(0));
 }
 
-#[tokio::test]
-async fn a_stuck_or_panicking_callback_harms_no_other_record() {
-    let cluster = MockCluster::builder().topic("t", 1).listen().await.unwrap();
-    let producer = cluster.client().build().await.unwrap().producer().build().await.unwrap();
+async fn run_bad_callbacks(client: &Client, topic: &str) {
+    let (producer, record) = (client.producer().build().await.unwrap(), || Record::to(topic));
     let (unstick, stuck) = mpsc::channel::<()>();
     let called = Arc::new(AtomicUsize::new(0));
-    producer.send(record("a")).await.unwrap().on_complete(move |_| stuck.recv().unwrap());
-    producer.send(record("b")).await.unwrap().on_complete(|_| panic!("on purpose"));
+    producer.send(record()).await.unwrap().on_complete(move |_| stuck.recv().unwrap());
+    producer.send(record()).await.unwrap().on_complete(|_| panic!("on purpose"));
     for _ in 0..100 {
         let called = called.clone();
-        producer.send(record("c")).await.unwrap().on_complete(move |result| {
+        producer.send(record()).await.unwrap().on_complete(move |result| {
             called.fetch_add(result.is_ok().into(), Relaxed);
         });
     }
-    producer.send(record("d")).await.unwrap().await.unwrap();
+    assert_eq!(producer.send(record()).await.unwrap().await.unwrap().offset(), Some(102));
     eventually("the other callbacks run", async || called.load(Relaxed) == 100).await;
     unstick.send(()).unwrap();
     producer.close().await.unwrap();
 }
 
-#[tokio::test(start_paused = true)]
-async fn close_writes_what_is_lingering_under_every_acks() {
+#[tokio::test]
+async fn a_stuck_or_panicking_callback_harms_no_other_record() {
+    let cluster = MockCluster::builder().topic("t", 1).listen().await.unwrap();
+    run_bad_callbacks(&cluster.client().build().await.unwrap(), "t").await;
+}
+
+#[cfg(feature = "long")]
+#[tokio::test]
+async fn a_stuck_or_panicking_callback_harms_no_other_record_on_kafka() {
+    let case = Brokers::Real.case(1).await;
+    run_bad_callbacks(&case.client, case.name).await;
+}
+
+async fn close_writes_what_is_lingering_under_every_acks(brokers: Brokers) {
     for acks in [Acks::None, Acks::Leader, Acks::All] {
-        let (cluster, client) = mock(1).await;
-        let producer = client.producer().acks(acks).enable_idempotence(false).linger(secs(100));
+        let case = brokers.case(1).await;
+        let producer =
+            case.client.producer().acks(acks).enable_idempotence(false).linger(secs(100));
         let producer = producer.build().await.unwrap();
         for value in numbers(0..5000) {
-            producer.send(record(&value)).await.unwrap();
+            producer.send(Record::to(case.name).value(&value)).await.unwrap();
         }
         producer.close().await.unwrap();
-        assert_eq!(values(&cluster, "t", 0), numbers(0..5000), "{acks:?}");
+        // Only under acks=all are the records readable as soon as they are answered.
+        eventually("all arrive", async || case.counts().await == [5000]).await;
+        assert_eq!(case.values(0).await, numbers(0..5000), "{acks:?}");
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn close_keeps_its_deadline_and_settles_what_is_left() {
-    let (cluster, client) = mock(1).await;
-    let producer = client.producer().build().await.unwrap();
-    producer.send(record("warm")).await.unwrap().await.unwrap();
-    cluster.inject(Fault::freeze());
-    let delivery = producer.send(record("a")).await.unwrap();
+async fn close_keeps_its_deadline_and_settles_what_is_left(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    let producer = case.client.producer().build().await.unwrap();
+    producer.send(Record::to(case.name).value("warm")).await.unwrap().await.unwrap();
+    case.inject(Fault::black_hole());
+    let delivery = producer.send(Record::to(case.name).value("a")).await.unwrap();
     let start = Instant::now();
     assert_eq!(producer.close_timeout(secs(3)).await.unwrap_err().kind(), ErrorKind::Timeout);
-    assert!(start.elapsed() <= ms(3010), "{:?}", start.elapsed());
+    case.assert_took(start, secs(3)..ms(3011));
     assert!(delivery.now_or_never().unwrap().unwrap_err().may_be_written());
-    assert_eq!(producer.send(record("b")).await.unwrap_err().kind(), ErrorKind::Closed);
+    assert_eq!(
+        producer.send(Record::to(case.name).value("b")).await.unwrap_err().kind(),
+        ErrorKind::Closed
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -229,18 +242,17 @@ fn a_runtime_that_shuts_down_fails_waiting_and_later_calls() {
     });
 }
 
-#[tokio::test(start_paused = true)]
-async fn sticky_fills_a_batch_where_round_robin_spreads_it() {
+async fn sticky_fills_a_batch_where_round_robin_spreads_it(brokers: Brokers) {
     for (partitioning, expected) in
         [(Partitioning::UniformSticky, [0, 0, 30]), (Partitioning::RoundRobin, [10, 10, 10])]
     {
-        let (cluster, client) = mock(3).await;
-        let producer = client.producer().partitioning(partitioning).build().await.unwrap();
+        let case = brokers.case(3).await;
+        let producer = case.client.producer().partitioning(partitioning).build().await.unwrap();
         for _ in 0..30 {
-            producer.send(record("v")).await.unwrap();
+            producer.send(Record::to(case.name).value("v")).await.unwrap();
         }
         producer.flush().await.unwrap();
-        let mut counts = counts(&cluster);
+        let mut counts = case.counts().await;
         counts.sort();
         assert_eq!(counts, expected);
     }
@@ -262,38 +274,38 @@ async fn sticky_steers_away_from_a_slow_broker_and_a_leaderless_partition() {
     assert!(leaderless == 0 && slow * 2 < fast, "{fast} {slow} {leaderless}");
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_custom_partition_out_of_range_fails_that_record_alone() {
-    struct ByValue;
+async fn a_custom_partition_out_of_range_fails_that_record_alone(brokers: Brokers) {
+    struct ByValue(&'static str, Option<i32>);
     impl Partitioner for ByValue {
         fn partition(&self, query: &PartitionQuery<'_>) -> Option<i32> {
             assert_eq!(
                 (query.topic(), query.partition_count(), query.leader(1)),
-                ("t", 2, Some(2))
+                (self.0, 2, self.1)
             );
             str::from_utf8(query.value()?).ok()?.parse().ok()
         }
     }
-    let (cluster, client) = mock(2).await;
-    let producer = client.producer().partitioner(ByValue).build().await.unwrap();
+    let case = brokers.case(2).await;
+    let partitioner = ByValue(case.name, case.leader(1).await);
+    let producer = case.client.producer().partitioner(partitioner).build().await.unwrap();
     for value in ["2", "-1"] {
-        let error = producer.send(record(value)).await.unwrap_err();
+        let error = producer.send(Record::to(case.name).value(value)).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::UnknownPartition, "{error}");
-        producer.send(record("1")).await.unwrap();
+        producer.send(Record::to(case.name).value("1")).await.unwrap();
     }
     producer.close().await.unwrap();
-    assert_eq!(counts(&cluster), [0, 2]);
+    assert_eq!(case.counts().await, [0, 2]);
 }
 
-#[tokio::test(start_paused = true)]
-async fn added_partitions_are_used_after_a_refresh() {
-    let (cluster, client) = mock(1).await;
-    let producer = client.producer().build().await.unwrap();
-    assert_eq!(producer.partition_count("t").await.unwrap(), 1);
-    cluster.create_partitions("t", 3).unwrap();
-    sleep(secs(310)).await;
-    producer.send(record("a").partition(2)).await.unwrap().await.unwrap();
-    assert_eq!(counts(&cluster), [0, 0, 1]);
+async fn added_partitions_are_used_after_a_refresh(brokers: Brokers) {
+    let case = brokers.case(1).await.with_client(|it| it.metadata_max_age(secs(5))).await;
+    let producer = case.client.producer().build().await.unwrap();
+    assert_eq!(producer.partition_count(case.name).await.unwrap(), 1);
+    case.add_partitions(3).await;
+    let count = async || producer.partition_count(case.name).await.unwrap();
+    eventually("a refresh", async || count().await == 3).await;
+    producer.send(Record::to(case.name).value("a").partition(2)).await.unwrap().await.unwrap();
+    assert_eq!(case.counts().await, [0, 0, 1]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -317,3 +329,65 @@ async fn a_pattern_consumer_on_the_same_client_does_not_keep_topics_from_being_c
     producer.send(Record::to("new").partition(0).value("v")).await.unwrap().await.unwrap();
     assert_eq!(values(&cluster, "new", 0), ["v"]);
 }
+
+async fn sticky_steers_away_from_a_slow_broker(brokers: Brokers) {
+    let case = brokers.case(3).await;
+    let slow = case.leader(0).await.unwrap();
+    case.inject(Fault::delay_request(ms(1500)).on(Api::Produce).broker(slow));
+    let producer = case.client.producer().batch_size(4000).build().await.unwrap();
+    for _ in 0..3000 {
+        producer.send(Record::to(case.name).value(&[0; 100])).await.unwrap();
+        sleep(ms(10)).await;
+    }
+    producer.flush().await.unwrap();
+    let [slow, fast, other] = case.counts().await;
+    assert!(slow * 3 < fast + other, "{slow} {fast} {other}");
+}
+
+async fn round_robin_hashes_keys_unless_it_is_told_to_ignore_them(brokers: Brokers) {
+    for (is_ignored, expected) in [(false, [0, 0, 30]), (true, [10, 10, 10])] {
+        let case = brokers.case(3).await;
+        let producer = case.client.producer().partitioning(Partitioning::RoundRobin);
+        let producer = producer.partitioner_ignore_keys(is_ignored).build().await.unwrap();
+        for _ in 0..30 {
+            producer.send(Record::to(case.name).key("same")).await.unwrap();
+        }
+        producer.flush().await.unwrap();
+        let mut counts = case.counts().await;
+        counts.sort();
+        assert_eq!(counts, expected);
+    }
+}
+
+async fn a_higher_compression_level_gives_smaller_batches_that_read_back(brokers: Brokers) {
+    let values = Vec::from_iter((0..2000).map(|n| format!("order {} of {}", n * n % 977, n % 31)));
+    let mut sizes = Vec::new();
+    for level in [1, 9] {
+        let case = brokers.case(1).await;
+        let producer =
+            case.client.producer().compression(Compression::Gzip).compression_level(level);
+        let producer = producer.linger(secs(60)).build().await.unwrap();
+        for value in &values {
+            producer.send(case.record(value)).await.unwrap();
+        }
+        producer.close().await.unwrap();
+        assert_eq!(case.values(0).await, values);
+        sizes.push(producer.metrics().bytes_after_compression());
+    }
+    assert!(sizes[1] < sizes[0], "{sizes:?}");
+}
+
+support::on_both!(
+    a_batch_leaves_when_it_has_lingered_or_is_full,
+    max_in_flight_limits_the_unanswered_requests,
+    each_clone_reports_a_failure_that_nobody_awaited_once,
+    a_delivery_can_be_awaited_again_after_a_timeout,
+    close_writes_what_is_lingering_under_every_acks,
+    close_keeps_its_deadline_and_settles_what_is_left,
+    sticky_fills_a_batch_where_round_robin_spreads_it,
+    a_custom_partition_out_of_range_fails_that_record_alone,
+    added_partitions_are_used_after_a_refresh,
+    sticky_steers_away_from_a_slow_broker,
+    round_robin_hashes_keys_unless_it_is_told_to_ignore_them,
+    a_higher_compression_level_gives_smaller_batches_that_read_back,
+);

@@ -4,17 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use futures_util::{Stream, StreamExt};
-use ottla::Client;
-use ottla::consumer::{ConsumerBuilder, Order, OwnedRecord, StreamRecord};
-use support::consuming::{Protocol, commits, fill, write_keyed};
-use support::{eventually, mock, ms, secs};
+use ottla::consumer::{Order, OwnedRecord, StreamRecord};
+use support::consuming::{Protocol, write_keyed};
+use support::{Brokers, eventually, ms, secs};
 use tokio::time::{Instant, sleep, timeout};
 
 type Outcome = Result<(), ottla::BoxError>;
-
-fn member(client: &Client) -> ConsumerBuilder {
-    Protocol::Eager.member(client, "g").subscribe(["t"])
-}
 
 async fn take<T>(
     stream: &mut (impl Stream<Item = ottla::Result<T>> + Unpin),
@@ -30,83 +25,90 @@ fn ack_all(records: impl IntoIterator<Item = StreamRecord>) {
     records.into_iter().for_each(|record| assert!(record.ack()));
 }
 
-#[tokio::test(start_paused = true)]
-async fn only_the_acknowledged_prefix_is_committed_and_what_waits_is_bounded() {
-    let (cluster, client) = mock(1).await;
-    fill(&cluster, 0..1, 1000);
-    let mut stream =
-        member(&client).max_unacknowledged_records(200).build().await.unwrap().into_stream();
+async fn only_the_acknowledged_prefix_is_committed_and_what_waits_is_bounded(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    case.fill(0..1, 1000).await;
+    let mut stream = case
+        .member(Protocol::Eager)
+        .max_unacknowledged_records(200)
+        .build()
+        .await
+        .unwrap()
+        .into_stream();
     let mut records = take(&mut stream, 200).await;
     let straggler = records.remove(7);
     tokio::spawn(async { ack_all(records.into_iter().rev()) }).await.unwrap();
     assert!(timeout(secs(10), stream.next()).await.is_err());
-    assert_eq!(commits(&cluster), [7]);
+    case.until_committed(&[7]).await;
     assert!(straggler.ack());
     assert_eq!(take(&mut stream, 1).await[0].offset(), 200);
     stream.handle().close().await.unwrap();
-    assert_eq!(commits(&cluster), [200]);
+    assert_eq!(case.commits().await, [200]);
     assert!(stream.next().await.is_none());
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_seek_back_voids_what_is_in_flight() {
-    let (cluster, client) = mock(1).await;
-    fill(&cluster, 0..1, 10);
-    let mut stream = member(&client).build().await.unwrap().into_stream();
+async fn a_seek_back_voids_what_is_in_flight(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    case.fill(0..1, 10).await;
+    let mut stream = case.member(Protocol::Eager).build().await.unwrap().into_stream();
     let stale = take(&mut stream, 5).await;
-    stream.handle().seek(("t", 0), 0).unwrap();
+    stream.handle().seek((case.name, 0), 0).unwrap();
     assert!(stale.into_iter().all(|record| !record.ack()));
     ack_all(take(&mut stream, 2).await);
     stream.handle().commit().await.unwrap();
-    assert_eq!(commits(&cluster), [2]);
+    assert_eq!(case.commits().await, [2]);
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_revocation_drains_up_to_its_deadline_and_refuses_later_acknowledgements() {
+async fn a_revocation_drains_up_to_its_deadline_and_refuses_later_acknowledgements(
+    brokers: Brokers,
+) {
     for protocol in Protocol::ALL {
-        let (cluster, client) = mock(1).await;
-        fill(&cluster, 0..1, 10);
-        let builder = protocol.member(&client, "g").subscribe(["t"]).drain_timeout(secs(10));
+        let case = brokers.case(1).await;
+        case.fill(0..1, 10).await;
+        let builder = case.member(protocol).drain_timeout(secs(10));
         let mut partitions = builder.build().await.unwrap().into_partition_streams();
         let mut stream = take(&mut partitions, 1).await.remove(0);
         let mut records = take(&mut stream, 3).await;
+        let start = Instant::now();
         partitions.handle().subscribe([""; 0]).await.unwrap();
         assert!(stream.next().await.is_none());
-        sleep(secs(9)).await;
+        sleep(secs(7)).await;
         let late = records.pop().unwrap();
         ack_all(records);
-        sleep(secs(2)).await;
-        assert_eq!(commits(&cluster), [2]);
+        case.until_members(0).await;
+        case.assert_took(start, secs(10)..secs(11));
+        assert_eq!(case.commits().await, [2]);
 
-        partitions.handle().subscribe(["t"]).await.unwrap();
+        partitions.handle().subscribe([case.name]).await.unwrap();
         let mut stream = take(&mut partitions, 1).await.remove(0);
         assert!(!late.ack());
         assert_eq!(take(&mut stream, 1).await[0].offset(), 2);
         partitions.handle().close().await.unwrap();
-        assert_eq!(commits(&cluster), [2]);
+        assert_eq!(case.commits().await, [2]);
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_close_waits_for_work_in_flight_and_no_longer() {
-    let (cluster, client) = mock(1).await;
-    fill(&cluster, 0..1, 10);
-    let mut stream = member(&client).build().await.unwrap().into_stream();
+async fn a_close_waits_for_work_in_flight_and_no_longer(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    case.fill(0..1, 10).await;
+    let mut stream = case.member(Protocol::Eager).build().await.unwrap().into_stream();
     let records = take(&mut stream, 4).await;
+    let start = Instant::now();
     tokio::spawn(async {
         sleep(secs(3)).await;
         ack_all(records);
     });
-    let start = Instant::now();
+
     stream.handle().close().await.unwrap();
-    assert_eq!((commits(&cluster), start.elapsed().as_secs()), (vec![4], 3));
+    case.assert_took(start, secs(3)..secs(4));
+    assert_eq!(case.commits().await, [4]);
 }
 
-#[tokio::test(start_paused = true)]
-async fn an_unread_partition_stream_holds_up_no_other_and_evicts_nobody() {
-    let (cluster, client) = mock(2).await;
-    (0..100).for_each(|_| fill(&cluster, 0..2, 100));
-    let builder = member(&client).prefetch_max_bytes(20_000).max_poll_interval(secs(10));
+async fn an_unread_partition_stream_holds_up_no_other_and_evicts_nobody(brokers: Brokers) {
+    let case = brokers.case(2).await;
+    case.fill_batches(0..2, 100, 100).await;
+    let builder =
+        case.member(Protocol::Eager).prefetch_max_bytes(20_000).max_poll_interval(secs(10));
     let mut partitions = builder.build().await.unwrap().into_partition_streams();
     let mut streams = take(&mut partitions, 2).await;
     sleep(secs(60)).await;
@@ -117,25 +119,25 @@ async fn an_unread_partition_stream_holds_up_no_other_and_evicts_nobody() {
     }
     assert_eq!(partitions.handle().metrics().losses(), 0);
     partitions.handle().close().await.unwrap();
-    assert_eq!(commits(&cluster), [10_000; 2]);
+    assert_eq!(case.commits().await, [10_000; 2]);
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_poll_clock_runs_on_the_oldest_unacknowledged_record() {
+async fn the_poll_clock_runs_on_the_oldest_unacknowledged_record(brokers: Brokers) {
     for protocol in Protocol::ALL {
-        let (cluster, client) = mock(1).await;
-        fill(&cluster, 0..1, 10);
-        let builder = protocol.member(&client, "g").subscribe(["t"]).max_poll_interval(secs(10));
+        let case = brokers.case(1).await;
+        case.fill(0..1, 10).await;
+        let builder = case.member(protocol).max_poll_interval(secs(10));
         let mut stream = builder.build().await.unwrap().into_stream();
         let mut records = take(&mut stream, 10).await;
         drop(records.split_off(5));
+        let mut start = Instant::now();
         for record in records {
-            sleep(secs(8)).await;
+            sleep(secs(7)).await;
+            start = Instant::now();
             assert!(record.ack());
         }
-        let start = Instant::now();
         assert_eq!(take(&mut stream, 1).await[0].offset(), 5);
-        assert!((10..13).contains(&start.elapsed().as_secs()), "{:?}", start.elapsed());
+        case.assert_took(start, secs(10)..secs(13));
     }
 }
 
@@ -175,50 +177,47 @@ impl Log {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn handlers_keep_their_order_and_their_limit() {
+async fn handlers_keep_their_order_and_their_limit(brokers: Brokers) {
     for (order, most) in [(Order::Partition, 3), (Order::Key, 8), (Order::Unordered, 8)] {
-        let (cluster, client) = mock(3).await;
-        write_keyed(&client, "t", 600, 20).await;
+        let case = brokers.case(3).await;
+        write_keyed(&case.client, case.name, 600, 20).await;
         let (consumer, log) =
-            (member(&client).stop_at_end(true).build().await.unwrap(), Log::default());
+            (case.member(Protocol::Eager).stop_at_end(true).build().await.unwrap(), Log::default());
         let writer = log.clone();
         consumer.for_each_concurrent(8, order, move |it| writer.clone().handle(it)).await.unwrap();
         assert_eq!((log.len(), log.0.lock().unwrap().most_running), (600, most), "{order:?}");
         assert_eq!(log.is_ordered_by(OwnedRecord::partition), order == Order::Partition);
         assert!(order == Order::Unordered || log.is_ordered_by(OwnedRecord::key_bytes));
-        assert_eq!(commits(&cluster).iter().sum::<i64>(), 600);
+        assert_eq!(case.commits().await.iter().sum::<i64>(), 600);
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_handlers_error_or_panic_stops_all_without_committing_its_record() {
+async fn a_handlers_error_or_panic_stops_all_without_committing_its_record(brokers: Brokers) {
     for panics in [false, true] {
-        let (cluster, client) = mock(1).await;
-        fill(&cluster, 0..1, 100);
+        let case = brokers.case(1).await;
+        case.fill(0..1, 100).await;
         let handler = move |record: OwnedRecord| async move {
             sleep(ms(if record.offset() == 40 { 10 } else { 100 })).await;
             assert!(!(panics && record.offset() == 40), "boom");
             if record.offset() == 40 { Outcome::Err("bad".into()) } else { Ok(()) }
         };
-        let consumer = member(&client).build().await.unwrap();
+        let consumer = case.member(Protocol::Eager).build().await.unwrap();
         match tokio::spawn(consumer.for_each_concurrent(7, Order::Unordered, handler)).await {
             Ok(result) => assert!(!panics && result.unwrap_err().to_string() == "bad"),
             Err(ended) => assert!(panics && ended.is_panic()),
         }
-        assert_eq!(commits(&cluster), [40]);
-        assert!(cluster.group_members("g").is_empty());
+        assert_eq!(case.commits().await, [40]);
+        assert!(case.members().await.is_empty());
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn members_that_come_and_go_handle_each_record_once_and_in_key_order() {
+async fn members_that_come_and_go_handle_each_record_once_and_in_key_order(brokers: Brokers) {
     for protocol in Protocol::ALL {
-        let (cluster, client) = mock(6).await;
-        write_keyed(&client, "t", 6000, 30).await;
+        let case = brokers.case(6).await;
+        write_keyed(&case.client, case.name, 6000, 30).await;
         let log = Log::default();
         let start = async || {
-            let consumer = protocol.member(&client, "g").subscribe(["t"]).build().await.unwrap();
+            let consumer = case.member(protocol).build().await.unwrap();
             let (handle, log) = (consumer.handle(), log.clone());
             let work =
                 consumer.for_each_concurrent(3, Order::Key, move |it| log.clone().handle(it));
@@ -232,8 +231,21 @@ async fn members_that_come_and_go_handle_each_record_once_and_in_key_order() {
             older.1.await.unwrap().unwrap();
             older = newer;
         }
-        eventually("the last commit", async || commits(&cluster).iter().sum::<i64>() == 6000).await;
+        let committed = async || case.commits().await.iter().sum::<i64>();
+        eventually("the last commit", async || committed().await == 6000).await;
         assert_eq!(log.len(), 6000);
         assert!(log.is_ordered_by(OwnedRecord::key_bytes));
     }
 }
+
+support::on_both!(
+    only_the_acknowledged_prefix_is_committed_and_what_waits_is_bounded,
+    a_seek_back_voids_what_is_in_flight,
+    a_revocation_drains_up_to_its_deadline_and_refuses_later_acknowledgements,
+    a_close_waits_for_work_in_flight_and_no_longer,
+    an_unread_partition_stream_holds_up_no_other_and_evicts_nobody,
+    the_poll_clock_runs_on_the_oldest_unacknowledged_record,
+    handlers_keep_their_order_and_their_limit,
+    a_handlers_error_or_panic_stops_all_without_committing_its_record,
+    members_that_come_and_go_handle_each_record_once_and_in_key_order,
+);

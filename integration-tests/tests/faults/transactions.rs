@@ -5,7 +5,7 @@ use ottla::producer::{Transaction, TransactionalProducer};
 use ottla::{Client, ErrorKind, OffsetAndMetadata, Record};
 use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault, MockCluster};
-use support::{apply_and_refuse, assert_error, refuse, secs, values};
+use support::{Brokers, Case, apply_and_refuse, assert_error, refuse, secs, values};
 use tokio::time::{sleep, timeout};
 
 struct Setup {
@@ -27,6 +27,22 @@ async fn setup(version: i16) -> Setup {
     let client = cluster.client().build().await.unwrap();
     let producer = client.producer().transactional_id("id").build_transactional().await.unwrap();
     Setup { cluster, client, producer }
+}
+
+async fn on_each_version(brokers: Brokers, test: impl AsyncFn(Case, TransactionalProducer)) {
+    let run = async |version| {
+        println!("transaction.version={version}");
+        let case = brokers.case_under(version, 2).await;
+        let producer = case.transactional_producer().await;
+        test(case, producer).await;
+    };
+    brokers.each([1, 2], run).await;
+}
+
+async fn write_to(case: &Case, producer: &TransactionalProducer, value: &str) -> Transaction {
+    let transaction = producer.begin().await.unwrap();
+    transaction.send(case.record(value)).await.unwrap().await.unwrap();
+    transaction
 }
 
 fn record(value: &str) -> Record<'_> {
@@ -59,15 +75,14 @@ async fn a_sequence_error_aborts_before_the_epoch_changes() {
     .await;
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_record_that_is_not_accepted_rules_the_commit_out() {
-    under_both_versions(async |Setup { cluster, producer, .. }| {
-        let transaction = write(&producer, "a").await;
-        transaction.send(record("b").partition(9)).await.unwrap_err();
+async fn a_record_that_is_not_accepted_rules_the_commit_out(brokers: Brokers) {
+    on_each_version(brokers, async |case, producer| {
+        let transaction = write_to(&case, &producer, "a").await;
+        transaction.send(case.record("b").partition(9)).await.unwrap_err();
         let error = transaction.commit().await.unwrap_err();
         assert_error(&error, ErrorKind::UnknownPartition, &["cannot commit"]);
-        write(&producer, "next").await.commit().await.unwrap();
-        assert_eq!(values(&cluster, "t", 0), ["next"]);
+        write_to(&case, &producer, "next").await.commit().await.unwrap();
+        assert_eq!(case.stable_values(case.name).await, ["next"]);
     })
     .await;
 }
@@ -116,14 +131,13 @@ async fn an_expired_transactional_id_is_fatal_and_never_taken_again() {
     .await;
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_transaction_that_outlasts_its_timeout_does_not_commit() {
-    under_both_versions(async |Setup { cluster, producer, .. }| {
-        let transaction = write(&producer, "a").await;
+async fn a_transaction_that_outlasts_its_timeout_does_not_commit(brokers: Brokers) {
+    on_each_version(brokers, async |case, producer| {
+        let transaction = write_to(&case, &producer, "a").await;
         sleep(secs(90)).await;
         let error = transaction.commit().await.unwrap_err();
         assert!(error.is_fatal() || error.requires_abort(), "{error}");
-        assert!(!error.may_be_written() && values(&cluster, "t", 0).is_empty());
+        assert!(!error.may_be_written() && case.stable_values(case.name).await.is_empty());
     })
     .await;
 }
@@ -181,23 +195,21 @@ async fn an_upgrade_takes_effect_only_between_transactions() {
     assert_eq!(values(&cluster, "t", 0), ["a", "c"]);
 }
 
-#[tokio::test(start_paused = true)]
-async fn close_aborts_what_is_open() {
-    under_both_versions(async |Setup { cluster, client, producer }| {
-        let open = write(&producer, "open").await;
+async fn close_aborts_what_is_open(brokers: Brokers) {
+    on_each_version(brokers, async |case, producer| {
+        let open = write_to(&case, &producer, "open").await;
         producer.close().await.unwrap();
         open.commit().await.unwrap_err();
-        let plain = client.producer().build().await.unwrap();
-        plain.send(record("behind it")).await.unwrap().await.unwrap();
-        assert_eq!(values(&cluster, "t", 0), ["behind it"]);
+        let plain = case.client.producer().build().await.unwrap();
+        plain.send(case.record("behind it")).await.unwrap().await.unwrap();
+        assert_eq!(case.stable_values(case.name).await, ["behind it"]);
     })
     .await;
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_timeout_that_the_broker_refuses_names_both_settings() {
-    let builder = setup(2).await;
-    let long = builder.client.producer().transactional_id("other").transaction_timeout(secs(3600));
+async fn a_timeout_that_the_broker_refuses_names_both_settings(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    let long = case.transactional().transaction_timeout(secs(3600));
     let error = long.build_transactional().await.unwrap_err();
     assert_error(
         &error,
@@ -248,18 +260,19 @@ async fn a_producer_that_is_replaced_while_it_renews_its_epoch_stays_fenced() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_transaction_on_a_deleted_topic_aborts_and_the_next_uses_the_new_topic() {
-    under_both_versions(async |Setup { cluster, producer, .. }| {
-        write(&producer, "old").await.commit().await.unwrap();
-        cluster.delete_topic("t").unwrap();
+async fn a_transaction_on_a_deleted_topic_aborts_and_the_next_uses_the_new_topic(brokers: Brokers) {
+    on_each_version(brokers, async |case, producer| {
+        write_to(&case, &producer, "old").await.commit().await.unwrap();
+        case.stable_values(case.name).await;
+        case.delete_topic(case.name).await;
+        sleep(secs(2)).await;
         let transaction = producer.begin().await.unwrap();
-        transaction.send(record("aborted")).await.unwrap();
+        transaction.send(case.record("aborted")).await.unwrap();
         sleep(secs(5)).await;
         transaction.abort().await.unwrap();
-        cluster.create_topic("t", 1).unwrap();
-        write(&producer, "new").await.commit().await.unwrap();
-        assert_eq!(values(&cluster, "t", 0), ["new"]);
+        case.create_topic_again(1).await;
+        write_to(&case, &producer, "new").await.commit().await.unwrap();
+        assert_eq!(case.stable_values(case.name).await, ["new"]);
     })
     .await;
 }
@@ -338,3 +351,11 @@ async fn offsets_that_an_abort_cuts_short_fail_with_its_cause() {
     })
     .await;
 }
+
+support::on_both!(
+    a_record_that_is_not_accepted_rules_the_commit_out,
+    a_transaction_that_outlasts_its_timeout_does_not_commit,
+    close_aborts_what_is_open,
+    a_timeout_that_the_broker_refuses_names_both_settings,
+    a_transaction_on_a_deleted_topic_aborts_and_the_next_uses_the_new_topic,
+);

@@ -5,11 +5,13 @@ use ottla::consumer::{Event, IsolationLevel};
 use ottla::{ErrorKind, Record};
 use ottla_codec::{BatchBuilder, Compression, Compressor, RecordFields, SealedBatch, Stamp};
 use ottla_testkit::{Api, Fault};
-use support::consuming::{Protocol, commits, each_of, fill, next_event, read, read_for};
-use support::{CODECS, Sample, assert_error, assert_same, mock, secs, write_samples};
+use support::consuming::{Protocol, commits, each_of, fill, next_event, read, read_all, read_for};
+use support::{
+    Brokers, CODECS, Sample, assert_error, assert_same, eventually, mock, ms, secs, write_samples,
+};
 use tokio::time::{Instant, timeout_at};
 
-use super::{assert_quiet, next_error, reader, subscribed};
+use super::{assert_quiet, built, next_error, reader, subscribed};
 
 /// A batch of `count` records of `size` bytes, whose payload is what `pack` makes of them.
 fn batch(count: usize, size: usize, codec: Compression, pack: impl Fn(&[u8]) -> Vec<u8>) -> Bytes {
@@ -106,14 +108,14 @@ async fn a_damaged_header_cannot_make_a_batch_look_already_read() {
     assert_eq!(read(&mut consumer, 7).await, each_of(0..1, 5..12));
 }
 
-#[tokio::test(start_paused = true)]
-async fn aborted_open_and_control_records_are_never_delivered() {
+async fn aborted_open_and_control_records_are_never_delivered(brokers: Brokers) {
     for (codec, _) in CODECS {
-        let (cluster, client) = mock(1).await;
-        cluster.reverse_aborted_list(true);
+        let case = brokers.case(1).await;
+        case.reverse_aborted_list();
         let mut producers = Vec::new();
         for id in ["a", "b", "c"] {
-            let builder = client.producer().compression(codec).transactional_id(id);
+            let builder =
+                case.client.producer().compression(codec).transactional_id(case.sibling(id));
             producers.push(builder.build_transactional().await.unwrap());
         }
         let (mut expected, value) = (Vec::new(), [b'v'; 300]);
@@ -124,7 +126,7 @@ async fn aborted_open_and_control_records_are_never_delivered() {
             }
             let winner = round % 4;
             for index in [0, 1, 2, 2, 1, 0] {
-                let sent = open[index].send(Record::to("t").value(&value)).await.unwrap();
+                let sent = open[index].send(Record::to(case.name).value(&value)).await.unwrap();
                 expected.extend(sent.await.unwrap().offset().filter(|_| index == winner));
             }
             for (index, transaction) in open.iter().enumerate() {
@@ -134,19 +136,27 @@ async fn aborted_open_and_control_records_are_never_delivered() {
                 }
             }
         }
-        let end = cluster.watermarks("t", 0).unwrap().end;
+        case.stable_values(case.name).await;
         let open = producers[0].begin().await.unwrap();
-        open.send(Record::to("t").value("open")).await.unwrap().await.unwrap();
+        let end = open.send(case.record("open")).await.unwrap().await.unwrap().offset().unwrap();
 
         // A small fetch starts and ends inside transactions.
         for bytes in [1, 900, 1 << 20] {
-            let builder = reader(&client).max_partition_fetch_bytes(bytes);
+            let builder = case.reader().max_partition_fetch_bytes(bytes);
             let mut consumer = builder.build().await.unwrap();
-            assert_eq!(read_for(&mut consumer, secs(3)).await[&0], expected, "{codec:?} {bytes}");
-            assert_eq!(consumer.position(("t", 0)).await.unwrap(), end);
+            assert_eq!(
+                read_all(&mut consumer, expected.len()).await[&0],
+                expected,
+                "{codec:?} {bytes}"
+            );
+            eventually("it passes the markers", async || {
+                read_for(&mut consumer, ms(100)).await.is_empty()
+                    && consumer.position((case.name, 0)).await.unwrap() == end
+            })
+            .await;
         }
-        let builder = reader(&client).isolation_level(IsolationLevel::ReadUncommitted);
-        assert_eq!(read_for(&mut builder.build().await.unwrap(), secs(3)).await[&0].len(), 37);
+        let builder = case.reader().isolation_level(IsolationLevel::ReadUncommitted);
+        assert_eq!(read_all(&mut built(builder).await, 37).await[&0].len(), 37);
     }
 }
 
@@ -170,15 +180,17 @@ async fn nulls_and_repeated_headers_arrive_unchanged_in_every_codec() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn reading_from_inside_a_batch_drops_what_comes_before() {
-    for codec in [Compression::None, Compression::Lz4] {
-        let (cluster, client) = mock(1).await;
-        let pack =
-            |it: &[u8]| if codec == Compression::None { it.into() } else { compress(codec, it) };
-        cluster.append_batch("t", 0, batch(10, 10, codec, pack)).unwrap();
+async fn reading_from_inside_a_batch_drops_what_comes_before(brokers: Brokers) {
+    for (codec, _) in CODECS {
+        let case = brokers.case(1).await;
+        let producer =
+            case.client.producer().compression(codec).linger(secs(60)).build().await.unwrap();
+        for _ in 0..10 {
+            producer.send(case.record("a value that repeats")).await.unwrap();
+        }
+        producer.close().await.unwrap();
         for start in [0, 3, 6] {
-            let builder = reader(&client).group("g").max_poll_records(3);
+            let builder = case.reader().group(case.name).max_poll_records(3);
             let mut consumer = builder.build().await.unwrap();
             assert_eq!(read(&mut consumer, 3).await, each_of(0..1, start..start + 3));
             consumer.commit().await.unwrap();
@@ -206,13 +218,12 @@ async fn the_position_passes_batches_that_compaction_has_emptied_or_cut() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_reply_may_end_at_any_byte_of_a_batch() {
-    let (cluster, client) = mock(1).await;
-    let one = batch(2, 5, Compression::None, <[u8]>::to_vec);
-    (0..4).for_each(|_| _ = cluster.append_batch("t", 0, one.clone()).unwrap());
-    for bytes in one.len() - 1..=2 * one.len() {
-        let mut consumer = reader(&client).max_partition_fetch_bytes(bytes).build().await.unwrap();
+async fn a_reply_may_end_at_any_byte_of_a_batch(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    case.fill_batches(0..1, 4, 2).await;
+    let size = batch(2, 1, Compression::None, <[u8]>::to_vec).len();
+    for bytes in size - 1..=2 * size {
+        let mut consumer = case.reader().max_partition_fetch_bytes(bytes).build().await.unwrap();
         assert_eq!(read(&mut consumer, 8).await, each_of(0..1, 0..8), "{bytes}");
     }
 }
@@ -295,3 +306,9 @@ async fn a_reply_with_a_huge_length_or_count_is_dropped_and_asked_for_again() {
         assert_eq!((read(&mut consumer, 3).await, fault.count()), (each_of(0..1, 0..3), 3));
     }
 }
+
+support::on_both!(
+    aborted_open_and_control_records_are_never_delivered,
+    reading_from_inside_a_batch_drops_what_comes_before,
+    a_reply_may_end_at_any_byte_of_a_batch,
+);

@@ -4,36 +4,38 @@ use futures_util::StreamExt;
 use ottla::consumer::{Consumer, Event, OffsetReset, Records};
 use ottla::{ErrorKind, OffsetAndMetadata};
 use ottla_codec::ResponseError as E;
-use ottla_testkit::{Api, Fault, MockCluster};
-use support::consuming::{Protocol, commits, each_of, fill, poll_until, read, read_for};
-use support::{assert_error, mock, ms, refuse, secs};
+use ottla_testkit::{Api, Fault};
+use support::consuming::{
+    Protocol, commits, each_of, fill, idle_until, poll_until, read, read_all, read_for,
+    until_it_owns,
+};
+use support::{Brokers, Case, assert_error, mock, ms, refuse, secs};
 use tokio::time::sleep;
 
-use super::{assert_quiet, named, next_error, next_loss, next_revocation, subscribed};
+use super::{assert_quiet, built, next_error, next_loss, next_revocation, subscribed};
 
 async fn next_records(consumer: &mut Consumer) -> Records {
     poll_until(consumer, |it| if let Event::Records(it) = it { Some(it) } else { None }).await
 }
 
 /// A member that takes 30 records ten at a time.
-async fn member_of_thirty(protocol: Protocol) -> (MockCluster, Consumer) {
-    let (cluster, client) = mock(1).await;
-    fill(&cluster, 0..1, 30);
-    (cluster, subscribed(protocol.member(&client, "g").max_poll_records(10)).await)
+async fn case_of_thirty(
+    brokers: Brokers,
+    protocol: Protocol,
+    auto_commit: bool,
+) -> (Case, Consumer) {
+    let case = brokers.case(1).await;
+    case.fill(0..1, 30).await;
+    let member = case.member(protocol).max_poll_records(10).enable_auto_commit(auto_commit);
+    (case, built(member).await)
 }
 
-async fn manual_member_of_thirty(protocol: Protocol) -> (MockCluster, Consumer) {
-    let (cluster, client) = mock(1).await;
-    fill(&cluster, 0..1, 30);
-    let member = protocol.member(&client, "g").max_poll_records(10).enable_auto_commit(false);
-    (cluster, subscribed(member).await)
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_loop_that_ends_in_an_error_or_a_panic_commits_none_of_its_last_records() {
-    for protocol in Protocol::ALL {
+async fn a_loop_that_ends_in_an_error_or_a_panic_commits_none_of_its_last_records(
+    brokers: Brokers,
+) {
+    let run = async |protocol: Protocol| {
         for panics in [false, true] {
-            let (cluster, mut consumer) = member_of_thirty(protocol).await;
+            let (case, mut consumer) = case_of_thirty(brokers, protocol, true).await;
             let program = tokio::spawn(async move {
                 loop {
                     for record in &next_records(&mut consumer).await {
@@ -47,17 +49,18 @@ async fn a_loop_that_ends_in_an_error_or_a_panic_commits_none_of_its_last_record
                 }
             });
             assert_eq!(program.await.is_err(), panics);
-            sleep(secs(60)).await;
-            assert_eq!((commits(&cluster), cluster.group_members("g").len()), (vec![10], 0));
+            case.until_members(0).await;
+            sleep(secs(6)).await;
+            assert_eq!(case.commits().await, [10]);
         }
-    }
+    };
+    brokers.each(Protocol::ALL, run).await;
 }
 
-#[tokio::test(start_paused = true)]
-async fn records_on_another_task_hold_commits_back_until_they_are_done() {
-    for protocol in Protocol::ALL {
+async fn records_on_another_task_hold_commits_back_until_they_are_done(brokers: Brokers) {
+    let run = async |protocol: Protocol| {
         for panics in [false, true] {
-            let (cluster, mut consumer) = member_of_thirty(protocol).await;
+            let (case, mut consumer) = case_of_thirty(brokers, protocol, true).await;
             drop(next_records(&mut consumer).await);
             let records = next_records(&mut consumer).await;
             let worker = tokio::spawn(async move {
@@ -65,18 +68,18 @@ async fn records_on_another_task_hold_commits_back_until_they_are_done() {
                 assert!(!panics && records.len() == 10, "the worker panics");
             });
             assert_eq!(read_for(&mut consumer, secs(15)).await, each_of(0..1, 20..30));
-            assert_eq!(commits(&cluster), [10]);
+            case.until_committed(&[10]).await;
             assert_eq!(worker.await.is_err(), panics);
             assert_quiet(&mut consumer, secs(10)).await;
-            assert_eq!(commits(&cluster), [if panics { 10 } else { 30 }]);
+            case.until_committed(&[if panics { 10 } else { 30 }]).await;
         }
-    }
+    };
+    brokers.each(Protocol::ALL, run).await;
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_buffered_stream_commits_only_what_was_acknowledged() {
-    for protocol in Protocol::ALL {
-        let (cluster, consumer) = member_of_thirty(protocol).await;
+async fn a_buffered_stream_commits_only_what_was_acknowledged(brokers: Brokers) {
+    let run = async |protocol: Protocol| {
+        let (case, consumer) = case_of_thirty(brokers, protocol, true).await;
         let work = consumer.into_stream().map(|record| async move {
             sleep(secs(3)).await;
             record.unwrap()
@@ -87,35 +90,35 @@ async fn a_buffered_stream_commits_only_what_was_acknowledged() {
         }
         sleep(secs(20)).await;
         drop(finished);
-        sleep(secs(60)).await;
-        assert_eq!(commits(&cluster), [7]);
+        case.until_members(0).await;
+        assert_eq!(case.commits().await, [7]);
+    };
+    brokers.each(Protocol::ALL, run).await;
+}
+
+async fn under_latest_an_added_partition_starts_at_its_beginning(brokers: Brokers) {
+    for protocol in Protocol::ALL {
+        let case = brokers.case(1).await.with_client(|it| it.metadata_max_age(secs(5))).await;
+        case.fill(0..1, 4).await;
+        let builder = case.member(protocol).auto_offset_reset(OffsetReset::Latest);
+        let mut consumer = built(builder).await;
+        // A reset is committed before any record comes.
+        idle_until(&mut consumer, |it| it.metrics().commits() > 0).await;
+        case.until_committed(&[4]).await;
+        case.add_partitions(2).await;
+        case.fill(1..2, 3).await;
+        assert_eq!(read_all(&mut consumer, 3).await, each_of(1..2, 0..3));
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn under_latest_an_added_partition_starts_at_its_beginning() {
+async fn without_a_reset_an_added_partition_is_an_error(brokers: Brokers) {
     for protocol in Protocol::ALL {
-        let (cluster, client) = mock(1).await;
-        fill(&cluster, 0..1, 4);
-        let builder = protocol.member(&client, "g").auto_offset_reset(OffsetReset::Latest);
-        let mut consumer = subscribed(builder).await;
-        assert!(read_for(&mut consumer, secs(6)).await.is_empty());
-        assert_eq!(commits(&cluster), [4], "a reset is committed before any record comes");
-        cluster.create_partitions("t", 2).unwrap();
-        fill(&cluster, 1..2, 3);
-        assert_eq!(read_for(&mut consumer, secs(320)).await, each_of(1..2, 0..3));
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn without_a_reset_an_added_partition_is_an_error() {
-    for protocol in Protocol::ALL {
-        let (cluster, client) = mock(1).await;
-        let builder = protocol.member(&client, "g").auto_offset_reset(OffsetReset::None);
-        let mut consumer = subscribed(builder).await;
+        let case = brokers.case(1).await.with_client(|it| it.metadata_max_age(secs(5))).await;
+        let builder = case.member(protocol).auto_offset_reset(OffsetReset::None);
+        let mut consumer = built(builder).await;
         consumer.seek_all(0).unwrap();
-        read_for(&mut consumer, secs(250)).await;
-        cluster.create_partitions("t", 2).unwrap();
+        until_it_owns(&mut consumer, 1).await;
+        case.add_partitions(2).await;
         let error = next_error(&mut consumer).await;
         assert_eq!((error.kind(), error.partition()), (ErrorKind::NoOffset, Some(1)));
     }
@@ -145,18 +148,18 @@ async fn a_commit_fails_if_one_partition_is_refused_or_left_out() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refused_automatic_commit_comes_out_of_poll() {
-    let (cluster, mut consumer) = member_of_thirty(Protocol::Eager).await;
-    cluster.inject(refuse(E::GroupAuthorizationFailed).on(Api::OffsetCommit).times(1));
+    let (case, mut consumer) = case_of_thirty(Brokers::InMemory, Protocol::Eager, true).await;
+    case.inject(refuse(E::GroupAuthorizationFailed).on(Api::OffsetCommit).times(1));
     read(&mut consumer, 30).await;
     assert_error(&next_error(&mut consumer).await, ErrorKind::Authorization, &["cannot commit"]);
     assert_quiet(&mut consumer, secs(6)).await;
-    assert_eq!(commits(&cluster), [30]);
+    assert_eq!(case.commits().await, [30]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_commit_outlasts_each_passing_fault() {
     for protocol in Protocol::ALL {
-        let (cluster, mut consumer) = manual_member_of_thirty(protocol).await;
+        let (case, mut consumer) = case_of_thirty(Brokers::InMemory, protocol, false).await;
         read(&mut consumer, 30).await;
         let codes = [
             E::CoordinatorLoadInProgress,
@@ -168,74 +171,75 @@ async fn a_commit_outlasts_each_passing_fault() {
         let faults =
             codes.map(refuse).into_iter().chain([Fault::disconnect(), Fault::drop_reply()]);
         for (offset, fault) in (31..).zip(faults) {
-            cluster.inject(fault.on(Api::OffsetCommit).times(3));
-            consumer.commit_offsets([(("t", 0), OffsetAndMetadata::new(offset))]).await.unwrap();
-            assert_eq!(commits(&cluster), [offset]);
+            case.inject(fault.on(Api::OffsetCommit).times(3));
+            consumer
+                .commit_offsets([((case.name, 0), OffsetAndMetadata::new(offset))])
+                .await
+                .unwrap();
+            assert_eq!(case.commits().await, [offset]);
         }
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn one_commit_is_out_at_a_time_and_a_retry_carries_the_newest_offsets() {
+async fn one_commit_is_out_at_a_time_and_a_retry_carries_the_newest_offsets(brokers: Brokers) {
     for protocol in Protocol::ALL {
-        let (cluster, client) = mock(1).await;
-        let consumer = subscribed(protocol.member(&client, "g").enable_auto_commit(false)).await;
-        consumer.position(("t", 0)).await.unwrap();
-        cluster.inject(Fault::delay_request(secs(2)).on(Api::OffsetCommit).times(1));
-        cluster.inject(refuse(E::CoordinatorLoadInProgress).on(Api::OffsetCommit).times(1));
+        let case = brokers.case(1).await;
+        let consumer = built(case.member(protocol).enable_auto_commit(false)).await;
+        consumer.position((case.name, 0)).await.unwrap();
+        case.inject(Fault::delay_request(secs(2)).on(Api::OffsetCommit).times(1));
+        case.inject(Fault::drop_reply().on(Api::OffsetCommit).times(1));
         let consumer = &consumer;
         let commit = |offset: i64| async move {
             sleep(ms(100) * offset as u32).await;
-            consumer.commit_offsets([(("t", 0), OffsetAndMetadata::new(offset))]).await
+            consumer.commit_offsets([((case.name, 0), OffsetAndMetadata::new(offset))]).await
         };
         futures_util::future::try_join_all((1..=5).map(commit)).await.unwrap();
-        assert_eq!((commits(&cluster), cluster.request_count(Api::OffsetCommit)), (vec![5], 2));
+        assert_eq!((case.commits().await, case.requests(Api::OffsetCommit).len()), (vec![5], 2));
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_commit_that_times_out_says_that_it_may_still_arrive() {
-    let (cluster, mut consumer) = member_of_thirty(Protocol::Eager).await;
+async fn a_commit_that_times_out_says_that_it_may_still_arrive(brokers: Brokers) {
+    let (case, mut consumer) = case_of_thirty(brokers, Protocol::Eager, true).await;
     read(&mut consumer, 30).await;
-    let held = cluster.inject(Fault::hold_request().on(Api::OffsetCommit));
+    let held = case.inject(Fault::hold_request().on(Api::OffsetCommit));
     assert_error(&consumer.commit().await.unwrap_err(), ErrorKind::Timeout, &["may still arrive"]);
     held.release();
     held.settled().await;
-    assert_eq!(commits(&cluster), [30]);
+    case.until_committed(&[30]).await;
 }
 
-#[tokio::test(start_paused = true)]
-async fn records_of_an_earlier_ownership_do_not_undo_another_members_progress() {
+async fn records_of_an_earlier_ownership_do_not_undo_another_members_progress(brokers: Brokers) {
     for protocol in Protocol::ALL {
-        let (cluster, mut consumer) = manual_member_of_thirty(protocol).await;
+        let (case, mut consumer) = case_of_thirty(brokers, protocol, false).await;
         let stale = next_records(&mut consumer).await;
         consumer.subscribe([""; 0]).await.unwrap();
         drop(next_revocation(&mut consumer).await);
-        let mut other = subscribed(named(&cluster, protocol, "other").await).await;
+        let mut other = built(case.member_called("other", protocol).await).await;
         assert_eq!(read(&mut other, 30).await, each_of(0..1, 0..30));
         other.commit().await.unwrap();
         let refused = consumer.commit_offsets(stale.next_offsets()).await.unwrap_err();
         assert_eq!(refused.kind(), ErrorKind::NotAssigned);
         other.close().await.unwrap();
 
-        consumer.subscribe(["t"]).await.unwrap();
-        assert!(read_for(&mut consumer, secs(10)).await.is_empty());
+        consumer.subscribe([case.name]).await.unwrap();
+        until_it_owns(&mut consumer, 1).await;
+        assert!(read_all(&mut consumer, 0).await.is_empty());
         drop(stale);
         consumer.commit().await.unwrap();
-        assert_eq!((consumer.assignment().len(), commits(&cluster)), (1, vec![30]));
+        assert_eq!((consumer.assignment().len(), case.commits().await), (1, vec![30]));
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_commit_that_waits_for_its_retry_ends_with_the_ownership() {
     for protocol in Protocol::ALL {
-        let (cluster, mut consumer) = member_of_thirty(protocol).await;
+        let (case, mut consumer) = case_of_thirty(Brokers::InMemory, protocol, true).await;
         read(&mut consumer, 10).await;
-        let loading = cluster.inject(refuse(E::CoordinatorLoadInProgress).on(Api::OffsetCommit));
+        let loading = case.inject(refuse(E::CoordinatorLoadInProgress).on(Api::OffsetCommit));
         let handle = consumer.handle();
         let commit = tokio::spawn(async move { handle.commit().await });
         loading.fired().await;
-        cluster.evict_member("g", cluster.group_members("g")[0].id()).unwrap();
+        case.evict().await;
         assert_eq!(commit.await.unwrap().unwrap_err().kind(), ErrorKind::NotAssigned);
         loading.remove();
         next_loss(&mut consumer).await;
@@ -255,15 +259,14 @@ async fn frequent_automatic_commits_do_not_keep_one_for_a_deleted_topic_alive() 
     assert_eq!(ended.unwrap_err().kind(), ErrorKind::UnknownTopic);
 }
 
-#[tokio::test(start_paused = true)]
-async fn chosen_offsets_conflict_with_automatic_commits() {
-    let (_cluster, client) = mock(1).await;
-    let consumer = subscribed(Protocol::Eager.member(&client, "g")).await;
-    let offsets = || [(("t", 0), OffsetAndMetadata::new(1))];
+async fn chosen_offsets_conflict_with_automatic_commits(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    let consumer = built(case.member(Protocol::Eager)).await;
+    let offsets = || [((case.name, 0), OffsetAndMetadata::new(1))];
     let error = consumer.commit_offsets(offsets()).await.unwrap_err();
     assert_error(&error, ErrorKind::Config, &["enable.auto.commit"]);
 
-    let producer = client.producer().transactional_id("id").build_transactional().await.unwrap();
+    let producer = case.transactional_producer().await;
     let transaction = producer.begin().await.unwrap();
     let identity = consumer.group_metadata().unwrap();
     let error = transaction.send_offsets(offsets(), &identity).await.unwrap_err();
@@ -283,3 +286,15 @@ async fn under_latest_a_topic_that_was_only_hidden_starts_at_its_end() {
     while tokio::time::timeout(secs(1), consumer.poll()).await.is_ok() {}
     assert_eq!((consumer.position(("t", 0)).await.unwrap(), consumer.metrics().records()), (4, 0));
 }
+
+support::on_both!(
+    a_loop_that_ends_in_an_error_or_a_panic_commits_none_of_its_last_records,
+    records_on_another_task_hold_commits_back_until_they_are_done,
+    a_buffered_stream_commits_only_what_was_acknowledged,
+    under_latest_an_added_partition_starts_at_its_beginning,
+    without_a_reset_an_added_partition_is_an_error,
+    one_commit_is_out_at_a_time_and_a_retry_carries_the_newest_offsets,
+    a_commit_that_times_out_says_that_it_may_still_arrive,
+    records_of_an_earlier_ownership_do_not_undo_another_members_progress,
+    chosen_offsets_conflict_with_automatic_commits,
+);

@@ -3,8 +3,8 @@
 use ottla::consumer::Event;
 use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault, MockCluster};
-use support::consuming::{Offsets, each_of, fill, poll_until, read, read_for};
-use support::{mock, refuse, secs};
+use support::consuming::{Offsets, each_of, fill, poll_until, read, read_all, read_for};
+use support::{Brokers, eventually, mock, refuse, secs};
 
 use super::{assert_quiet, reader};
 
@@ -140,3 +140,52 @@ async fn a_pattern_soon_finds_a_topic_that_one_broker_called_unknown() {
     let mut consumer = consumer.build().await.unwrap();
     tokio::time::timeout(secs(10), read(&mut consumer, 1)).await.expect("the record in time");
 }
+
+async fn a_lost_fetch_or_reply_misses_and_repeats_nothing(brokers: Brokers) {
+    let run = async |fault: Fault| {
+        let case = brokers.case(6).await;
+        let mut consumer = case.reader().build().await.unwrap();
+        case.fill(0..6, 2).await;
+        assert_eq!(read_all(&mut consumer, 12).await, each_of(0..6, 0..2));
+        case.inject(fault.on(Api::Fetch).times(3)).fired().await;
+        case.fill(0..6, 2).await;
+        assert_eq!(read_all(&mut consumer, 12).await, each_of(0..6, 2..4));
+    };
+    let faults = [
+        Fault::drop_reply(),
+        Fault::black_hole_replies(),
+        Fault::cut_reply(9),
+        Fault::disconnect(),
+    ];
+    brokers.each(faults, run).await;
+}
+
+async fn a_leader_hint_is_followed_without_waiting_for_metadata(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    let mut consumer = case.reader().build().await.unwrap();
+    case.fill(0..1, 2).await;
+    read(&mut consumer, 2).await;
+    case.inject(Fault::black_hole().on(Api::Metadata));
+    let leader = case.move_leader().await;
+    case.fill(0..1, 2).await;
+    assert_eq!(read_all(&mut consumer, 2).await, each_of(0..1, 2..4));
+    assert_eq!(case.requests(Api::Fetch).pop().unwrap().broker(), leader);
+}
+
+async fn an_idle_fetch_session_names_no_partition(brokers: Brokers) {
+    let case = brokers.case(30).await;
+    let mut consumer = case.reader().build().await.unwrap();
+    case.fill(0..30, 1).await;
+    read_all(&mut consumer, 30).await;
+    let before = case.requests(Api::Fetch).len();
+    eventually("more fetches", async || case.requests(Api::Fetch).len() > before + 12).await;
+    let sizes = Vec::from_iter(case.requests(Api::Fetch).iter().map(|it| it.size()));
+    assert!(sizes[..before].iter().any(|&size| size > 200), "{sizes:?}");
+    assert!(sizes[before + 3..].iter().all(|&size| size < 100), "{sizes:?}");
+}
+
+support::on_both!(
+    a_lost_fetch_or_reply_misses_and_repeats_nothing,
+    a_leader_hint_is_followed_without_waiting_for_metadata,
+    an_idle_fetch_session_names_no_partition,
+);

@@ -1,17 +1,25 @@
 //! What can go wrong only under KIP-848.
 
 use ottla::ErrorKind;
-use ottla::consumer::{GroupProtocol, LostReason};
+use ottla::consumer::{Consumer, GroupProtocol, LostReason};
 use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault, MockCluster};
 use support::consuming::Protocol::Incremental;
-use support::consuming::{commits, each_of, fill, read, read_for};
-use support::{assert_error, eventually, mock, refuse, secs};
-use tokio::time::sleep;
+use support::consuming::{each_of, fill, read, read_for, until_it_owns};
+use support::{Brokers, Case, assert_error, eventually, mock, refuse, secs};
+use tokio::time::{Instant, sleep};
 
-use super::{assert_quiet, named, next_loss, poll_in_background, subscribed};
+use super::{assert_quiet, built, next_loss, poll_in_background, subscribed};
 
 const HEARTBEAT: Api = Api::ConsumerGroupHeartbeat;
+
+/// Joins a member with another topic, which raises the group's epoch and moves no partition.
+async fn raise_epoch(case: &Case) -> Consumer {
+    let (topic, client) = (case.add_topic("other", 1).await, case.client_called("other").await);
+    let other = built(Incremental.member(&client, case.name).subscribe([topic])).await;
+    case.until_members(2).await;
+    other
+}
 
 fn member_ids(cluster: &MockCluster) -> Vec<String> {
     cluster.group_members("g").iter().map(|it| it.id().to_owned()).collect()
@@ -36,42 +44,39 @@ async fn an_assignment_waits_whole_for_the_metadata_that_names_it() {
     assert_eq!(read_for(&mut consumer, secs(5)).await, each_of(1..2, 0..1));
 }
 
-#[tokio::test(start_paused = true)]
-async fn lost_heartbeat_replies_leave_no_ghost_and_cost_no_partition() {
-    let (cluster, client) = mock(2).await;
-    fill(&cluster, 0..2, 3);
-    cluster.inject(Fault::drop_reply().on(HEARTBEAT).times(3));
-    let mut consumer = subscribed(Incremental.member(&client, "g")).await;
+async fn lost_heartbeat_replies_leave_no_ghost_and_cost_no_partition(brokers: Brokers) {
+    let case = brokers.case(2).await;
+    case.fill(0..2, 3).await;
+    case.inject(Fault::drop_reply().on(HEARTBEAT).times(3));
+    let mut consumer = built(case.member(Incremental)).await;
     assert_eq!(read(&mut consumer, 6).await, each_of(0..2, 0..3));
-    let before = cluster.group_members("g");
+    assert_eq!(case.members().await.len(), 1);
 
-    // A member with another topic raises the epoch, and the reply that says so is lost.
-    cluster.create_topic("u", 1).unwrap();
-    let other = named(&cluster, Incremental, "other").await;
-    let _other = other.subscribe(["u"]).build().await.unwrap();
-    sleep(secs(1)).await;
-    cluster.inject(Fault::drop_reply().on(HEARTBEAT).client_id(before[0].client_id()).times(2));
+    // The reply that tells of the next epoch is lost.
+    let _other = raise_epoch(&case).await;
+    let lost = case.inject(Fault::drop_reply().on(HEARTBEAT).times(2));
     assert_quiet(&mut consumer, secs(30)).await;
-    assert!(cluster.group_members("g").iter().all(|it| it.epoch() > before[0].epoch()));
-    assert_eq!((before.len(), member_ids(&cluster).len()), (1, 2));
+    consumer.commit().await.unwrap();
+    assert_eq!((lost.count(), case.members().await.len()), (2, 2));
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_commit_under_a_stale_epoch_is_repeated_under_the_new_one() {
-    let (cluster, _) = mock(1).await;
-    fill(&cluster, 0..1, 3);
-    let mut consumer =
-        subscribed(named(&cluster, Incremental, "a").await.enable_auto_commit(false)).await;
+async fn a_commit_under_a_stale_epoch_is_repeated_under_the_new_one(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    case.fill(0..1, 3).await;
+    let mut consumer = built(case.member(Incremental).enable_auto_commit(false)).await;
     read(&mut consumer, 3).await;
-    cluster.create_topic("u", 1).unwrap();
-    let other = named(&cluster, Incremental, "b").await;
-    let _other = other.subscribe(["u"]).build().await.unwrap();
+    // No heartbeat may pass between the rise of the epoch and the delay of the news.
+    let earlier = case.inject(Fault::hold_reply().on(HEARTBEAT).times(1));
+    earlier.fired().await;
     sleep(secs(1)).await;
-    cluster.inject(Fault::delay_reply(secs(3)).on(HEARTBEAT).client_id("a").times(1)).fired().await;
+    let _other = raise_epoch(&case).await;
+    let news = case.inject(Fault::delay_reply(secs(3)).on(HEARTBEAT).times(1));
+    earlier.release();
+    news.fired().await;
     consumer.commit().await.unwrap();
     let metrics = consumer.metrics();
     assert!(metrics.failed_commits() > 0, "the epoch was not stale");
-    assert_eq!((commits(&cluster), metrics.losses()), (vec![3], 0));
+    assert_eq!((case.commits().await, metrics.losses()), (vec![3], 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -104,23 +109,25 @@ async fn a_static_member_is_not_fenced_by_its_own_earlier_join() {
     assert_eq!(read(&mut consumer, 3).await, each_of(0..1, 0..3));
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_slow_member_gives_up_its_partitions_then_leaves_then_rejoins_owning_nothing() {
+async fn a_slow_member_gives_up_its_partitions_then_leaves_then_rejoins_owning_nothing(
+    brokers: Brokers,
+) {
     for instance_id in [None, Some("one")] {
-        let (cluster, client) = mock(2).await;
-        fill(&cluster, 0..2, 3);
-        let mut builder = Incremental.member(&client, "g").max_poll_interval(secs(20));
+        let case = brokers.case(2).await;
+        case.fill(0..2, 3).await;
+        let mut builder = case.member(Incremental).max_poll_interval(secs(20));
         if let Some(id) = instance_id {
             builder = builder.group_instance_id(id);
         }
-        let mut slow = subscribed(builder).await;
+        let mut slow = built(builder).await;
         read(&mut slow, 6).await;
-        let other = poll_in_background(subscribed(Incremental.member(&client, "g")).await);
+        let other = poll_in_background(built(case.member(Incremental)).await);
         eventually("the other takes all", async || other.assignment().len() == 2).await;
         assert!(slow.assignment().is_empty());
         assert_eq!(next_loss(&mut slow).await.reason(), LostReason::PollIntervalExceeded);
-        read_for(&mut slow, secs(15)).await;
-        assert_eq!((slow.assignment().len(), other.assignment().len()), (1, 1));
+        let slow = poll_in_background(slow);
+        let shares = || [&slow, &other].map(|it| it.assignment().len());
+        eventually("each has one", async || shares() == [1, 1]).await;
     }
 }
 
@@ -134,34 +141,55 @@ async fn metadata_without_topic_ids_is_an_error_and_no_endless_wait() {
     assert_error(&consumer.poll().await.unwrap_err(), ErrorKind::Unsupported, &["topic ids"]);
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_member_that_the_coordinator_still_has_rejoins_at_once() {
-    let (cluster, _) = mock(1).await;
-    let builder = named(&cluster, Incremental, "a").await.session_timeout(secs(10));
-    let mut consumer = subscribed(builder).await;
-    read_for(&mut consumer, secs(1)).await;
+async fn a_member_that_the_coordinator_still_has_rejoins_at_once(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    let builder = case.member(Incremental).session_timeout(secs(10));
+    let mut consumer = built(builder).await;
+    until_it_owns(&mut consumer, 1).await;
     // A second epoch, so that a join is not taken for the retry of the first one.
-    cluster.create_topic("u", 1).unwrap();
-    let _other = named(&cluster, Incremental, "b").await.subscribe(["u"]).build().await.unwrap();
+    let _other = raise_epoch(&case).await;
     read_for(&mut consumer, secs(10)).await;
-    let outage = cluster.inject(Fault::disconnect().on(HEARTBEAT).client_id("a"));
+    let outage = case.inject(Fault::disconnect().on(HEARTBEAT));
     assert_eq!(next_loss(&mut consumer).await.reason(), LostReason::SessionExpired);
     outage.remove();
-    fill(&cluster, 0..1, 3);
-    assert_eq!(read_for(&mut consumer, secs(10)).await, each_of(0..1, 0..3));
+    case.fill(0..1, 3).await;
+    let start = Instant::now();
+    assert_eq!(read(&mut consumer, 3).await, each_of(0..1, 0..3));
+    case.assert_took(start, secs(0)..secs(10));
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_target_that_went_to_a_heartbeat_which_was_given_up_comes_again() {
-    let (cluster, _) = mock(2).await;
-    let other = poll_in_background(subscribed(named(&cluster, Incremental, "b").await).await);
-    let consumer = poll_in_background(subscribed(named(&cluster, Incremental, "a").await).await);
+async fn a_target_that_went_to_a_heartbeat_which_was_given_up_comes_again(brokers: Brokers) {
+    let case = brokers.case(2).await;
+    let other = poll_in_background(built(case.member_called("b", Incremental).await).await);
+    let consumer = poll_in_background(built(case.member_called("a", Incremental).await).await);
     eventually("both have one", async || consumer.assignment().len() == 1).await;
-    let held = cluster.inject(Fault::hold_request().on(HEARTBEAT).client_id("a").times(1));
+    let held = case.inject_into("a", Fault::hold_request().on(HEARTBEAT).times(1));
     held.fired().await;
     sleep(secs(21)).await;
     other.close().await.unwrap();
     held.release();
-    sleep(secs(60)).await;
-    assert_eq!(consumer.assignment().len(), 2);
+    eventually("it has both", async || consumer.assignment().len() == 2).await;
 }
+
+async fn an_assignment_that_comes_before_its_metadata_is_kept(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    let builder = Incremental.member(&case.client, case.name).allow_missing_topics(true);
+    let mut consumer = built(builder.subscribe([case.name, &case.sibling("late")])).await;
+    until_it_owns(&mut consumer, 1).await;
+    let silence = case.inject(Fault::black_hole().on(Api::Metadata));
+    case.append(case.add_topic("late", 2).await, 1..2, &["v"]).await;
+    read_for(&mut consumer, secs(20)).await;
+    assert_eq!(consumer.assignment().len(), 1);
+    silence.remove();
+    assert_eq!(read(&mut consumer, 1).await, each_of(1..2, 0..1));
+    assert_eq!(consumer.assignment().len(), 3);
+}
+
+support::on_both!(
+    lost_heartbeat_replies_leave_no_ghost_and_cost_no_partition,
+    a_commit_under_a_stale_epoch_is_repeated_under_the_new_one,
+    a_slow_member_gives_up_its_partitions_then_leaves_then_rejoins_owning_nothing,
+    a_member_that_the_coordinator_still_has_rejoins_at_once,
+    a_target_that_went_to_a_heartbeat_which_was_given_up_comes_again,
+    an_assignment_that_comes_before_its_metadata_is_kept,
+);

@@ -32,6 +32,10 @@ async fn subscribed(builder: ConsumerBuilder) -> Consumer {
     builder.subscribe(["t"]).build().await.unwrap()
 }
 
+async fn built(builder: ConsumerBuilder) -> Consumer {
+    builder.build().await.unwrap()
+}
+
 fn heartbeat(protocol: Protocol) -> Api {
     if protocol == Protocol::Incremental { Api::ConsumerGroupHeartbeat } else { Api::Heartbeat }
 }

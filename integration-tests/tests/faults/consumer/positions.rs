@@ -4,11 +4,11 @@ use ottla::ErrorKind;
 use ottla::consumer::{OffsetReset, ResetReason, SeekTo};
 use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault, MockCluster};
-use support::consuming::{Protocol, commits, each_of, fill, read, read_for};
-use support::{mock, ms, refuse, secs};
+use support::consuming::{Protocol, commits, each_of, fill, read, read_all, read_for};
+use support::{Brokers, Case, mock, ms, refuse, secs};
 use tokio::time::sleep;
 
-use super::{assert_quiet, named, next_error, next_reset, reader, subscribed};
+use super::{assert_quiet, built, named, next_error, next_reset, reader, subscribed};
 
 /// Leaves `g` with a commit at 5 and its leader epoch, in a log of 10 records.
 async fn commit_half(cluster: &MockCluster, protocol: Protocol) {
@@ -18,6 +18,37 @@ async fn commit_half(cluster: &MockCluster, protocol: Protocol) {
     first.commit().await.unwrap();
     first.close().await.unwrap();
     fill(cluster, 0..1, 5);
+}
+
+async fn commit_half_of(case: &Case, protocol: Protocol) {
+    case.fill(0..1, 5).await;
+    let mut first = built(case.member_called("first", protocol).await).await;
+    read(&mut first, 5).await;
+    first.commit().await.unwrap();
+    first.close().await.unwrap();
+    case.fill(0..1, 5).await;
+}
+
+async fn no_lost_request_causes_a_reset_or_an_error(brokers: Brokers) {
+    let run = async |(protocol, api, fault): (Protocol, Api, Fault)| {
+        let case = brokers.case(1).await;
+        commit_half_of(&case, protocol).await;
+        let fault = case.inject(fault.on(api).times(2));
+        let mut consumer =
+            built(case.member(protocol).auto_offset_reset(OffsetReset::Latest)).await;
+        let start = if api == Api::ListOffsets { 0 } else { 5 };
+        if start == 0 {
+            consumer.seek_all(SeekTo::Beginning).unwrap();
+        }
+        assert_eq!(read(&mut consumer, 5).await, each_of(0..1, start..10));
+        assert_eq!(fault.count(), 2);
+    };
+    let apis = [Api::OffsetFetch, Api::OffsetForLeaderEpoch, Api::Fetch, Api::ListOffsets];
+    let faults =
+        [(Protocol::Eager, Fault::disconnect()), (Protocol::Incremental, Fault::black_hole())];
+    let inputs =
+        faults.into_iter().flat_map(|(protocol, it)| apis.map(|api| (protocol, api, it.clone())));
+    brokers.each(inputs, run).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -91,16 +122,17 @@ async fn a_refusal_is_an_error_and_moves_no_position() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_position_that_retention_has_passed_is_reset_with_an_event_or_is_an_error() {
+async fn a_position_that_retention_has_passed_is_reset_with_an_event_or_is_an_error(
+    brokers: Brokers,
+) {
     for (reset, to) in
         [(OffsetReset::Earliest, 8), (OffsetReset::Latest, 10), (OffsetReset::None, 0)]
     {
-        let (cluster, client) = mock(1).await;
-        commit_half(&cluster, Protocol::Eager).await;
-        cluster.delete_records("t", 0, 8).unwrap();
-        let builder = Protocol::Eager.member(&client, "g").auto_offset_reset(reset);
-        let mut consumer = subscribed(builder).await;
+        let case = brokers.case(1).await;
+        commit_half_of(&case, Protocol::Eager).await;
+        case.delete_records(8).await;
+        let builder = case.member(Protocol::Eager).auto_offset_reset(reset);
+        let mut consumer = built(builder).await;
         if reset == OffsetReset::None {
             let error = next_error(&mut consumer).await;
             assert_eq!((error.kind(), error.offset()), (ErrorKind::OffsetOutOfRange, Some(5)));
@@ -194,15 +226,23 @@ async fn prefetched_records_that_a_truncation_removed_are_dropped() {
     assert_eq!(read_for(&mut consumer, secs(2)).await, each_of(0..1, 2..7));
 }
 
-#[tokio::test(start_paused = true)]
-async fn an_epoch_that_the_leader_does_not_know_is_no_proof_of_loss() {
-    let (cluster, client) = mock(1).await;
-    fill(&cluster, 0..1, 10);
+async fn an_epoch_that_the_leader_does_not_know_is_no_proof_of_loss(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    case.fill(0..1, 10).await;
     let foreign = ottla::OffsetAndMetadata::new(5).with_leader_epoch(40);
-    let writer = reader(&client).group("g").enable_auto_commit(false).build().await.unwrap();
-    writer.commit_offsets([(("t", 0), foreign)]).await.unwrap();
-    let builder = client.consumer().group("g").auto_offset_reset(OffsetReset::Latest);
-    assert_eq!(read(&mut subscribed(builder).await, 5).await, each_of(0..1, 5..10));
+    let writer = case.reader().group(case.name).enable_auto_commit(false).build().await.unwrap();
+    writer.commit_offsets([((case.name, 0), foreign)]).await.unwrap();
+    let builder = case.client.consumer().group(case.name).auto_offset_reset(OffsetReset::Latest);
+    assert_eq!(
+        read(&mut built(builder.subscribe([case.name])).await, 5).await,
+        each_of(0..1, 5..10)
+    );
+}
+
+async fn recreate_topic_of(case: &Case) {
+    case.delete_topic(case.name).await;
+    case.create_topic_again(1).await;
+    case.fill(0..1, 20).await;
 }
 
 fn recreate(cluster: &MockCluster) {
@@ -211,60 +251,55 @@ fn recreate(cluster: &MockCluster) {
     fill(cluster, 0..1, 20);
 }
 
-#[tokio::test(start_paused = true)]
-async fn no_offset_of_a_deleted_topic_is_applied_to_its_successor() {
-    for protocol in Protocol::ALL {
+async fn no_offset_of_a_deleted_topic_is_applied_to_its_successor(brokers: Brokers) {
+    let run = async |protocol: Protocol| {
         for is_paused in [false, true] {
-            let cluster = MockCluster::builder().topic("t", 1).in_memory().unwrap();
-            let client = cluster.client().metadata_max_age(secs(20)).build().await.unwrap();
-            fill(&cluster, 0..1, 10);
-            let builder = protocol.member(&client, "g").auto_commit_interval(secs(3000));
-            let mut consumer = subscribed(builder.max_poll_records(5)).await;
+            let case = brokers.case(1).await.with_client(|it| it.metadata_max_age(secs(20))).await;
+            case.fill(0..1, 10).await;
+            let builder = case.member(protocol).auto_commit_interval(secs(3000));
+            let mut consumer = built(builder.max_poll_records(5)).await;
             read(&mut consumer, 5).await;
             if is_paused {
                 // Then no fetch finds out, and under KIP-848 the coordinator is first to say so.
-                consumer.pause([("t", 0)]).unwrap();
+                consumer.pause([(case.name, 0)]).unwrap();
                 assert_quiet(&mut consumer, secs(1)).await;
             }
-            recreate(&cluster);
+            recreate_topic_of(&case).await;
             sleep(secs(30)).await;
-            consumer.resume([("t", 0)]).unwrap();
-            assert_eq!(
-                read_for(&mut consumer, secs(30)).await,
-                each_of(0..1, 0..20),
-                "{is_paused}"
-            );
+            consumer.resume([(case.name, 0)]).unwrap();
+            assert_eq!(read_all(&mut consumer, 20).await, each_of(0..1, 0..20), "{is_paused}");
         }
-    }
+    };
+    brokers.each(Protocol::ALL, run).await;
 }
 
-#[tokio::test(start_paused = true)]
-async fn without_a_reset_a_topic_made_anew_is_an_error_until_a_seek() {
-    let (cluster, client) = mock(1).await;
-    fill(&cluster, 0..1, 5);
-    let mut consumer = reader(&client).auto_offset_reset(OffsetReset::None).build().await.unwrap();
-    consumer.seek(("t", 0), 0).unwrap();
+async fn without_a_reset_a_topic_made_anew_is_an_error_until_a_seek(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    case.fill(0..1, 5).await;
+    let mut consumer = case.reader().auto_offset_reset(OffsetReset::None).build().await.unwrap();
+    consumer.seek((case.name, 0), 0).unwrap();
     read(&mut consumer, 5).await;
-    recreate(&cluster);
+    recreate_topic_of(&case).await;
     for _ in 0..3 {
         assert!(next_error(&mut consumer).await.to_string().contains("made anew"));
     }
-    consumer.seek(("t", 0), 18).unwrap();
+    consumer.seek((case.name, 0), 18).unwrap();
     assert_eq!(read(&mut consumer, 2).await, each_of(0..1, 18..20));
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_deleted_topic_is_an_error_and_its_successor_is_read_from_the_beginning() {
-    let (cluster, client) = mock(1).await;
-    fill(&cluster, 0..1, 5);
-    let mut consumer = reader(&client).build().await.unwrap();
+async fn a_deleted_topic_is_an_error_and_its_successor_is_read_from_the_beginning(
+    brokers: Brokers,
+) {
+    let case = brokers.case(1).await;
+    case.fill(0..1, 5).await;
+    let mut consumer = case.reader().build().await.unwrap();
     read(&mut consumer, 5).await;
-    cluster.delete_topic("t").unwrap();
+    case.delete_topic(case.name).await;
     assert_eq!(next_error(&mut consumer).await.kind(), ErrorKind::UnknownTopic);
     // The error is by now waiting to be reported once more.
     sleep(secs(100)).await;
-    cluster.create_topic("t", 1).unwrap();
-    fill(&cluster, 0..1, 20);
+    case.create_topic_again(1).await;
+    case.fill(0..1, 20).await;
     sleep(secs(5)).await;
     assert_eq!(read(&mut consumer, 1).await, each_of(0..1, 0..20));
 }
@@ -313,3 +348,33 @@ async fn a_pattern_keeps_a_topic_that_one_answer_leaves_out() {
     fill(&cluster, 0..1, 3);
     assert_eq!(read_for(&mut consumer, secs(20)).await, each_of(0..1, 0..3));
 }
+
+async fn no_late_reply_overrides_a_seek(brokers: Brokers) {
+    for api in [Api::OffsetFetch, Api::OffsetForLeaderEpoch, Api::Fetch, Api::ListOffsets] {
+        let case = brokers.case(1).await;
+        commit_half_of(&case, Protocol::Eager).await;
+        let held = case.inject(Fault::hold_reply().on(api).times(1));
+        let (mut consumer, partition) =
+            (built(case.reader().group(case.name)).await, (case.name, 0));
+        match api {
+            Api::ListOffsets => consumer.seek(partition, SeekTo::End).unwrap(),
+            Api::Fetch => consumer.seek(partition, 7).unwrap(),
+            _ => {}
+        }
+        held.fired().await;
+        consumer.seek(partition, 2).unwrap();
+        sleep(ms(50)).await;
+        held.release();
+        assert_eq!(read_all(&mut consumer, 8).await, each_of(0..1, 2..10), "{api}");
+    }
+}
+
+support::on_both!(
+    no_lost_request_causes_a_reset_or_an_error,
+    a_position_that_retention_has_passed_is_reset_with_an_event_or_is_an_error,
+    an_epoch_that_the_leader_does_not_know_is_no_proof_of_loss,
+    no_offset_of_a_deleted_topic_is_applied_to_its_successor,
+    without_a_reset_a_topic_made_anew_is_an_error_until_a_seek,
+    a_deleted_topic_is_an_error_and_its_successor_is_read_from_the_beginning,
+    no_late_reply_overrides_a_seek,
+);

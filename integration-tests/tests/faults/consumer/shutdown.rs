@@ -11,11 +11,11 @@ use ottla::consumer::{Event, SeekTo};
 use ottla::producer::Compression;
 use ottla::{ErrorKind, Record};
 use ottla_testkit::{Api, Fault, MockCluster};
-use support::consuming::{Offsets, Protocol, commits, each_of, fill, read, read_for};
-use support::{assert_error, mock, ms, secs};
+use support::consuming::{Offsets, Protocol, commits, each_of, fill, read, read_all, read_for};
+use support::{Brokers, assert_error, mock, ms, secs};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{heartbeat, named, next_error, poll_in_background, reader, subscribed};
+use super::{built, heartbeat, named, next_error, poll_in_background, reader, subscribed};
 
 /// Polls `future` at most `times` times and drops it, at once or just when it has been woken.
 async fn give_up<F: Future>(future: F, times: u32, when_woken: bool) -> Option<F::Output> {
@@ -31,15 +31,14 @@ async fn give_up<F: Future>(future: F, times: u32, when_woken: bool) -> Option<F
     .await
 }
 
-#[tokio::test(start_paused = true)]
-async fn dropping_poll_at_any_await_point_loses_no_record_and_no_event() {
+async fn dropping_poll_at_any_await_point_loses_no_record_and_no_event(brokers: Brokers) {
     for protocol in Protocol::ALL {
-        let (cluster, client) = mock(2).await;
-        let mut consumer = subscribed(protocol.member(&client, "g").max_poll_records(2)).await;
+        let case = brokers.case(2).await;
+        let mut consumer = built(case.member(protocol).max_poll_records(2)).await;
         let (mut rng, mut offsets) = (fastrand::Rng::with_seed(1), Offsets::new());
         let (mut events, mut drops) = (0, 0);
         for _ in 0..100 {
-            fill(&cluster, 0..2, 3);
+            case.fill(0..2, 3).await;
             for _ in 0..12 {
                 // With its budget spent, a task is stopped at the first await point of `poll`.
                 if rng.u8(..4) == 0 {
@@ -55,41 +54,42 @@ async fn dropping_poll_at_any_await_point_loses_no_record_and_no_event() {
                 }
             }
         }
-        for (partition, rest) in read_for(&mut consumer, secs(10)).await {
+        let missing = 600 - offsets.values().map(Vec::len).sum::<usize>();
+        for (partition, rest) in read_all(&mut consumer, missing).await {
             offsets.entry(partition).or_default().extend(rest);
         }
         assert!(drops > 300, "{drops}");
         // One assignment, and a reset of each partition.
         assert_eq!((offsets, events), (each_of(0..2, 0..300), 3));
-        assert_eq!(commits(&cluster), [300, 300]);
+        consumer.commit().await.unwrap();
+        assert_eq!(case.commits().await, [300, 300]);
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_dropped_call_stops_no_work_that_others_wait_for() {
-    for protocol in Protocol::ALL {
-        let (cluster, client) = mock(1).await;
-        fill(&cluster, 0..1, 3);
-        let mut consumer =
-            subscribed(protocol.member(&client, "g").enable_auto_commit(false)).await;
+async fn a_dropped_call_stops_no_work_that_others_wait_for(brokers: Brokers) {
+    let run = async |protocol: Protocol| {
+        let case = brokers.case(1).await;
+        case.fill(0..1, 3).await;
+        let mut consumer = built(case.member(protocol).enable_auto_commit(false)).await;
         read(&mut consumer, 3).await;
-        let old = cluster.group_coordinator("g").unwrap();
-        cluster.move_group_coordinator("g", old % 3 + 1).unwrap();
-        let held = cluster.inject(Fault::hold_reply().on(Api::FindCoordinator));
+        // The broken connection makes the consumer look for its coordinator.
+        case.inject(Fault::disconnect().on(Api::OffsetCommit).times(1));
+        let held = case.inject(Fault::hold_reply().on(Api::FindCoordinator));
         timeout(secs(2), consumer.commit()).await.unwrap_err();
-        timeout(secs(2), consumer.committed(("t", 0))).await.unwrap_err();
+        timeout(secs(2), consumer.committed((case.name, 0))).await.unwrap_err();
         held.release();
-        fill(&cluster, 0..1, 3);
-        assert_eq!(read_for(&mut consumer, secs(100)).await, each_of(0..1, 3..6));
-        assert_eq!((commits(&cluster), consumer.metrics().losses()), (vec![3], 0));
+        case.fill(0..1, 3).await;
+        assert_eq!(read_for(&mut consumer, secs(60)).await, each_of(0..1, 3..6));
+        assert_eq!((case.commits().await, consumer.metrics().losses()), (vec![3], 0));
         assert!(consumer.close().now_or_never().is_none());
-        sleep(secs(1)).await;
-        assert!(cluster.group_members("g").is_empty());
-    }
+        let start = Instant::now();
+        case.until_members(0).await;
+        case.assert_took(start, secs(0)..secs(1));
+    };
+    brokers.each(Protocol::ALL, run).await;
 }
 
-#[tokio::test(start_paused = true)]
-async fn an_assignor_that_panics_fails_every_call_with_the_cause() {
+async fn an_assignor_that_panics_fails_every_call_with_the_cause(brokers: Brokers) {
     struct Broken;
     impl Assignor for Broken {
         fn name(&self) -> &str {
@@ -99,15 +99,18 @@ async fn an_assignor_that_panics_fails_every_call_with_the_cause() {
             panic!("the assignor panics")
         }
     }
-    let (cluster, client) = mock(1).await;
-    let mut consumer = subscribed(client.consumer().group("g").assignor(Broken)).await;
+    let case = brokers.case(1).await;
+    let mut consumer =
+        built(case.client.consumer().group(case.name).assignor(Broken).subscribe([case.name]))
+            .await;
     let errors = [
         next_error(&mut consumer).await,
         consumer.commit().await.unwrap_err(),
         consumer.close().await.unwrap_err(),
     ];
     errors.iter().for_each(|it| assert_error(it, ErrorKind::Config, &["broken", "panicked"]));
-    assert!(errors[0].is_fatal() && cluster.group_members("g").is_empty());
+    assert!(errors[0].is_fatal());
+    case.until_members(0).await;
 }
 
 #[test]
@@ -232,17 +235,16 @@ async fn no_wake_up_is_lost_between_the_application_and_the_tasks() {
     assert_eq!(commits(&cluster), [500]);
 }
 
-#[tokio::test(start_paused = true)]
-async fn one_budget_bounds_memory_through_lag_pauses_and_seeks() {
+async fn one_budget_bounds_memory_through_lag_pauses_and_seeks(brokers: Brokers) {
     const BUDGET: usize = 200_000;
     for codec in [Compression::None, Compression::Lz4] {
-        let (_cluster, client) = mock(40).await;
-        let producer = client.producer().compression(codec).build().await.unwrap();
+        let case = brokers.case(40).await;
+        let producer = case.client.producer().compression(codec).build().await.unwrap();
         for n in 0..4000 {
-            producer.send(Record::to("t").partition(n % 40).value(&[7; 1000])).await.unwrap();
+            producer.send(Record::to(case.name).partition(n % 40).value(&[7; 1000])).await.unwrap();
         }
         producer.close().await.unwrap();
-        let mut consumer = reader(&client).prefetch_max_bytes(BUDGET).build().await.unwrap();
+        let mut consumer = case.reader().prefetch_max_bytes(BUDGET).build().await.unwrap();
         let handle = consumer.handle();
         let check = || {
             let used = handle.metrics().buffer_bytes_used();
@@ -252,9 +254,9 @@ async fn one_budget_bounds_memory_through_lag_pauses_and_seeks() {
             // The paused partitions sit on all the memory that the one other needs.
             handle.resume(handle.assignment()).unwrap();
             handle.seek_all(SeekTo::Beginning).unwrap();
-            sleep(secs(1)).await;
+            sleep(ms(500)).await;
             check();
-            handle.pause((0..40).filter(|it| *it != kept).map(|it| ("t", it))).unwrap();
+            handle.pause((0..40).filter(|it| *it != kept).map(|it| (case.name, it))).unwrap();
             assert_eq!(read(&mut consumer, 100).await, each_of(kept..kept + 1, 0..100));
             check();
         }
@@ -262,3 +264,24 @@ async fn one_budget_bounds_memory_through_lag_pauses_and_seeks() {
         assert_eq!(handle.metrics().buffer_bytes_used(), 0);
     }
 }
+
+async fn a_close_keeps_its_deadline_when_no_broker_answers(brokers: Brokers) {
+    for protocol in Protocol::ALL {
+        let case = brokers.case(2).await;
+        case.fill(0..2, 3).await;
+        let mut consumer = built(case.member(protocol)).await;
+        read_all(&mut consumer, 6).await;
+        case.inject(Fault::black_hole());
+        let start = Instant::now();
+        assert_eq!(consumer.close_timeout(secs(3)).await.unwrap_err().kind(), ErrorKind::Timeout);
+        case.assert_took(start, secs(0)..ms(3006));
+    }
+}
+
+support::on_both!(
+    dropping_poll_at_any_await_point_loses_no_record_and_no_event,
+    a_dropped_call_stops_no_work_that_others_wait_for,
+    an_assignor_that_panics_fails_every_call_with_the_cause,
+    one_budget_bounds_memory_through_lag_pauses_and_seeks,
+    a_close_keeps_its_deadline_when_no_broker_answers,
+);
