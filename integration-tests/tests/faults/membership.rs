@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ottla::ErrorKind;
 use ottla::consumer::{Consumer, Event, Lost, LostReason};
-use ottla_testkit::{Api, MockCluster};
+use ottla_testkit::{Api, Fault, MockCluster};
 use support::consuming::{
     Protocol, each_of, fill, idle_until, next_event, poll_until, read, read_all, read_for,
     until_each_owns, until_it_owns,
@@ -69,6 +69,8 @@ async fn the_subscription_can_change_and_end_while_running(brokers: Brokers) {
         case.fill(0..1, 3).await;
         let mut consumer = case.member(protocol).build().await.unwrap();
         read(&mut consumer, 3).await;
+        // The old topic stops without a word from the coordinator.
+        case.inject(Fault::delay_reply(secs(2)).on(Api::ConsumerGroupHeartbeat).times(1));
         consumer.subscribe([other]).await.unwrap();
         case.fill(0..1, 3).await;
         idle_until(&mut consumer, |it| topics(it) == [other]).await;
@@ -212,7 +214,8 @@ async fn a_revocation_that_is_held_too_long_turns_into_a_loss(brokers: Brokers) 
         let mut consumer = builder.build().await.unwrap();
         until_it_owns(&mut consumer, 1).await;
         consumer.subscribe([""; 0]).await.unwrap();
-        let Event::Revoking(held) = next_event(&mut consumer).await else { panic!() };
+        let revocation = |it| if let Event::Revoking(it) = it { Some(it) } else { None };
+        let held = poll_until(&mut consumer, revocation).await;
         assert_eq!(lost(&mut consumer).await.reason(), LostReason::RevocationTimedOut);
         assert_eq!(held.commit().await.unwrap_err().kind(), ErrorKind::NotAssigned);
     }

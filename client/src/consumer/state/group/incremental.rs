@@ -128,6 +128,10 @@ impl Incremental {
         let before = self.held.len();
         self.held.retain(|_, partition| turn.inbox.owns(partition));
         self.owes_report |= self.held.len() != before;
+        // First, as the id of a topic that it has left would be waited for as an unknown one.
+        if member.keep_only(|it| names.contains(&it.topic), turn) {
+            return;
+        }
         let stays = |(key, it): &(&Key, &TopicPartition)| {
             self.target.contains(key) && names.contains(&it.topic)
         };
