@@ -3,7 +3,8 @@
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use crate::support::{NASTY, PATIENCE, commit, mock};
+use crate::cluster::{Brokers, on_both};
+use crate::support::{NASTY, PATIENCE, commit};
 
 async fn render(url: &str) -> String {
     let profile = tempfile::tempdir().unwrap();
@@ -23,10 +24,9 @@ async fn render(url: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-#[tokio::test]
-async fn the_page_puts_the_worst_first_and_its_links_work() {
-    let (cluster, client, ottla) = mock(1).await;
-    cluster.append("t", 0, ["a"]).unwrap();
+async fn the_page_puts_the_worst_first_and_its_links_work(brokers: Brokers) {
+    let (cluster, client, ottla) = brokers.start(1).await;
+    cluster.append("t", 0, &["a"]).await;
     commit(&client, "0-fine", ("t", 0), 1).await;
     commit(&client, NASTY, ("t", 0), 0).await;
     let monitor = ottla.monitor("--interval 0.5 --window 1").await;
@@ -40,3 +40,5 @@ async fn the_page_puts_the_worst_first_and_its_links_work() {
     let page = render(&format!("{}/?{}", monitor.url, link.replace("&amp;", "&"))).await;
     assert!(page.contains(as_text) && page.contains(">STOP<") && page.contains("t-0"), "{page}");
 }
+
+on_both!(the_page_puts_the_worst_first_and_its_links_work,);

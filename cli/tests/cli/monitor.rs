@@ -1,28 +1,29 @@
-//! The monitor's verdicts and routes, on the in-process cluster.
+//! The monitor's verdicts and routes.
 
 use ottla::Record;
 use ottla::admin::OffsetSpec;
-use ottla_testkit::{Api, Fault};
+use ottla_testkit::{Api, Fault, MockCluster};
 use serde_json::json;
 
-use crate::support::{NASTY, Ottla, commit, encode, member, mock, step, terminate, until};
+use crate::cluster::{Brokers, on_both};
+use crate::support::{NASTY, Ottla, commit, encode, member, step, terminate, until};
 
 const FAST: &str = "--interval 0.2 --window 1";
 
-#[tokio::test]
-async fn it_raises_none_of_burrows_false_alarms() {
-    let (cluster, client, ottla) = mock(3).await;
-    cluster.create_topic("new", 1).unwrap();
-    cluster.append("t", 0, ["a", "b"]).unwrap();
-    cluster.append("new", 0, ["a"]).unwrap();
+async fn it_raises_none_of_burrows_false_alarms(brokers: Brokers) {
+    let (cluster, client, ottla) = brokers.start(3).await;
+    cluster.create_topic("new", 1).await;
+    cluster.append("t", 0, &["a", "b"]).await;
+    cluster.append("new", 0, &["a"]).await;
     let producer = client.producer().transactional_id("x").build_transactional().await.unwrap();
     let transaction = producer.begin().await.unwrap();
     transaction.send(Record::to("t").partition(1).value("a")).await.unwrap();
     transaction.commit().await.unwrap();
     let open = producer.begin().await.unwrap();
     open.send(Record::to("t").partition(2).value("a")).await.unwrap().await.unwrap();
-    let end = client.admin().list_offsets([(("t", 1), OffsetSpec::Latest)]).await.remove(0);
-    assert_eq!(end.unwrap().offset(), 2);
+    let end =
+        async || client.admin().list_offsets([(("t", 1), OffsetSpec::Latest)]).await.remove(0);
+    until("the marker is written", async || end().await.unwrap().offset() == 2).await;
     for (group, partition, offset) in
         [("quiet", 0, 2), ("marker", 1, 1), ("open", 2, 0), ("moved", 0, 0), ("deleted", 0, 0)]
     {
@@ -51,13 +52,12 @@ async fn it_raises_none_of_burrows_false_alarms() {
     assert!(code == 404 && body.contains("NOTFOUND") && body.contains(r#""error":false"#));
     assert!(!monitor.get("/metrics").await.1.contains("deleted\""));
 
-    cluster.append("t", 1, ["after the marker"]).unwrap();
+    cluster.append("t", 1, &["after the marker"]).await;
     monitor.group("marker", |it| it["status"] == "ERR").await;
 }
 
-#[tokio::test]
-async fn time_lag_is_the_age_of_the_oldest_unread_record() {
-    let (cluster, client, ottla) = mock(1).await;
+async fn time_lag_is_the_age_of_the_oldest_unread_record(brokers: Brokers) {
+    let (cluster, client, ottla) = brokers.start(1).await;
     let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
     let producer = client.producer().build().await.unwrap();
     for hours in [3, 2, 1] {
@@ -71,30 +71,34 @@ async fn time_lag_is_the_age_of_the_oldest_unread_record() {
     assert_eq!((hours(&it), &it["lag_seconds_measured"]), (2.0, &json!(true)));
     assert_eq!(cluster.request_count(Api::Fetch), 1, "an offset that stands is fetched once");
 
-    cluster.delete_records("t", 0, 2).unwrap();
+    cluster.delete_records(2).await;
     let it = monitor.group("g", |it| it["records_lost"] == 1).await;
     assert_eq!((hours(&it), &it["status"]), (1.0, &json!("WARN")));
+}
 
+#[tokio::test]
+async fn without_leave_to_read_time_lag_is_a_lower_bound() {
+    let (cluster, client, ottla) = Brokers { are_real: false }.start(1).await;
     let refusals = cluster.inject(Fault::error(29).on(Api::Fetch));
-    cluster.append("t", 0, ["new"]).unwrap();
-    commit(&client, "g", ("t", 0), 3).await;
+    cluster.append("t", 0, &["a"]).await;
+    commit(&client, "g", ("t", 0), 0).await;
+    let monitor = ottla.monitor("--interval 0.2 --window 600").await;
     let bound = |it: &serde_json::Value| it["lag_seconds_measured"] == false;
     monitor.group("g", |it| bound(it) && it["lag_seconds"].as_f64().unwrap() > 0.5).await;
     assert_eq!(refusals.count(), 1);
 }
 
-#[tokio::test]
-async fn a_cluster_that_is_down_is_unknown_and_affects_no_other() {
-    let ((local, client, _), (other, other_client, _)) = (mock(1).await, mock(1).await);
-    other.append("t", 0, ["a"]).unwrap();
+async fn a_cluster_that_is_down_is_unknown_and_affects_no_other(brokers: Brokers) {
+    let (local, client, Ottla(local_servers)) = brokers.start(1).await;
+    let (other, other_client, Ottla(other_servers)) = brokers.start(1).await;
+    other.append("t", 0, &["a"]).await;
     for (client, group) in [(&client, "g"), (&other_client, "patient"), (&other_client, "g")] {
         commit(client, group, ("t", 0), 0).await;
     }
     let settings = format!(
-        "[clusters.local]\nbootstrap-servers = {:?}\n[clusters.other]\nbootstrap-servers = {:?}\n\
-         [[groups]]\nmatch = 'pat.*'\nallowed-lag = 1",
-        local.bootstrap_servers(),
-        other.bootstrap_servers()
+        "[clusters.local]\nbootstrap-servers = {local_servers:?}\n\
+         [clusters.other]\nbootstrap-servers = {other_servers:?}\n\
+         [[groups]]\nmatch = 'pat.*'\nallowed-lag = 1"
     );
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, settings).unwrap();
@@ -125,15 +129,22 @@ async fn a_cluster_that_is_down_is_unknown_and_affects_no_other() {
     silence.release();
     monitor.group("g", |it| it["status"] == "OK").await;
 
-    local.remove_leader("t", 0).unwrap();
-    monitor.group("g", |it| it["status"] == "UNKNOWN").await;
     terminate(&mut monitor.child).await;
 }
 
 #[tokio::test]
-async fn a_groups_name_stays_text_everywhere() {
-    let (cluster, client, ottla) = mock(2).await;
-    cluster.append("t", 1, ["a", "b", "c"]).unwrap();
+async fn a_partition_without_a_leader_makes_its_group_unknown() {
+    let cluster = MockCluster::builder().topic("t", 1).listen().await.unwrap();
+    commit(&cluster.client().build().await.unwrap(), "g", ("t", 0), 0).await;
+    let monitor = Ottla(cluster.bootstrap_servers()).monitor(FAST).await;
+    monitor.group("g", |it| it["status"] == "OK").await;
+    cluster.remove_leader("t", 0).unwrap();
+    monitor.group("g", |it| it["status"] == "UNKNOWN").await;
+}
+
+async fn a_groups_name_stays_text_everywhere(brokers: Brokers) {
+    let (cluster, client, ottla) = brokers.start(2).await;
+    cluster.append("t", 1, &["a", "b", "c"]).await;
     commit(&client, NASTY, ("t", 1), 1).await;
     let monitor = ottla.monitor(FAST).await;
     assert_eq!(monitor.json("/v3/kafka/local/consumer").await["consumers"], json!([NASTY]));
@@ -166,3 +177,10 @@ async fn a_groups_name_stays_text_everywhere() {
     assert_eq!(monitor.get("/burrow/admin").await, (200, "GOOD".to_owned()));
     assert_eq!(monitor.get("/v3/kafka/local/nothing").await.0, 404);
 }
+
+on_both!(
+    it_raises_none_of_burrows_false_alarms,
+    time_lag_is_the_age_of_the_oldest_unread_record,
+    a_cluster_that_is_down_is_unknown_and_affects_no_other,
+    a_groups_name_stays_text_everywhere,
+);

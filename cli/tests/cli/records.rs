@@ -1,16 +1,16 @@
 //! `produce`, `consume` and `perf`.
 
 use ottla::{Header, Record};
-use ottla_testkit::{Api, Fault};
+
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-use crate::support::{PATIENCE, lines, mock, next_line, terminate, until};
+use crate::cluster::{Brokers, on_both};
+use crate::support::{PATIENCE, lines, next_line, terminate, until};
 
-#[tokio::test]
-async fn kcats_options_shape_records_both_ways() {
-    let (_cluster, _, ottla) = mock(2).await;
+async fn kcats_options_shape_records_both_ways(brokers: Brokers) {
+    let (_cluster, _, ottla) = brokers.start(2).await;
     let produce = "produce -t t -p 1 -K : -Z -H a=1 -H b -z lz4";
     ottla.feed(produce, b"k:v:w\n\nbare\ngone:\n:anonymous").await.unwrap();
     let printed = ottla.text(r"consume -t t -e -Z -f %t/%p@%o:%k(%K)=%s(%S);%h\n").await;
@@ -21,9 +21,8 @@ async fn kcats_options_shape_records_both_ways() {
     assert_eq!(ottla.text("consume -t t -p 0 -e").await, "");
 }
 
-#[tokio::test]
-async fn text_is_the_same_however_it_was_saved() {
-    let (_cluster, _, ottla) = mock(1).await;
+async fn text_is_the_same_however_it_was_saved(brokers: Brokers) {
+    let (_cluster, _, ottla) = brokers.start(1).await;
     let windows = "\u{feff}é\r\nb\r\n\r\n";
     let utf16 = Vec::from_iter(windows.encode_utf16().flat_map(u16::to_le_bytes));
     for input in ["é\nb".as_bytes(), windows.as_bytes(), &utf16] {
@@ -33,13 +32,12 @@ async fn text_is_the_same_however_it_was_saved() {
     assert_eq!(ottla.text("consume -t t -e -D |").await, "é|b|é|b|é|b|\u{feff}é\r|");
 }
 
-#[tokio::test]
-async fn offsets_and_times_bound_what_is_read() {
-    let (cluster, _, ottla) = mock(1).await;
+async fn offsets_and_times_bound_what_is_read(brokers: Brokers) {
+    let (cluster, _, ottla) = brokers.start(1).await;
     let line = |n| format!("{{\"value\":\"{n}\",\"timestamp\":{}}}\n", n * 1000);
     let input = String::from_iter((0..9).map(line));
     ottla.feed("produce -t t --json", input.as_bytes()).await.unwrap();
-    cluster.delete_records("t", 0, 1).unwrap();
+    cluster.delete_records(1).await;
     for (options, expected) in [
         ("-o beginning -c 2", "12"),
         ("-o 7 -e", "78"),
@@ -59,10 +57,9 @@ async fn offsets_and_times_bound_what_is_read() {
     }
 }
 
-#[tokio::test]
-async fn json_copies_every_byte_null_and_timestamp() {
-    let (cluster, client, ottla) = mock(2).await;
-    cluster.create_topic("copy", 2).unwrap();
+async fn json_copies_every_byte_null_and_timestamp(brokers: Brokers) {
+    let (cluster, client, ottla) = brokers.start(2).await;
+    cluster.create_topic("copy", 2).await;
     let producer = client.producer().build().await.unwrap();
     let every_byte = Vec::from_iter(0..=255);
     let fields = [None, Some(&b""[..]), Some(&every_byte[..]), Some("é\n\"".as_bytes())];
@@ -77,13 +74,17 @@ async fn json_copies_every_byte_null_and_timestamp() {
     producer.close().await.unwrap();
     let dump = ottla.feed("consume -t t -e --json", b"").await.unwrap();
     ottla.feed("produce -t copy --json --keep-partition", &dump).await.unwrap();
-    assert_eq!(cluster.records("copy", 1).unwrap().len(), 16);
-    assert_eq!(cluster.records("copy", 1).unwrap(), cluster.records("t", 1).unwrap());
+    let (copies, originals) = (cluster.records("copy", 1).await, cluster.records("t", 1).await);
+    assert_eq!((copies.len(), originals.len()), (16, 16));
+    for (a, b) in copies.iter().zip(&originals) {
+        assert_eq!((a.key(), a.value(), a.timestamp()), (b.key(), b.value(), b.timestamp()));
+        let headers = [a, b].map(|it| Vec::from_iter(it.headers().map(|h| (h.key(), h.value()))));
+        assert_eq!(headers[0], headers[1]);
+    }
 }
 
-#[tokio::test]
-async fn records_flow_while_the_pipes_are_open_and_a_closed_one_ends_quietly() {
-    let (_cluster, _, ottla) = mock(1).await;
+async fn records_flow_while_the_pipes_are_open_and_a_closed_one_ends_quietly(brokers: Brokers) {
+    let (_cluster, _, ottla) = brokers.start(1).await;
     let (mut producer, mut consumer) = (ottla.spawn("produce -t t"), ottla.spawn("consume -t t"));
     let (mut input, mut output) = (producer.stdin.take().unwrap(), lines(&mut consumer));
     for line in ["a", "b"] {
@@ -97,53 +98,50 @@ async fn records_flow_while_the_pipes_are_open_and_a_closed_one_ends_quietly() {
     terminate(&mut producer).await;
 }
 
-#[tokio::test]
-async fn a_group_commits_exactly_what_was_printed() {
-    let (cluster, _, ottla) = mock(1).await;
-    cluster.append("t", 0, ["a", "b", "c", "d", "e"]).unwrap();
+async fn a_group_commits_exactly_what_was_printed(brokers: Brokers) {
+    let (cluster, _, ottla) = brokers.start(1).await;
+    cluster.append("t", 0, &["a", "b", "c", "d", "e"]).await;
     assert_eq!(ottla.text("consume -t t -G g -c 2").await, "a\nb\n");
-    assert_eq!(cluster.committed_offset("g", "t", 0), Some(2));
+    assert_eq!(cluster.commits().await[&0], 2);
     // An application's properties must not make a look at the topic move its group.
     assert_eq!(ottla.text("consume -t t -X group.id=g -e -f %s").await, "abcde");
 
     let mut unread = ottla.spawn("consume -t t -G g");
     drop(unread.stdout.take());
     assert!(timeout(PATIENCE, unread.wait()).await.unwrap().unwrap().success());
-    assert_eq!(cluster.committed_offset("g", "t", 0), Some(2));
+    assert_eq!(cluster.commits().await[&0], 2);
 
     let mut consumer = ottla.spawn("consume -t t -G g");
     let mut output = lines(&mut consumer);
     until("all is printed", async || next_line(&mut output).await == "e").await;
     terminate(&mut consumer).await;
-    assert_eq!(cluster.committed_offset("g", "t", 0), Some(5));
-    assert!(cluster.group_members("g").is_empty());
+    assert_eq!(cluster.commits().await[&0], 5);
+    assert!(cluster.members().await.is_empty());
 }
 
-#[tokio::test]
-async fn a_producer_fails_if_any_record_does() {
-    let (cluster, _, ottla) = mock(1).await;
+async fn a_producer_fails_if_any_record_does(brokers: Brokers) {
+    let (cluster, _, ottla) = brokers.start(1).await;
     let json = "produce -t t --json";
     ottla.fails(json, b"{\"value\":\"a\"}\n{\"key\":\"k\"}", "line 2: missing field `value`").await;
     ottla.fails(json, b"{\"value\":null,\"id\":7}", "unknown field `id`").await;
     ottla.fails(json, b"[null,null]", "one JSON object").await;
     ottla.fails("produce -t t", &vec![b'x'; 2 << 20], "max.request.size").await;
     ottla.fails("produce -t t", &vec![b'x'; 20 << 20], "line 1 is far longer").await;
-    assert_eq!(cluster.records("t", 0).unwrap().len(), 1);
+    assert_eq!(cluster.records("t", 0).await.len(), 1);
 
     // It ends although its input is still open.
-    cluster.inject(Fault::error(29).on(Api::Produce));
-    let mut producer = ottla.spawn("produce -t t");
+    ottla.text("topics create tiny --config max.message.bytes=20").await;
+    let mut producer = ottla.spawn("produce -t tiny");
     let mut input = producer.stdin.take().unwrap();
     input.write_all(b"a\n").await.unwrap();
     let ended = timeout(PATIENCE, producer.wait_with_output()).await.unwrap().unwrap();
     let stderr = String::from_utf8(ended.stderr).unwrap();
-    assert!(!ended.status.success() && stderr.contains("TOPIC_AUTHORIZATION_FAILED"), "{stderr}");
-    ottla.fails("perf produce -t t --records 5 --size 1", b"", "TOPIC_AUTHORIZATION_FAILED").await;
+    assert!(!ended.status.success() && stderr.contains("max.message.bytes"), "{stderr}");
+    ottla.fails("perf produce -t tiny --records 5 --size 1", b"", "max.message.bytes").await;
 }
 
-#[tokio::test]
-async fn perf_moves_exactly_the_records_asked_for() {
-    let (cluster, _, ottla) = mock(1).await;
+async fn perf_moves_exactly_the_records_asked_for(brokers: Brokers) {
+    let (cluster, _, ottla) = brokers.start(1).await;
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "abcde").unwrap();
     let path = file.path().display();
@@ -153,10 +151,21 @@ async fn perf_moves_exactly_the_records_asked_for() {
     let counts = json!([report["records"], report["bytes"], report["latency_samples"]]);
     assert_eq!(counts, json!([50, 750, 50]));
     assert!(report["records_per_second"].as_f64().unwrap() < 520.0);
-    let second = &cluster.records("t", 0).unwrap()[1];
+    let second = cluster.records("t", 0).await.remove(1);
     assert_eq!((second.key(), second.value()), (Some(&b"00000001"[..]), Some(&b"cdeabcd"[..])));
 
     assert_eq!(ottla.json("perf consume -t t -G g --records 30").await[0]["bytes"], 450);
-    assert_eq!(cluster.committed_offset("g", "t", 0), Some(30));
+    assert_eq!(cluster.commits().await[&0], 30);
     ottla.fails("perf consume -t t --records 51 --timeout 3", b"", "no record came for 3s").await;
 }
+
+on_both!(
+    kcats_options_shape_records_both_ways,
+    text_is_the_same_however_it_was_saved,
+    offsets_and_times_bound_what_is_read,
+    json_copies_every_byte_null_and_timestamp,
+    records_flow_while_the_pipes_are_open_and_a_closed_one_ends_quietly,
+    a_group_commits_exactly_what_was_printed,
+    a_producer_fails_if_any_record_does,
+    perf_moves_exactly_the_records_asked_for,
+);

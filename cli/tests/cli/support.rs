@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ottla::consumer::{Consumer, ConsumerBuilder, Event, OffsetReset};
 use ottla::{Client, OffsetAndMetadata};
-use ottla_testkit::MockCluster;
+
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
@@ -17,15 +17,6 @@ pub(crate) const NASTY: &str = "<script>\"x\"\n/";
 
 /// The binary, pointed at some brokers unless the text is empty.
 pub(crate) struct Ottla(pub(crate) String);
-
-/// Three in-process brokers on TCP, with the topic `t`.
-pub(crate) async fn mock(partitions: i32) -> (MockCluster, Client, Ottla) {
-    let cluster = MockCluster::builder().brokers(3).topic("t", partitions);
-    let cluster = cluster.config("group.initial.rebalance.delay.ms", 0).listen().await.unwrap();
-    let client = Client::connect(cluster.bootstrap_servers()).await.unwrap();
-    let ottla = Ottla(cluster.bootstrap_servers());
-    (cluster, client, ottla)
-}
 
 impl Ottla {
     /// `line` is split at spaces.

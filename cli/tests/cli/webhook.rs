@@ -8,10 +8,10 @@ use axum::{Json, Router};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::support::{NASTY, PATIENCE, commit, mock};
+use crate::cluster::{Brokers, on_both};
+use crate::support::{NASTY, PATIENCE, commit};
 
-#[tokio::test]
-async fn an_incident_opens_and_closes_once_through_a_receivers_failures() {
+async fn an_incident_opens_and_closes_once_through_a_receivers_failures(brokers: Brokers) {
     let (sender, mut events) = tokio::sync::mpsc::unbounded_channel();
     let calls = Arc::new(AtomicU32::new(0));
     let receive = move |headers: HeaderMap, Json(event): Json<Value>| async move {
@@ -33,8 +33,8 @@ async fn an_incident_opens_and_closes_once_through_a_receivers_failures() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, settings).unwrap();
 
-    let (cluster, client, ottla) = mock(1).await;
-    cluster.append("t", 0, ["a"]).unwrap();
+    let (cluster, client, ottla) = brokers.start(1).await;
+    cluster.append("t", 0, &["a"]).await;
     commit(&client, NASTY, ("t", 0), 0).await;
     let _monitor =
         ottla.monitor(&format!("--interval 0.2 --window 1 {}", file.path().display())).await;
@@ -47,8 +47,9 @@ async fn an_incident_opens_and_closes_once_through_a_receivers_failures() {
     commit(&client, NASTY, ("t", 0), 1).await;
     assert_eq!(next().await, json!(["close", NASTY, "OK", 0]));
 
-    (1..=3).for_each(|broker| cluster.kill(broker).unwrap());
-    assert_eq!(next().await, json!(["open", null, "UNKNOWN", null]));
-    (1..=3).for_each(|broker| cluster.restart(broker).unwrap());
+    let outage = async { assert_eq!(next().await, json!(["open", null, "UNKNOWN", null])) };
+    cluster.without_brokers(outage).await;
     assert_eq!(next().await, json!(["close", null, "OK", null]));
 }
+
+on_both!(an_incident_opens_and_closes_once_through_a_receivers_failures,);
