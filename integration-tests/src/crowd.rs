@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
 use ottla::consumer::{ConsumerBuilder, Event};
-use ottla::{Client, Record, TopicPartition};
+use ottla::{Client, ErrorKind, Record, TopicPartition};
 use ottla_testkit::{ConsumerHistory, History, Report};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -50,6 +50,8 @@ struct Journal {
     /// Other processes tell of their steps late, so these are sorted by time at the end.
     steps: Vec<(SystemTime, usize, i32, Step)>,
     values: BTreeSet<u64>,
+    /// Closes whose last commit was refused.
+    late_losses: usize,
 }
 
 #[derive(Debug)]
@@ -146,7 +148,13 @@ impl Crowd {
             // This marks the last records as processed, and the close commits whatever it has not.
             let _ = tokio::time::timeout(ms(0), consumer.commit()).await;
             seen.leave(Step::Revoked);
-            consumer.close().await.unwrap();
+            match consumer.close().await {
+                // It learnt only now that the group had gone on without it.
+                Err(error) if error.kind() == ErrorKind::NotAssigned => {
+                    seen.0.lock().unwrap().late_losses += 1
+                }
+                closed => closed.unwrap(),
+            }
         });
         Member { witness, stop, task }
     }
@@ -190,7 +198,7 @@ impl Crowd {
         self.is_feeding.store(false, Relaxed);
         let count = self.feeder.take().unwrap().await.unwrap();
         eventually("every record is read", async || self.journal().values.len() == count).await;
-        let Journal { members, steps, .. } = &mut *self.journal();
+        let Journal { members, steps, late_losses, .. } = &mut *self.journal();
         steps.sort_by_key(|(time, ..)| *time);
         let (mut last_reader, mut repeated_after) = (BTreeMap::new(), Vec::new());
         for &(_, member, partition, step) in &*steps {
@@ -205,7 +213,7 @@ impl Crowd {
                 }
             }
         }
-        let losses = steps.iter().filter(|(.., step)| *step == Step::Lost).count();
+        let losses = *late_losses + steps.iter().filter(|(.., step)| *step == Step::Lost).count();
         let report = self.history.check();
         println!("{report}; {} repeats, {losses} lost partitions", repeated_after.len());
         Verdict { report, repeated_after, losses }
@@ -236,7 +244,7 @@ impl Verdict {
 impl Witness {
     /// Takes down a step that happened at `time`.
     pub fn note(&self, time: SystemTime, partition: i32, step: Step) {
-        let Journal { members, steps, values } = &mut *self.0.lock().unwrap();
+        let Journal { members, steps, values, .. } = &mut *self.0.lock().unwrap();
         let owned = &mut members[self.1].owned;
         match step {
             Step::Assigned => _ = owned.insert(partition, false),

@@ -4,6 +4,7 @@ mod case;
 pub mod consuming;
 pub mod crowd;
 pub mod java;
+mod log;
 pub mod raw;
 mod reading;
 mod sample;
@@ -14,6 +15,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 pub use case::{Brokers, Case, Rig};
+pub use log::Log;
 use ottla::admin::NewTopic;
 use ottla::{Client, Error, ErrorKind};
 use ottla_codec::ResponseError;

@@ -9,7 +9,8 @@ use ottla::consumer::{Consumer, Event, OffsetReset};
 use ottla::producer::Producer;
 use ottla::{Client, Connector, ErrorKind, Record, Socket};
 use ottla_testkit::{Api, Fault, MockCluster};
-use support::{assert_error, eventually, mock, ms, secs, values};
+use support::consuming::Protocol;
+use support::{Brokers, assert_error, eventually, mock, ms, secs, values};
 use tokio::time::{Instant, sleep, timeout};
 
 async fn write(producer: &Producer, value: &str) {
@@ -243,22 +244,29 @@ async fn a_new_leader_without_an_epoch_is_followed() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_parked_fetch_delays_no_other_request_and_is_not_timed_out() {
-    let cluster = MockCluster::builder().topic("t", 1).topic("other", 1).in_memory().unwrap();
-    let client = cluster.client().request_timeout(secs(5)).build().await.unwrap();
-    let builder = client.consumer().group("g").subscribe(["t"]).session_timeout(secs(6));
+async fn a_parked_fetch_delays_no_other_request_and_is_not_timed_out(brokers: Brokers) {
+    let case = brokers.case(1).await.with_client(|it| it.request_timeout(secs(20))).await;
+    // One of these is led by the broker that has the fetch.
+    let other = case.add_topic("other", 3).await;
+    let parked = case.inject(Fault::observe().on(Api::Fetch));
+    let builder = case.member(Protocol::Eager).session_timeout(secs(20));
     let consumer = builder.fetch_max_wait(secs(60)).build().await.unwrap();
-    cluster.inject(Fault::observe().on(Api::Fetch)).fired().await;
+    parked.fired().await;
+    // The first fetch of a session is answered at once.
+    sleep(secs(5)).await;
+    let fetches = || case.client.metrics().request("Fetch").map_or(0, |it| it.answered());
+    let answered = fetches();
 
-    let start = Instant::now();
-    let producer = client.producer().build().await.unwrap();
-    producer.send(Record::to("other").value("a")).await.unwrap().await.unwrap();
-    assert_eq!(consumer.watermarks(("t", 0)).await.unwrap(), 0..0);
-    consumer.committed_offsets([("t", 0)]).await.unwrap();
-    assert!(start.elapsed() < secs(1));
+    let producer = case.client.producer().build().await.unwrap();
+    for partition in 0..3 {
+        producer.send(Record::to(other).partition(partition)).await.unwrap().await.unwrap();
+    }
+    assert_eq!(consumer.watermarks((case.name, 0)).await.unwrap(), 0..0);
+    consumer.committed_offsets([(case.name, 0)]).await.unwrap();
+
+    assert_eq!(fetches(), answered, "they waited for the fetch");
     sleep(secs(130)).await;
-    assert_eq!((consumer.metrics().losses(), client.metrics().connections_lost()), (0, 0));
+    assert_eq!((consumer.metrics().losses(), case.client.metrics().connections_lost()), (0, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -325,3 +333,36 @@ async fn a_broker_that_drops_every_connection_is_not_hammered() {
     dropped.remove();
     timeout(secs(2), delivery).await.unwrap().unwrap();
 }
+
+async fn a_handshake_that_gets_no_answer_is_given_up_and_tried_again(brokers: Brokers) {
+    let case = brokers.case(1).await.with_client(|it| it.connection_setup_timeout(secs(2))).await;
+    let producer = case.client.producer().build().await.unwrap();
+    producer.send(case.record("a")).await.unwrap().await.unwrap();
+    let stalled = case.inject(Fault::black_hole().on(Api::ApiVersions).times(3));
+    case.inject(Fault::disconnect().on(Api::Produce).times(1));
+    let start = Instant::now();
+    producer.send(case.record("b")).await.unwrap().await.unwrap();
+    case.assert_took(start, secs(1)..secs(30));
+    assert!(stalled.count() > 0 && case.values(0).await == ["a", "b"]);
+}
+
+async fn metadata_is_asked_of_the_one_broker_that_answers(brokers: Brokers) {
+    let run = async |healthy| {
+        let case = brokers.case(1).await;
+        let producer = case.client.producer().build().await.unwrap();
+        let new = case.add_topic("new", 1).await;
+        for silent in (1..=3).filter(|&it| it != healthy) {
+            case.inject(Fault::black_hole().on(Api::Metadata).broker(silent));
+        }
+        let start = Instant::now();
+        assert_eq!(producer.partition_count(new).await.unwrap(), 1);
+        case.assert_took(start, secs(0)..secs(20));
+    };
+    brokers.each(1..=3, run).await;
+}
+
+support::on_both!(
+    a_parked_fetch_delays_no_other_request_and_is_not_timed_out,
+    a_handshake_that_gets_no_answer_is_given_up_and_tried_again,
+    metadata_is_asked_of_the_one_broker_that_answers,
+);

@@ -113,7 +113,12 @@ async fn a_handlers_error_aborts_and_the_next_run_starts_from_the_commit(brokers
             processor.run(async |records, to| -> Result<(), Box<dyn std::error::Error>> {
                 setup.copier()(records, to).await?;
                 polls += 1;
-                if polls == 5 { Err("on purpose".into()) } else { Ok(()) }
+                if polls < 5 {
+                    return Ok(());
+                }
+                // Awaited, so that the abort has a record in the log to hide.
+                to.send(Record::to(setup.out).value("0")).await?.await?;
+                Err("on purpose".into())
             });
         assert_eq!(failing.await.unwrap_err().to_string(), "on purpose");
         processor.run(setup.copier()).await.unwrap();

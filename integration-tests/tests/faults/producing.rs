@@ -173,21 +173,19 @@ async fn dropping_the_producer_still_sends_and_then_closes_its_sockets() {
     eventually("the sockets close", async || cluster.open_connections() == 0).await;
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
-async fn a_send_that_races_with_close_is_written_or_refused() {
-    let cluster = MockCluster::builder().topic("t", 2).listen().await.unwrap();
-    let client = cluster.client().build().await.unwrap();
+/// Returns how many records were accepted.
+async fn race_sends_with_close(client: &Client, topic: &'static str) -> usize {
     let mut written = 0;
     for round in 0..40 {
         let producer = client.producer().linger(ms(round % 2)).buffer_memory(16 << 10);
         let producer = producer.build().await.unwrap();
-        producer.partition_count("t").await.unwrap();
+        producer.partition_count(topic).await.unwrap();
         let senders = [(); 3].map(|()| {
             let producer = producer.clone();
             tokio::spawn(async move {
                 let mut deliveries = Vec::new();
                 loop {
-                    match producer.send(record("v")).await {
+                    match producer.send(Record::to(topic)).await {
                         Ok(delivery) => deliveries.push(delivery),
                         Err(error) => break (error.kind(), deliveries),
                     }
@@ -203,7 +201,22 @@ async fn a_send_that_races_with_close_is_written_or_refused() {
             deliveries.into_iter().for_each(|d| drop(d.now_or_never().unwrap().unwrap()));
         }
     }
+    written
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn a_send_that_races_with_close_is_written_or_refused() {
+    let cluster = MockCluster::builder().topic("t", 2).listen().await.unwrap();
+    let written = race_sends_with_close(&cluster.client().build().await.unwrap(), "t").await;
     assert_eq!(counts::<2>(&cluster).iter().sum::<usize>(), written);
+}
+
+#[cfg(feature = "long")]
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn a_send_that_races_with_close_is_written_or_refused_on_kafka() {
+    let case = Brokers::Real.case(2).await;
+    let written = race_sends_with_close(&case.client, case.name).await;
+    assert_eq!(case.counts::<2>().await.iter().sum::<usize>(), written);
 }
 
 /// The sender has no periodic tick, so one lost wake-up would end in a delivery timeout.

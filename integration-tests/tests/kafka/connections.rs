@@ -121,3 +121,26 @@ async fn when_no_known_broker_answers_the_bootstrap_name_is_asked_again() {
         proxy.disconnect(1).unwrap();
     }
 }
+
+#[tokio::test]
+async fn nothing_follows_half_a_frame_on_its_socket() {
+    const SIZE: usize = 30_000_000;
+    let (_kafka, proxy) =
+        Proxy::start(Kafka::builder().config("message.max.bytes", 2 * SIZE)).await.unwrap();
+    let client = Client::builder().bootstrap_servers(proxy.bootstrap_servers());
+    let client = client.request_timeout(secs(15)).build().await.unwrap();
+    let topic = new_topic(&client, 1).await;
+    let producer = client.producer().max_request_size(2 * SIZE).buffer_memory(4 * SIZE);
+    let producer = producer.build().await.unwrap();
+    write(&producer, &topic, 1).await;
+    let freeze = proxy.inject(Fault::freeze()).unwrap();
+    let thaw = async {
+        eventually("the socket is given up", async || client.metrics().connections_lost() > 0)
+            .await;
+        assert!((1000..SIZE as u64).contains(&client.metrics().bytes_sent()));
+        freeze.release();
+    };
+    let (large, small, ()) =
+        tokio::join!(biased; write(&producer, &topic, SIZE), write(&producer, &topic, 1), thaw);
+    assert_eq!((large, small), (1, 2));
+}

@@ -6,10 +6,14 @@ mod connections;
 mod consumer_offsets;
 mod consuming;
 mod exactly_once;
+#[cfg(feature = "long")]
+mod fetching;
 mod groups;
 mod java_client;
 mod leader_kill;
 mod librdkafka;
+#[cfg(feature = "long")]
+mod outages;
 mod producing;
 mod scenarios;
 mod security;

@@ -240,7 +240,11 @@ async fn a_commit_that_waits_for_its_retry_ends_with_the_ownership() {
         let commit = tokio::spawn(async move { handle.commit().await });
         loading.fired().await;
         case.evict().await;
-        assert_eq!(commit.await.unwrap().unwrap_err().kind(), ErrorKind::NotAssigned);
+        assert_error(
+            &commit.await.unwrap().unwrap_err(),
+            ErrorKind::NotAssigned,
+            &["cannot commit"],
+        );
         loading.remove();
         next_loss(&mut consumer).await;
         assert_eq!(read(&mut consumer, 10).await, each_of(0..1, 0..10));
@@ -287,6 +291,17 @@ async fn under_latest_a_topic_that_was_only_hidden_starts_at_its_end() {
     assert_eq!((consumer.position(("t", 0)).await.unwrap(), consumer.metrics().records()), (4, 0));
 }
 
+async fn a_commit_fails_if_the_broker_refuses_one_of_its_partitions(brokers: Brokers) {
+    let case = brokers.case(2).await;
+    let consumer = built(case.reader().group(case.name).enable_auto_commit(false)).await;
+    let too_long = OffsetAndMetadata::new(2).with_metadata("x".repeat(5000));
+    let offsets = [((case.name, 0), OffsetAndMetadata::new(1)), ((case.name, 1), too_long)];
+    let error = consumer.commit_offsets(offsets).await.unwrap_err();
+    let refusal = (error.broker_code(), error.partition());
+    assert_eq!(refusal, (Some(E::OffsetMetadataTooLarge.code()), Some(1)), "{error}");
+    assert_eq!(case.commits().await, [1]);
+}
+
 support::on_both!(
     a_loop_that_ends_in_an_error_or_a_panic_commits_none_of_its_last_records,
     records_on_another_task_hold_commits_back_until_they_are_done,
@@ -297,4 +312,5 @@ support::on_both!(
     a_commit_that_times_out_says_that_it_may_still_arrive,
     records_of_an_earlier_ownership_do_not_undo_another_members_progress,
     chosen_offsets_conflict_with_automatic_commits,
+    a_commit_fails_if_the_broker_refuses_one_of_its_partitions,
 );

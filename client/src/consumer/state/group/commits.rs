@@ -220,7 +220,7 @@ impl Commits {
             let Some(entry) = self.queued.remove(&id) else { continue };
             let error = match turn.inbox.slot(id) {
                 Some(_) => self.too_late(turn),
-                None => not_assigned(&entry.offset.partition),
+                None => not_assigned(&entry.offset.partition).context("cannot commit"),
             };
             self.tell_waiters(&entry, &error);
         }
