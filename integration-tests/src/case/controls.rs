@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ottla::admin::{Admin, GroupType, NewTopic};
+use ottla::admin::{Admin, ConfigChange, ConfigResource, GroupType, NewTopic};
 use ottla::consumer::IsolationLevel;
 use ottla::{ErrorKind, Record};
 
@@ -39,6 +39,16 @@ impl Case {
     /// Adds partitions to the topic until it has `total`.
     pub async fn add_partitions(&self, total: i32) {
         self.admin().create_partitions([(self.name, total)]).await.remove(0).unwrap();
+    }
+
+    /// Sets the topic's `max.message.bytes`.
+    pub async fn limit_batches(&self, bytes: usize) {
+        let (key, value) = ("max.message.bytes", bytes.to_string());
+        if let Rig::Mock(cluster) = &*self.rig {
+            return cluster.set_topic_config(self.name, key, &value).unwrap();
+        }
+        let change = ConfigChange::new(ConfigResource::topic(self.name)).set(key, value);
+        self.admin().alter_configs([change]).await.remove(0).unwrap();
     }
 
     /// Deletes a topic.

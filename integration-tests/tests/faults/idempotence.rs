@@ -287,9 +287,73 @@ async fn the_dead_leader_of_a_deleted_topic_is_not_sought_for_ever() {
     producer.send(Record::to("gone").value("b")).await.unwrap().await.unwrap();
 }
 
+async fn no_batch_overtakes_a_first_one_that_was_damaged_on_the_way(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    let producer = small_batches(&case.client).await;
+    let damage = case.inject(Fault::flip_request_byte(400).on(Api::Produce).times(1));
+    let all = Vec::from_iter((0..20).map(|n| format!("{n:500}")));
+    for value in &all {
+        producer.send(case.record(value)).await.unwrap();
+    }
+    producer.flush().await.unwrap();
+    assert!(damage.count() == 1 && producer.metrics().retries() > 0);
+    assert_eq!(case.values(0).await, all);
+}
+
+async fn a_refusal_of_the_retry_does_not_deny_the_first_attempt(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    let producer = case.client.producer().build().await.unwrap();
+    case.inject(Fault::drop_reply().on(Api::Produce).times(1));
+    let retry = case.inject(Fault::hold_request().on(Api::Produce).skip(1).times(1));
+    let large = "x".repeat(500);
+    let delivery = producer.send(case.record(&large)).await.unwrap();
+    retry.fired().await;
+    case.limit_batches(400).await;
+    let (prober, probe) = (case.client_called("prober").await, "p".repeat(500));
+    let prober = prober.producer().build().await.unwrap();
+    let is_refused = async || prober.send(case.record(&probe)).await.unwrap().await.is_err();
+    eventually("the leader applies the limit", is_refused).await;
+    retry.release();
+    let error = delivery.await.unwrap_err();
+    assert!(error.kind() == ErrorKind::RecordTooLarge && error.may_be_written(), "{error}");
+    producer.send(case.record("next")).await.unwrap().await.unwrap();
+    let written = case.values(0).await.into_iter().filter(|it| *it != probe);
+    assert_eq!(Vec::from_iter(written), [&*large, "next"]);
+}
+
+async fn a_refusal_in_one_partition_keeps_the_order_of_idle_and_busy_ones(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    let topic =
+        case.add_topic_with("small", |it| it.partitions(3).config("max.message.bytes", "400"));
+    let topic = topic.await;
+    let producer = small_batches(&case.client).await;
+    let send = async |partition, value: &str| {
+        producer.send(Record::to(topic).partition(partition).value(value)).await.unwrap()
+    };
+    for partition in 0..3 {
+        send(partition, "0").await.await.unwrap();
+    }
+    let busy = case.admin().describe_topic(topic).await.unwrap().partitions()[0].leader().unwrap();
+    case.inject(Fault::delay_reply(ms(50)).on(Api::Produce).broker(busy));
+    case.inject(Fault::drop_reply().on(Api::Produce).broker(busy).skip(3).times(1));
+    for value in numbers(1..300) {
+        send(0, &value).await;
+    }
+    send(1, &"x".repeat(500)).await.await.unwrap_err();
+    for partition in [1, 2] {
+        send(partition, "1").await.await.unwrap();
+        assert_eq!(case.values_of(topic, partition).await, ["0", "1"]);
+    }
+    producer.flush().await.unwrap();
+    assert_eq!(case.values_of(topic, 0).await, numbers(0..300));
+}
+
 support::on_both!(
     order_holds_when_the_leader_moves_with_requests_outstanding,
     a_leader_hint_is_followed_without_waiting_for_metadata,
     a_split_batch_keeps_its_order_and_headers_and_an_oversized_record_fails_alone,
     records_follow_a_topic_that_is_deleted_and_made_again,
+    no_batch_overtakes_a_first_one_that_was_damaged_on_the_way,
+    a_refusal_of_the_retry_does_not_deny_the_first_attempt,
+    a_refusal_in_one_partition_keeps_the_order_of_idle_and_busy_ones,
 );

@@ -352,10 +352,31 @@ async fn offsets_that_an_abort_cuts_short_fail_with_its_cause() {
     .await;
 }
 
+async fn a_sequence_error_leaves_nothing_of_its_transaction(brokers: Brokers) {
+    on_each_version(brokers, async |case, producer| {
+        let transaction = write_to(&case, &producer, "first half").await;
+        // A reply for offset 1 has the partition, the error code and the offset in a row.
+        let spoil = |frame: &mut Vec<u8>| {
+            let row = [[0; 13].as_slice(), &[1]].concat();
+            let at = frame.windows(row.len()).position(|it| it == row).unwrap();
+            frame[at + 5] = E::OutOfOrderSequenceNumber.code() as u8;
+        };
+        case.inject(Fault::rewrite_reply(spoil).on(Api::Produce).times(1));
+        let error = transaction.send(case.record("refused")).await.unwrap().await.unwrap_err();
+        assert_eq!(error.broker_code(), Some(E::OutOfOrderSequenceNumber.code()));
+        assert!(transaction.send(case.record("second half")).await.unwrap_err().requires_abort());
+        assert!(transaction.commit().await.unwrap_err().requires_abort());
+        write_to(&case, &producer, "next").await.commit().await.unwrap();
+        assert_eq!(case.stable_values(case.name).await, ["next"]);
+    })
+    .await;
+}
+
 support::on_both!(
     a_record_that_is_not_accepted_rules_the_commit_out,
     a_transaction_that_outlasts_its_timeout_does_not_commit,
     close_aborts_what_is_open,
     a_timeout_that_the_broker_refuses_names_both_settings,
     a_transaction_on_a_deleted_topic_aborts_and_the_next_uses_the_new_topic,
+    a_sequence_error_leaves_nothing_of_its_transaction,
 );

@@ -10,8 +10,8 @@ use ottla::consumer::{Consumer, Event, OffsetReset};
 use ottla::producer::Producer;
 use ottla::{Client, Connector, ErrorKind, Record, Socket};
 use ottla_testkit::{Api, Fault, Kafka, Proxy};
-use support::consuming::{each_of, read};
-use support::{assert_error, eventually, new_topic, secs};
+use support::consuming::{each_of, read, read_all};
+use support::{Case, Rig, assert_error, eventually, new_topic, secs};
 use tokio::net::TcpStream;
 
 async fn write(producer: &Producer, topic: &str, size: usize) -> i64 {
@@ -143,4 +143,18 @@ async fn nothing_follows_half_a_frame_on_its_socket() {
     let (large, small, ()) =
         tokio::join!(biased; write(&producer, &topic, SIZE), write(&producer, &topic, 1), thaw);
     assert_eq!((large, small), (1, 2));
+}
+
+#[tokio::test]
+async fn a_consumer_that_gets_no_fetch_session_misses_nothing() {
+    let kafka = Kafka::builder().config("max.incremental.fetch.session.cache.slots", 0);
+    let case = Case::new(Rig::real(kafka).await, 2, 4).await;
+    let mut consumer = case.reader().build().await.unwrap();
+    for offsets in [0..2, 2..4, 4..6] {
+        consumer.pause([(case.name, 3)]).unwrap();
+        case.fill(0..4, 2).await;
+        assert_eq!(read_all(&mut consumer, 6).await, each_of(0..3, offsets.clone()));
+        consumer.resume([(case.name, 3)]).unwrap();
+        assert_eq!(read_all(&mut consumer, 2).await, each_of(3..4, offsets));
+    }
 }

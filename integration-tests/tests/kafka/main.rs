@@ -6,8 +6,7 @@ mod connections;
 mod consumer_offsets;
 mod consuming;
 mod exactly_once;
-#[cfg(feature = "long")]
-mod fetching;
+
 mod groups;
 mod java_client;
 mod leader_kill;

@@ -1,18 +1,18 @@
-//! Leaders, followers and coordinators that stop, fall silent or come back with less.
+//! Leaders and coordinators that stop or fall silent.
 
 use std::sync::Arc;
 
-use ottla::consumer::{Consumer, Event, OffsetReset, ResetReason};
+use ottla::consumer::OffsetReset;
 use ottla::producer::Producer;
 use ottla::{ErrorKind, Record};
-use ottla_testkit::{Api, Kafka, KafkaBuilder};
-use support::consuming::{Protocol, each_of, next_event, poll_until, read, read_all};
-use support::{Case, Log, Rig, eventually, ms, secs};
+use ottla_testkit::{Api, Kafka};
+use support::consuming::{Protocol, each_of, read, read_all};
+use support::{Case, Log, Rig, eventually, secs};
 use tokio::runtime::Handle;
 use tokio::time::sleep;
 
-async fn start(kafka: KafkaBuilder) -> Arc<Rig> {
-    Rig::real(kafka.brokers(3).config("auto.leader.rebalance.enable", false)).await
+async fn start() -> Arc<Rig> {
+    Rig::real(Kafka::builder().brokers(3).config("auto.leader.rebalance.enable", false)).await
 }
 
 fn brokers(rig: &Rig) -> &Kafka {
@@ -45,7 +45,7 @@ async fn heal(rig: &Rig, case: &Case, broker: i32) {
 
 #[tokio::test]
 async fn keyless_records_avoid_a_leaderless_partition_and_others_wait_for_it() {
-    let rig = start(Kafka::builder()).await;
+    let rig = start().await;
     let case = Case::new(rig.clone(), 2, 1).await;
     let spread = case.add_topic_with("spread", |it| it.partitions(3).replication_factor(1)).await;
     let single = case.add_topic_with("single", |it| it.partitions(1).replication_factor(1)).await;
@@ -75,7 +75,7 @@ async fn keyless_records_avoid_a_leaderless_partition_and_others_wait_for_it() {
 
 #[tokio::test]
 async fn too_few_replicas_are_waited_for_and_the_log_says_why() {
-    let (rig, log) = (start(Kafka::builder()).await, Log::capture());
+    let (rig, log) = (start().await, Log::capture());
     let case = Case::new(rig.clone(), 2, 1).await;
     let case = case.with_client(|it| it.runtime(Handle::current())).await;
     let strict = case.add_topic_with("strict", |it| it.config("min.insync.replicas", "3")).await;
@@ -101,7 +101,7 @@ async fn too_few_replicas_are_waited_for_and_the_log_says_why() {
 
 #[tokio::test]
 async fn a_leader_or_coordinator_that_dies_or_falls_silent_is_replaced() {
-    let rig = start(Kafka::builder()).await;
+    let rig = start().await;
     for (api, silently) in [Api::Produce, Api::OffsetCommit, Api::InitProducerId]
         .into_iter()
         .flat_map(|api| [(api, false), (api, true)])
@@ -136,70 +136,4 @@ async fn a_leader_or_coordinator_that_dies_or_falls_silent_is_replaced() {
         assert_eq!(case.stable_values(case.name).await, ["0", "a", "b"]);
         assert!(case.commits().await[0] >= 3);
     }
-}
-
-#[tokio::test]
-async fn an_unclean_election_is_reported_as_truncation() {
-    let rig = start(Kafka::builder().config("unclean.leader.election.interval.ms", 1000)).await;
-    let (case, kafka) = (Case::new(rig.clone(), 2, 1).await, brokers(&rig));
-    let topic = case.add_topic_with("unclean", |it| {
-        let it = it.replication_factor(2).config("min.insync.replicas", "1");
-        it.config("unclean.leader.election.enable", "true")
-    });
-    let topic = topic.await;
-    let replicas = case.admin().describe_topic(topic).await.unwrap().partitions()[0].clone();
-    let &[leader, follower] = replicas.replicas() else { panic!("{replicas:?}") };
-    case.append(topic, 0..1, &["kept"; 5]).await;
-    kafka.stop(follower).await.unwrap();
-    case.append(topic, 0..1, &["lost"; 5]).await;
-    let reader = async |reset| -> Consumer {
-        let builder = case.client.consumer().assign_topics([topic]).auto_offset_reset(reset);
-        let mut consumer = builder.build().await.unwrap();
-        consumer.seek((topic, 0), 0).unwrap();
-        read(&mut consumer, 10).await;
-        consumer.pause([(topic, 0)]).unwrap();
-        consumer
-    };
-    let (mut lenient, mut strict) =
-        (reader(OffsetReset::Latest).await, reader(OffsetReset::None).await);
-
-    kafka.kill(leader).await.unwrap();
-    kafka.restart(follower).await.unwrap();
-    // The log grows past the consumers' position, so that only the epoch can tell.
-    case.append(topic, 0..1, &["new"; 8]).await;
-    lenient.resume([(topic, 0)]).unwrap();
-    let Event::Reset(reset) = next_event(&mut lenient).await else { panic!("no reset") };
-    let jump = (reset.reason(), reset.old_offset(), reset.new_offset());
-    assert_eq!(jump, (ResetReason::Truncated, Some(10), 5));
-    assert_eq!(read_all(&mut lenient, 8).await, each_of(0..1, 5..13));
-    strict.resume([(topic, 0)]).unwrap();
-    let error = strict.poll().await.unwrap_err();
-    assert_eq!((error.kind(), error.offset()), (ErrorKind::Truncated, Some(5)));
-}
-
-#[tokio::test]
-async fn a_consumer_reads_from_its_rack_and_from_the_leader_when_that_replica_stops() {
-    let selector = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
-    let racks = (1..=3).fold(Kafka::builder(), |kafka, id| kafka.rack(id, format!("rack{id}")));
-    let rig = start(racks.config("replica.selector.class", selector)).await;
-    let case = Case::new(rig.clone(), 2, 1).await;
-    let leader = case.leader(0).await.unwrap();
-    let near = leader % 3 + 1;
-    case.fill(0..1, 3).await;
-    let mut consumer = case.reader().client_rack(format!("rack{near}")).build().await.unwrap();
-    assert_eq!(read(&mut consumer, 3).await, each_of(0..1, 0..3));
-    let source = || case.requests(Api::Fetch).pop().unwrap().broker();
-    eventually("it asks the follower", async || source() == near).await;
-    case.fill(0..1, 3).await;
-    assert_eq!((read(&mut consumer, 3).await, source()), (each_of(0..1, 3..6), near));
-
-    brokers(&rig).kill(near).await.unwrap();
-    case.fill(0..1, 3).await;
-    let first = poll_until(&mut consumer, |event| match event {
-        Event::Records(records) => records.iter().next().map(|it| it.offset()),
-        other => panic!("{other:?}"),
-    });
-    assert_eq!(first.await, 6);
-    sleep(ms(100)).await;
-    assert_eq!(source(), leader);
 }

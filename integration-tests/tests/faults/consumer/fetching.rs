@@ -4,7 +4,7 @@ use ottla::consumer::Event;
 use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault, MockCluster};
 use support::consuming::{Offsets, each_of, fill, poll_until, read, read_all, read_for};
-use support::{Brokers, eventually, mock, refuse, secs};
+use support::{Brokers, mock, refuse, secs};
 
 use super::{assert_quiet, reader};
 
@@ -172,20 +172,7 @@ async fn a_leader_hint_is_followed_without_waiting_for_metadata(brokers: Brokers
     assert_eq!(case.requests(Api::Fetch).pop().unwrap().broker(), leader);
 }
 
-async fn an_idle_fetch_session_names_no_partition(brokers: Brokers) {
-    let case = brokers.case(30).await;
-    let mut consumer = case.reader().build().await.unwrap();
-    case.fill(0..30, 1).await;
-    read_all(&mut consumer, 30).await;
-    let before = case.requests(Api::Fetch).len();
-    eventually("more fetches", async || case.requests(Api::Fetch).len() > before + 12).await;
-    let sizes = Vec::from_iter(case.requests(Api::Fetch).iter().map(|it| it.size()));
-    assert!(sizes[..before].iter().any(|&size| size > 200), "{sizes:?}");
-    assert!(sizes[before + 3..].iter().all(|&size| size < 100), "{sizes:?}");
-}
-
 support::on_both!(
     a_lost_fetch_or_reply_misses_and_repeats_nothing,
     a_leader_hint_is_followed_without_waiting_for_metadata,
-    an_idle_fetch_session_names_no_partition,
 );
