@@ -210,7 +210,8 @@ impl ConsumerHandle {
     }
 
     /// Replaces the subscription, with the checks of [`build`](super::ConsumerBuilder::build).
-    /// Partitions of other topics are revoked. With no topics, the member leaves its group.
+    /// Partitions of other topics are revoked: at once, or after a rebalance that is under way.
+    /// With no topics, the member leaves its group.
     ///
     /// A consumer either subscribes or assigns, for its whole life. If the future is dropped, the
     /// change is made whole or not at all.

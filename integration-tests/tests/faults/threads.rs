@@ -2,6 +2,7 @@
 //! scheduler picks the interleavings. A lost wake-up shows as a thread that never ends.
 
 use std::collections::BTreeSet;
+use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -10,9 +11,10 @@ use futures_util::future::join_all;
 use futures_util::{FutureExt, StreamExt};
 use ottla::consumer::{Consumer, ConsumerHandle, ConsumerRecord, Event, OffsetReset};
 use ottla::producer::{Compression, Delivery, Producer, RecordMetadata};
-use ottla::{ErrorKind, Record};
+use ottla::{Client, ErrorKind, Record};
 use ottla_codec::ResponseError;
 use ottla_testkit::{Api, Fault, History, MockCluster, ProducerHistory};
+use support::consuming::Protocol;
 use support::{mock, ms, refuse, secs};
 use tokio::runtime::Handle;
 
@@ -370,4 +372,27 @@ async fn acknowledgements_from_many_threads_commit_only_the_finished_prefix() {
     })
     .await;
     assert_all_committed(&shared.0, &handle).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_stream_yields_no_record_of_a_topic_once_the_call_to_leave_it_has_returned() {
+    let cluster =
+        MockCluster::builder().topic("t", 1).config("group.initial.rebalance.delay.ms", 0);
+    let cluster = cluster.listen().await.unwrap();
+    cluster.append("t", 0, ["a", "b"]).unwrap();
+    let client = Client::connect(cluster.bootstrap_servers()).await.unwrap();
+    for round in 0..20 * SCALE {
+        let member = Protocol::ALL[round as usize % 3].member(&client, &round.to_string());
+        let member = member.subscribe(["t"]).build().await.unwrap();
+        let (handle, mut stream) = (member.handle(), member.into_stream());
+        assert!(stream.next().await.unwrap().unwrap().ack());
+        // It spins, so that it goes on the moment that it has its answer.
+        let mut leaving = pin!(tokio::task::unconstrained(handle.subscribe([""; 0])));
+        std::iter::repeat_with(|| leaving.as_mut().now_or_never())
+            .flatten()
+            .next()
+            .unwrap()
+            .unwrap();
+        assert!(stream.next().now_or_never().is_none(), "round {round}");
+    }
 }

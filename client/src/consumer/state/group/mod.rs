@@ -118,9 +118,12 @@ impl Group {
 
     /// Returns the result of the close, once that is over.
     pub(crate) fn advance(&mut self, turn: &mut Turn<'_>) -> Option<Result<()>> {
+        let mut subscribers = Vec::new();
         for command in std::mem::take(&mut turn.inbox.commands) {
             match command {
-                Command::Subscribe(new, reply) => drop(reply.send(self.subscribe(new, turn))),
+                Command::Subscribe(new, reply) => {
+                    subscribers.push((reply, self.subscribe(new, turn)))
+                }
                 Command::Commit(offsets, reply) => {
                     let deadline = turn.now + self.member.settings.api_timeout;
                     self.member.commits.submit(offsets, Some(reply), deadline);
@@ -137,6 +140,8 @@ impl Group {
         } else if let Some(outcome) = self.advance_close(turn) {
             return Some(outcome);
         }
+        // Only now that their old topics have stopped, as a stream yields records without the lock.
+        subscribers.into_iter().for_each(|(reply, result)| drop(reply.send(result)));
         // A commit that overlaps a join may name the wrong generation. A close risks the retry.
         let is_in_round = matches!(&self.protocol, Some(Protocol::Classic(it)) if it.is_in_round());
         if !is_in_round || self.closing.is_some() {
@@ -215,10 +220,6 @@ impl Group {
             return Err(Error::new(ErrorKind::InvalidState, message));
         }
         member.topics.replace(subscription, turn);
-        // The caller may seek as soon as it has its answer.
-        if let Protocol::Manual(manual) = protocol {
-            manual.advance(member, turn);
-        }
         Ok(())
     }
 
