@@ -364,7 +364,8 @@ async fn a_sequence_error_leaves_nothing_of_its_transaction(brokers: Brokers) {
         case.inject(Fault::rewrite_reply(spoil).on(Api::Produce).times(1));
         let error = transaction.send(case.record("refused")).await.unwrap().await.unwrap_err();
         assert_eq!(error.broker_code(), Some(E::OutOfOrderSequenceNumber.code()));
-        assert!(transaction.send(case.record("second half")).await.unwrap_err().requires_abort());
+        let late = async { transaction.send(case.record("second half")).await?.await };
+        assert!(late.await.unwrap_err().requires_abort());
         assert!(transaction.commit().await.unwrap_err().requires_abort());
         write_to(&case, &producer, "next").await.commit().await.unwrap();
         assert_eq!(case.stable_values(case.name).await, ["next"]);
