@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio::time::{interval, sleep};
 
-use crate::support::{Ottla, commit, member, step};
+use crate::support::{Ottla, commit, lines, member, next_line, step, terminate};
 
 pub(crate) async fn connect(kafka: &Kafka) -> (Client, Ottla) {
     (Client::connect(kafka.bootstrap_servers()).await.unwrap(), Ottla(kafka.bootstrap_servers()))
@@ -122,6 +122,15 @@ async fn the_console_agrees_with_kafkas_own_tools() {
         assert_eq!(shown.lines().count(), entries.len());
         assert!(!shown.contains(|c: char| c.is_control() && c != '\n'));
     }
+
+    let mut follower = ottla.spawn("offsets --group late --follow --json");
+    let mut output = lines(&mut follower);
+    for offset in [1, 2] {
+        commit(&client, "late", ("t", 0), offset).await;
+        let entry: Value = serde_json::from_str(&next_line(&mut output).await).unwrap();
+        assert_eq!(json!([entry["kind"], entry["offset"]]), json!(["offset-commit", offset]));
+    }
+    terminate(&mut follower).await;
 }
 
 /// Leaves two groups with a member, and two without. None writes anything more.

@@ -178,9 +178,23 @@ async fn a_groups_name_stays_text_everywhere(brokers: Brokers) {
     assert_eq!(monitor.get("/v3/kafka/local/nothing").await.0, 404);
 }
 
+async fn the_time_to_catch_up_shows_only_while_a_group_gains(brokers: Brokers) {
+    let (cluster, client, ottla) = brokers.start(1).await;
+    cluster.append("t", 0, &["v"; 2000]).await;
+    commit(&client, "g", ("t", 0), 0).await;
+    let monitor = ottla.monitor("--interval 0.2 --window 600").await;
+    let standing = monitor.group("g", |it| it["consume_rate"] == 0.0).await;
+    assert!(standing["catch_up_seconds"].is_null(), "{standing}");
+    commit(&client, "g", ("t", 0), 500).await;
+    let it = monitor.group("g", |it| it["catch_up_seconds"].is_number()).await;
+    let records = it["catch_up_seconds"].as_f64().unwrap() * it["consume_rate"].as_f64().unwrap();
+    assert_eq!(json!([it["lag"], records.round(), it["produce_rate"]]), json!([1500, 1500.0, 0.0]));
+}
+
 on_both!(
     it_raises_none_of_burrows_false_alarms,
     time_lag_is_the_age_of_the_oldest_unread_record,
     a_cluster_that_is_down_is_unknown_and_affects_no_other,
     a_groups_name_stays_text_everywhere,
+    the_time_to_catch_up_shows_only_while_a_group_gains,
 );

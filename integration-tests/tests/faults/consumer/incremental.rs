@@ -56,7 +56,10 @@ async fn lost_heartbeat_replies_leave_no_ghost_and_cost_no_partition(brokers: Br
     let _other = raise_epoch(&case).await;
     let lost = case.inject(Fault::drop_reply().on(HEARTBEAT).times(2));
     assert_quiet(&mut consumer, secs(30)).await;
+    case.fill(0..2, 1).await;
+    read(&mut consumer, 2).await;
     consumer.commit().await.unwrap();
+    assert_eq!(case.commits().await, [4, 4]);
     assert_eq!((lost.count(), case.members().await.len()), (2, 2));
 }
 
@@ -169,7 +172,9 @@ async fn a_target_that_went_to_a_heartbeat_which_was_given_up_comes_again(broker
     sleep(secs(21)).await;
     other.close().await.unwrap();
     held.release();
+    let start = Instant::now();
     eventually("it has both", async || consumer.assignment().len() == 2).await;
+    case.assert_took(start, secs(0)..secs(60));
 }
 
 async fn an_assignment_that_comes_before_its_metadata_is_kept(brokers: Brokers) {

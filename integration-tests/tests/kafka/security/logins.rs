@@ -1,14 +1,18 @@
+use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use futures_util::future::BoxFuture;
 use ottla::ErrorKind::{Authentication, Authorization};
 use ottla::consumer::OffsetReset::Earliest;
 use ottla::security::{OAuthToken, Sasl, SaslExchange, SaslMechanism};
-use ottla::{Client, Record};
+use ottla::{Client, Connector, Record, Socket};
 use support::{assert_error, eventually, ms, new_topic, secs, unique};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use super::{PASSWORD, assert_works, read, refusal, secure};
 
@@ -182,4 +186,45 @@ async fn credentials_that_stop_working_fail_records_without_waiting_for_their_de
     }
     is_revoked.store(false, Relaxed);
     eventually("records flow again", async || write(&topic).await.is_ok()).await;
+}
+
+/// Counts connections, and closes the first three at their first, second and third reply.
+struct Cutting(Arc<AtomicUsize>);
+
+impl Connector for Cutting {
+    fn connect<'a>(
+        &'a self,
+        host: &'a str,
+        port: u16,
+    ) -> BoxFuture<'a, io::Result<Box<dyn Socket>>> {
+        Box::pin(async move {
+            let mut broker = TcpStream::connect((host, port)).await?;
+            let attempt @ 0..3 = self.0.fetch_add(1, Relaxed) else {
+                return Ok(Box::new(broker) as Box<dyn Socket>);
+            };
+            let (socket, mut client) = tokio::io::duplex(1 << 16);
+            tokio::spawn(async move {
+                for _ in 0..attempt {
+                    relay_frame(&mut client, &mut broker).await?;
+                    relay_frame(&mut broker, &mut client).await?;
+                }
+                relay_frame(&mut client, &mut broker).await
+            });
+            Ok(Box::new(socket))
+        })
+    }
+}
+
+async fn relay_frame(from: &mut impl Socket, to: &mut impl Socket) -> io::Result<()> {
+    let size = from.read_u32().await?;
+    to.write_u32(size).await?;
+    tokio::io::copy(&mut from.take(size.into()), to).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_close_at_any_step_of_a_login_is_retried() {
+    let attempts = Arc::new(AtomicUsize::new(0));
+    let builder = secure().await.at("plain_only").sasl(Sasl::plain("app", PASSWORD));
+    assert_works(builder.connector(Cutting(attempts.clone()))).await;
+    assert!(attempts.load(Relaxed) > 3);
 }
