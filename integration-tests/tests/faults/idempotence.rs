@@ -15,7 +15,11 @@ async fn small_batches(client: &Client) -> Producer {
 }
 
 async fn send(producer: &Producer, partition: i32, value: &str) -> Delivery {
-    producer.send(Record::to("t").partition(partition).value(value)).await.unwrap()
+    send_to(producer, ("t", partition), value).await
+}
+
+async fn send_to(producer: &Producer, (topic, partition): (&str, i32), value: &str) -> Delivery {
+    producer.send(Record::to(topic).partition(partition).value(value)).await.unwrap()
 }
 
 async fn send_numbers(producer: &Producer, range: std::ops::Range<usize>) {
@@ -327,21 +331,18 @@ async fn a_refusal_in_one_partition_keeps_the_order_of_idle_and_busy_ones(broker
         case.add_topic_with("small", |it| it.partitions(3).config("max.message.bytes", "400"));
     let topic = topic.await;
     let producer = small_batches(&case.client).await;
-    let send = async |partition, value: &str| {
-        producer.send(Record::to(topic).partition(partition).value(value)).await.unwrap()
-    };
     for partition in 0..3 {
-        send(partition, "0").await.await.unwrap();
+        send_to(&producer, (topic, partition), "0").await.await.unwrap();
     }
     let busy = case.admin().describe_topic(topic).await.unwrap().partitions()[0].leader().unwrap();
     case.inject(Fault::delay_reply(ms(50)).on(Api::Produce).broker(busy));
     case.inject(Fault::drop_reply().on(Api::Produce).broker(busy).skip(3).times(1));
     for value in numbers(1..300) {
-        send(0, &value).await;
+        send_to(&producer, (topic, 0), &value).await;
     }
-    send(1, &"x".repeat(500)).await.await.unwrap_err();
+    send_to(&producer, (topic, 1), &"x".repeat(500)).await.await.unwrap_err();
     for partition in [1, 2] {
-        send(partition, "1").await.await.unwrap();
+        send_to(&producer, (topic, partition), "1").await.await.unwrap();
         assert_eq!(case.values_of(topic, partition).await, ["0", "1"]);
     }
     producer.flush().await.unwrap();
