@@ -1,7 +1,6 @@
 //! A record as plain data, for comparing what one client wrote with what another read.
 
 use std::fmt;
-use std::time::UNIX_EPOCH;
 
 use ottla::producer::{Compression, ProducerBuilder};
 use ottla::{Header, Record};
@@ -22,7 +21,7 @@ impl Sample {
     /// A record for partition 0 with only this value.
     pub fn of(value: &str) -> Self {
         // Brokers refuse times far ahead, and retention removes a segment of old ones.
-        let timestamp = UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
+        let timestamp = crate::now_millis();
         Self { value: Some(value.into()), timestamp, ..Self::default() }
     }
 

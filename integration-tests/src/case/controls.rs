@@ -180,7 +180,12 @@ impl Case {
 
     /// The leader of a partition.
     pub async fn leader(&self, partition: usize) -> Option<i32> {
-        self.admin().describe_topic(self.name).await.unwrap().partitions()[partition].leader()
+        self.leader_of(self.name, partition).await
+    }
+
+    /// The same for any topic.
+    pub async fn leader_of(&self, topic: &str, partition: usize) -> Option<i32> {
+        self.admin().describe_topic(topic).await.unwrap().partitions()[partition].leader()
     }
 
     /// Makes another of the three brokers the leader of partition 0, and returns it.

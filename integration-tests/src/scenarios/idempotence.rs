@@ -1,7 +1,5 @@
 //! Each record is written at most once and in order, and its result tells the truth.
 
-use std::time::SystemTime;
-
 use ottla::producer::{Delivery, Producer};
 use ottla::{ErrorKind, Record};
 use ottla_testkit::{Api, Fault};
@@ -143,7 +141,7 @@ pub async fn concurrent_sends_each_get_their_own_offset(case: Case) {
 pub async fn a_retry_that_the_broker_has_keeps_its_timestamps(case: Case) {
     let producer = case.client.producer().linger(secs(1)).build().await.unwrap();
     let lost = case.inject(Fault::drop_reply().on(Api::Produce).times(1));
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
+    let now = crate::now_millis();
     let mut deliveries = Vec::new();
     for time in [now - 2000, now - 1000] {
         deliveries.push((producer.send(case.record("v").timestamp(time)).await.unwrap(), time));

@@ -334,7 +334,7 @@ async fn a_refusal_in_one_partition_keeps_the_order_of_idle_and_busy_ones(broker
     for partition in 0..3 {
         send_to(&producer, (topic, partition), "0").await.await.unwrap();
     }
-    let busy = case.admin().describe_topic(topic).await.unwrap().partitions()[0].leader().unwrap();
+    let busy = case.leader_of(topic, 0).await.unwrap();
     case.inject(Fault::delay_reply(ms(50)).on(Api::Produce).broker(busy));
     case.inject(Fault::drop_reply().on(Api::Produce).broker(busy).skip(3).times(1));
     for value in numbers(1..300) {

@@ -4,11 +4,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 
 use futures_util::FutureExt;
-use ottla::producer::{Acks, Compression, PartitionQuery, Partitioner, Partitioning};
+use ottla::producer::{
+    Acks, Compression, PartitionQuery, Partitioner, Partitioning, ProducerBuilder,
+};
 use ottla::{Client, ErrorKind, Record};
 
 use ottla_testkit::{Api, Fault, MockCluster};
-use support::{Brokers, assert_error, eventually, mock, ms, numbers, secs, values};
+use support::{Brokers, Case, assert_error, eventually, mock, ms, numbers, secs, values};
 use tokio::time::{Instant, sleep};
 
 fn record(value: &str) -> Record<'_> {
@@ -255,19 +257,25 @@ fn a_runtime_that_shuts_down_fails_waiting_and_later_calls() {
     });
 }
 
+/// Sends 30 records with this key to three partitions, and returns their shares in rising order.
+async fn spread(case: &Case, producer: ProducerBuilder, key: Option<&[u8]>) -> [usize; 3] {
+    let producer = producer.build().await.unwrap();
+    for _ in 0..30 {
+        producer.send(Record::to(case.name).nullable_key(key).value("v")).await.unwrap();
+    }
+    producer.flush().await.unwrap();
+    let mut counts = case.counts().await;
+    counts.sort();
+    counts
+}
+
 async fn sticky_fills_a_batch_where_round_robin_spreads_it(brokers: Brokers) {
     for (partitioning, expected) in
         [(Partitioning::UniformSticky, [0, 0, 30]), (Partitioning::RoundRobin, [10, 10, 10])]
     {
         let case = brokers.case(3).await;
-        let producer = case.client.producer().partitioning(partitioning).build().await.unwrap();
-        for _ in 0..30 {
-            producer.send(Record::to(case.name).value("v")).await.unwrap();
-        }
-        producer.flush().await.unwrap();
-        let mut counts = case.counts().await;
-        counts.sort();
-        assert_eq!(counts, expected);
+        let producer = case.client.producer().partitioning(partitioning);
+        assert_eq!(spread(&case, producer, None).await, expected);
     }
 }
 
@@ -361,14 +369,8 @@ async fn round_robin_hashes_keys_unless_it_is_told_to_ignore_them(brokers: Broke
     for (is_ignored, expected) in [(false, [0, 0, 30]), (true, [10, 10, 10])] {
         let case = brokers.case(3).await;
         let producer = case.client.producer().partitioning(Partitioning::RoundRobin);
-        let producer = producer.partitioner_ignore_keys(is_ignored).build().await.unwrap();
-        for _ in 0..30 {
-            producer.send(Record::to(case.name).key("same")).await.unwrap();
-        }
-        producer.flush().await.unwrap();
-        let mut counts = case.counts().await;
-        counts.sort();
-        assert_eq!(counts, expected);
+        let producer = producer.partitioner_ignore_keys(is_ignored);
+        assert_eq!(spread(&case, producer, Some(b"same")).await, expected);
     }
 }
 

@@ -79,7 +79,7 @@ async fn a_static_member_with_a_pattern_resumes_from_its_commit() {
 async fn positions_and_committed_offsets_match_the_log() {
     let (_, client) = shared_kafka().await;
     let topic = new_topic(&client, 1).await;
-    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
+    let now = support::now_millis();
     let producer = client.producer().build().await.unwrap();
     for minutes in (0..10).rev() {
         producer.send(Record::to(&topic).timestamp(now - minutes * 60_000)).await.unwrap();

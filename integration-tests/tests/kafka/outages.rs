@@ -25,12 +25,6 @@ async fn write(producer: &Producer, topic: &str) -> i64 {
     delivery.await.unwrap().offset().unwrap()
 }
 
-/// The leader and the number of in-sync replicas of partition 0.
-async fn state(case: &Case, topic: &str) -> (Option<i32>, usize) {
-    let topic = case.admin().describe_topic(topic).await.unwrap();
-    (topic.partitions()[0].leader(), topic.partitions()[0].in_sync_replicas().len())
-}
-
 /// Restarts a broker, and waits until every partition has all its replicas in sync.
 async fn heal(rig: &Rig, case: &Case, broker: i32) {
     brokers(rig).restart(broker).await.unwrap();
@@ -49,13 +43,13 @@ async fn keyless_records_avoid_a_leaderless_partition_and_others_wait_for_it() {
     let case = Case::new(rig.clone(), 2, 1).await;
     let spread = case.add_topic_with("spread", |it| it.partitions(3).replication_factor(1)).await;
     let single = case.add_topic_with("single", |it| it.partitions(1).replication_factor(1)).await;
-    let down = state(&case, single).await.0.unwrap();
+    let down = case.leader_of(single, 0).await.unwrap();
     let partitions = case.admin().describe_topic(spread).await.unwrap();
     let dead = partitions.partitions().iter().position(|it| it.leader() == Some(down)).unwrap();
     let reader = case.client.consumer().assign_topics([single]);
     let mut reader = reader.auto_offset_reset(OffsetReset::Earliest).build().await.unwrap();
     brokers(&rig).stop(down).await.unwrap();
-    eventually("it has no leader", async || state(&case, single).await.0.is_none()).await;
+    eventually("it has no leader", async || case.leader_of(single, 0).await.is_none()).await;
 
     let client = case.client_called("late").await;
     let producer = client.producer().batch_size(1000).build().await.unwrap();
@@ -87,7 +81,7 @@ async fn too_few_replicas_are_waited_for_and_the_log_says_why() {
     }
     assert_eq!(log.text(), quiet);
 
-    let leader = state(&case, strict).await.0.unwrap();
+    let leader = case.leader_of(strict, 0).await.unwrap();
     brokers(&rig).stop(leader).await.unwrap();
     let recover = async {
         let said = async || log.text().contains("NOT_ENOUGH_REPLICAS");

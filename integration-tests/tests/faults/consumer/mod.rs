@@ -29,7 +29,7 @@ async fn named(cluster: &MockCluster, protocol: Protocol, name: &str) -> Consume
 }
 
 async fn subscribed(builder: ConsumerBuilder) -> Consumer {
-    builder.subscribe(["t"]).build().await.unwrap()
+    built(builder.subscribe(["t"])).await
 }
 
 async fn built(builder: ConsumerBuilder) -> Consumer {

@@ -132,10 +132,8 @@ impl Incremental {
         if member.keep_only(|it| names.contains(&it.topic), turn) {
             return;
         }
-        let stays = |(key, it): &(&Key, &TopicPartition)| {
-            self.target.contains(key) && names.contains(&it.topic)
-        };
-        let kept: BTreeSet<_> = self.held.iter().filter(stays).map(|(_, it)| it).collect();
+        let kept = self.held.iter().filter(|(key, _)| self.target.contains(key));
+        let kept: BTreeSet<_> = kept.map(|(_, it)| it).collect();
         let topics = names.iter().filter_map(|name| Some((member.topics.get(name)?.id, name)));
         let topics: BTreeMap<_, _> = topics.collect();
         let lacks_id = |topic: &Topic| topic.id.is_nil() && !topic.partitions.is_empty();
