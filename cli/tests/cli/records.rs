@@ -1,7 +1,6 @@
 //! `produce`, `consume` and `perf`.
 
 use ottla::{Header, Record};
-
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;

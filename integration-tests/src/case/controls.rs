@@ -7,7 +7,7 @@ use ottla::consumer::IsolationLevel;
 use ottla::{ErrorKind, Record};
 
 use super::{Case, Rig};
-use crate::{Sample, eventually, numbers, raw, read_to_end, secs, wait_until_stable};
+use crate::{Sample, eventually, ms, numbers, raw, read_to_end, secs, wait_until_stable};
 
 impl Case {
     /// An admin client that no fault hits.
@@ -105,9 +105,11 @@ impl Case {
         samples.iter().filter(|it| it.partition == partition).map(Sample::text).collect()
     }
 
-    /// The values in partition 0 of a topic, once its transactions have all ended.
+    /// The values in partition 0 of a topic, once real brokers have written their markers.
     pub async fn stable_values(&self, topic: &str) -> Vec<String> {
-        wait_until_stable(&self.observer, topic).await;
+        if let Rig::Real(..) = &*self.rig {
+            wait_until_stable(&self.observer, topic).await;
+        }
         self.values_of(topic, 0).await
     }
 
@@ -143,6 +145,11 @@ impl Case {
         eventually(&what, async || self.commits().await == expected).await;
     }
 
+    /// Checks those: at once in simulated time, and with patience in real time.
+    pub async fn assert_committed(&self, expected: &[i64]) {
+        self.within(ms(1), self.until_committed(expected)).await;
+    }
+
     /// The ids of the group's members.
     pub async fn members(&self) -> Vec<String> {
         match self.admin().describe_group(self.name).await {
@@ -156,6 +163,11 @@ impl Case {
     pub async fn until_members(&self, count: usize) {
         let what = format!("a group of {count}");
         eventually(&what, async || self.members().await.len() == count).await;
+    }
+
+    /// Checks that it has none: at once in simulated time, and with patience in real time.
+    pub async fn assert_no_members(&self) {
+        self.within(ms(1), self.until_members(0)).await;
     }
 
     /// Takes the group's only member out of it, unknown to that member.

@@ -8,14 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ottla::admin::NewTopic;
-use ottla::consumer::{ConsumerBuilder, OffsetReset};
+use ottla::consumer::{Consumer, ConsumerBuilder, OffsetReset};
 use ottla::producer::{ProducerBuilder, TransactionalProducer};
 use ottla::{Client, ClientBuilder, Record};
 use ottla_testkit::{Api, Fault, InjectedFault, LoggedRequest};
 pub use rig::{Brokers, Rig};
 use tokio::time::Instant;
 
-use crate::consuming::Protocol;
+use crate::consuming::{Offsets, Protocol, read_all, read_for};
 use crate::unique;
 
 /// A topic, a client, a group and a transactional id, which all have one name.
@@ -106,6 +106,21 @@ impl Case {
     pub fn assert_within(&self, took: Duration, bounds: Range<Duration>) {
         let is_real = matches!(*self.rig, Rig::Real(..));
         assert!(took >= bounds.start && (is_real || took < bounds.end), "{took:?}");
+    }
+
+    /// Awaits `future`, which in simulated time must take less than `limit`.
+    pub async fn within<T>(&self, limit: Duration, future: impl Future<Output = T>) -> T {
+        let (start, output) = (Instant::now(), future.await);
+        self.assert_took(start, Duration::ZERO..limit);
+        output
+    }
+
+    /// All that comes in that much simulated time. In real time it waits for `count` records.
+    pub async fn read_for(&self, consumer: &mut Consumer, time: Duration, count: usize) -> Offsets {
+        match *self.rig {
+            Rig::Mock(_) => read_for(consumer, time).await,
+            Rig::Real(..) => read_all(consumer, count).await,
+        }
     }
 
     /// A record for partition 0.

@@ -43,6 +43,11 @@ impl Brokers {
         self.case_under(2, partitions).await
     }
 
+    /// The first of two values in simulated time, and the second in real time.
+    pub fn pick<T>(self, in_memory: T, real: T) -> T {
+        if self == Self::InMemory { in_memory } else { real }
+    }
+
     /// Runs a test for each input: in turn in simulated time, and all at once in real time.
     pub async fn each<T>(self, inputs: impl IntoIterator<Item = T>, test: impl AsyncFn(T)) {
         let limit = (self == Self::InMemory).then_some(1);

@@ -245,17 +245,18 @@ async fn a_new_leader_without_an_epoch_is_followed() {
 }
 
 async fn a_parked_fetch_delays_no_other_request_and_is_not_timed_out(brokers: Brokers) {
-    let case = brokers.case(1).await.with_client(|it| it.request_timeout(secs(20))).await;
+    let case = brokers.case(1).await;
+    let case = case.with_client(|it| it.request_timeout(secs(brokers.pick(5, 20)))).await;
     // One of these is led by the broker that has the fetch.
     let other = case.add_topic("other", 3).await;
     let parked = case.inject(Fault::observe().on(Api::Fetch));
-    let builder = case.member(Protocol::Eager).session_timeout(secs(20));
+    let builder = case.member(Protocol::Eager).session_timeout(secs(brokers.pick(6, 20)));
     let consumer = builder.fetch_max_wait(secs(60)).build().await.unwrap();
     parked.fired().await;
     // The first fetch of a session is answered at once.
     sleep(secs(5)).await;
     let fetches = || case.client.metrics().request("Fetch").map_or(0, |it| it.answered());
-    let answered = fetches();
+    let (answered, start) = (fetches(), Instant::now());
 
     let producer = case.client.producer().build().await.unwrap();
     for partition in 0..3 {
@@ -263,7 +264,7 @@ async fn a_parked_fetch_delays_no_other_request_and_is_not_timed_out(brokers: Br
     }
     assert_eq!(consumer.watermarks((case.name, 0)).await.unwrap(), 0..0);
     consumer.committed_offsets([(case.name, 0)]).await.unwrap();
-
+    case.assert_took(start, secs(0)..secs(1));
     assert_eq!(fetches(), answered, "they waited for the fetch");
     sleep(secs(130)).await;
     assert_eq!((consumer.metrics().losses(), case.client.metrics().connections_lost()), (0, 0));

@@ -4,7 +4,7 @@ use ottla::consumer::assignor::Range;
 use ottla::consumer::{Consumer, ConsumerBuilder, Event, OffsetReset, ResetReason, SeekTo};
 use ottla::{Client, ErrorKind, OffsetAndMetadata, Properties, Record, TopicPartition};
 use ottla_testkit::{Api, MockCluster};
-use support::consuming::{Protocol, each_of, fill, poll_until, read, read_all, read_for};
+use support::consuming::{Protocol, each_of, fill, poll_until, read, read_for};
 use support::{Brokers, CODECS, assert_error, eventually, mock, ms, secs};
 use tokio::time::sleep;
 
@@ -121,7 +121,7 @@ async fn a_seek_straight_after_subscribing_applies_to_the_first_assignment(broke
         consumer.seek_all(SeekTo::End).unwrap();
         consumer.seek((case.name, 1), 8).unwrap();
         assert_eq!(consumer.position((case.name, 0)).await.unwrap(), 10);
-        assert_eq!(read_all(&mut consumer, 2).await, each_of(1..2, 8..10));
+        assert_eq!(case.read_for(&mut consumer, secs(5), 2).await, each_of(1..2, 8..10));
     }
 }
 
@@ -148,7 +148,7 @@ async fn a_paused_partition_waits_and_starves_no_other(brokers: Brokers) {
     consumer.pause(backlogged()).unwrap();
     assert_eq!(consumer.paused(), Vec::from_iter(backlogged()));
     case.fill(5..6, 100).await;
-    assert_eq!(read_all(&mut consumer, 100).await, each_of(5..6, 0..100));
+    assert_eq!(case.read_for(&mut consumer, secs(5), 100).await, each_of(5..6, 0..100));
     consumer.resume(backlogged()).unwrap();
     assert_eq!(read(&mut consumer, 25_000).await, each_of(0..5, 0..5000));
 }
@@ -207,7 +207,7 @@ async fn a_changed_assignment_keeps_the_positions_of_what_stays(brokers: Brokers
     let mut consumer = builder.build().await.unwrap();
     read(&mut consumer, 8).await;
     consumer.assign([(case.name, 1), (case.name, 2)]).await.unwrap();
-    assert_eq!(read_all(&mut consumer, 4).await, each_of(2..3, 0..4));
+    assert_eq!(case.read_for(&mut consumer, secs(1), 4).await, each_of(2..3, 0..4));
     assert_eq!(case.commits().await[0], 4);
     assert_eq!(consumer.assignment(), [(case.name, 1).into(), (case.name, 2).into()]);
     assert_eq!(consumer.subscribe([case.name]).await.unwrap_err().kind(), ErrorKind::InvalidState);

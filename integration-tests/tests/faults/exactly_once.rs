@@ -63,7 +63,7 @@ impl Setup {
         let mut outputs = self.outputs().await;
         outputs.sort_by_key(|output| output.parse::<u32>().unwrap());
         assert_eq!(outputs, numbers(0..100));
-        self.all_is_committed().await;
+        self.case.assert_committed(&[50, 50]).await;
         assert!(self.case.requests(Api::OffsetCommit).is_empty());
     }
 
@@ -273,7 +273,7 @@ async fn a_new_owner_waits_for_offsets_that_are_in_an_open_transaction(brokers: 
         let mut new = setup.to_the_end("new").await;
         // Longer than any timeout of the consumer's.
         let late_commit = async {
-            sleep(secs(if brokers == Brokers::Real { 130 } else { 400 })).await;
+            sleep(secs(brokers.pick(400, 130))).await;
             transaction.commit().await
         };
         tokio::try_join!(new.run(setup.copier()), late_commit).unwrap();

@@ -7,8 +7,8 @@ use ottla::ErrorKind;
 use ottla::consumer::{Consumer, Event, Lost, LostReason};
 use ottla_testkit::{Api, Fault, MockCluster};
 use support::consuming::{
-    Protocol, each_of, fill, idle_until, next_event, poll_until, read, read_all, read_for,
-    until_each_owns, until_it_owns,
+    Protocol, each_of, fill, idle_until, next_event, poll_until, read, read_for, until_each_owns,
+    until_it_owns,
 };
 use support::{Brokers, assert_error, mock, ms, secs};
 use tokio::runtime::Builder;
@@ -31,15 +31,16 @@ async fn two_members_share_a_topic_and_repeat_nothing(brokers: Brokers) {
         let mut first = member().await.unwrap();
         read(&mut first, 40).await;
         let mut second = member().await.unwrap();
-        until_each_owns(&mut first, &mut second, 2).await;
+        case.within(secs(30), until_each_owns(&mut first, &mut second, 2)).await;
         case.fill(0..4, 10).await;
         let (mut all, other) = tokio::join!(read(&mut first, 20), read(&mut second, 20));
         all.extend(other);
         assert_eq!(all, each_of(0..4, 10..20));
         second.commit().await.unwrap();
         second.close().await.unwrap();
-        until_it_owns(&mut first, 4).await;
-        assert_eq!((read_all(&mut first, 0).await.len(), first.metrics().losses()), (0, 0));
+        case.within(secs(15), until_it_owns(&mut first, 4)).await;
+        assert!(case.read_for(&mut first, secs(15), 0).await.is_empty());
+        assert_eq!(first.metrics().losses(), 0);
     }
 }
 
@@ -58,7 +59,7 @@ async fn a_pattern_picks_up_new_topics_and_added_partitions(brokers: Brokers) {
         assert_eq!(read(&mut consumer, 2).await, each_of(0..2, 0..1));
         assert_eq!(topics(&consumer), [case.name, matching]);
         case.delete_topic(matching).await;
-        idle_until(&mut consumer, |it| topics(it) == [case.name]).await;
+        case.within(secs(30), idle_until(&mut consumer, |it| topics(it) == [case.name])).await;
     }
 }
 
@@ -71,13 +72,14 @@ async fn the_subscription_can_change_and_end_while_running(brokers: Brokers) {
         read(&mut consumer, 3).await;
         // The old topic stops without a word from the coordinator.
         case.inject(Fault::delay_reply(secs(2)).on(Api::ConsumerGroupHeartbeat).times(1));
+        let limit = secs(if protocol == Protocol::Incremental { 3 } else { 1 });
         consumer.subscribe([other]).await.unwrap();
         case.fill(0..1, 3).await;
-        idle_until(&mut consumer, |it| topics(it) == [other]).await;
+        case.within(limit, idle_until(&mut consumer, |it| topics(it) == [other])).await;
         assert_eq!(case.commits().await, [3]);
         consumer.subscribe([""; 0]).await.unwrap();
-        until_it_owns(&mut consumer, 0).await;
-        case.until_members(0).await;
+        case.within(secs(1), until_it_owns(&mut consumer, 0)).await;
+        case.assert_no_members().await;
         consumer.subscribe([case.name]).await.unwrap();
         assert_eq!(read(&mut consumer, 3).await, each_of(0..1, 3..6));
     }
@@ -188,7 +190,7 @@ async fn a_handler_past_the_poll_interval_is_told_why_and_when_that_is_endless(b
         for round in 0..2 {
             assert_eq!(read(&mut consumer, 5).await, each_of(0..1, 0..5));
             sleep(secs(12)).await;
-            case.until_members(0).await;
+            case.assert_no_members().await;
             assert_eq!(consumer.commit().await.unwrap_err().kind(), ErrorKind::NotAssigned);
             let lost = lost(&mut consumer).await;
             assert_eq!(
@@ -223,7 +225,6 @@ async fn a_revocation_that_is_held_too_long_turns_into_a_loss(brokers: Brokers) 
 
 async fn settings_that_the_broker_refuses_are_named(brokers: Brokers) {
     let case = brokers.case(1).await;
-
     let refusal = async |builder: ottla::consumer::ConsumerBuilder| {
         builder.build().await.unwrap().poll().await.unwrap_err()
     };

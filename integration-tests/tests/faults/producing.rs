@@ -8,7 +8,6 @@ use ottla::producer::{
     Acks, Compression, PartitionQuery, Partitioner, Partitioning, ProducerBuilder,
 };
 use ottla::{Client, ErrorKind, Record};
-
 use ottla_testkit::{Api, Fault, MockCluster};
 use support::{Brokers, Case, assert_error, eventually, mock, ms, numbers, secs, values};
 use tokio::time::{Instant, sleep};
@@ -143,8 +142,10 @@ async fn close_writes_what_is_lingering_under_every_acks(brokers: Brokers) {
             producer.send(Record::to(case.name).value(&value)).await.unwrap();
         }
         producer.close().await.unwrap();
-        // Only under acks=all are the records readable as soon as they are answered.
-        eventually("all arrive", async || case.counts().await == [5000]).await;
+        // Only under acks=all does Kafka show the records as soon as it has answered.
+        if brokers == Brokers::Real {
+            eventually("all arrive", async || case.counts().await == [5000]).await;
+        }
         assert_eq!(case.values(0).await, numbers(0..5000), "{acks:?}");
     }
 }
@@ -153,7 +154,7 @@ async fn close_keeps_its_deadline_and_settles_what_is_left(brokers: Brokers) {
     let case = brokers.case(1).await;
     let producer = case.client.producer().build().await.unwrap();
     producer.send(Record::to(case.name).value("warm")).await.unwrap().await.unwrap();
-    case.inject(Fault::black_hole());
+    case.inject(brokers.pick(Fault::freeze(), Fault::black_hole()));
     let delivery = producer.send(Record::to(case.name).value("a")).await.unwrap();
     let start = Instant::now();
     assert_eq!(producer.close_timeout(secs(3)).await.unwrap_err().kind(), ErrorKind::Timeout);
@@ -324,7 +325,7 @@ async fn added_partitions_are_used_after_a_refresh(brokers: Brokers) {
     assert_eq!(producer.partition_count(case.name).await.unwrap(), 1);
     case.add_partitions(3).await;
     let count = async || producer.partition_count(case.name).await.unwrap();
-    eventually("a refresh", async || count().await == 3).await;
+    case.within(secs(10), eventually("a refresh", async || count().await == 3)).await;
     producer.send(Record::to(case.name).value("a").partition(2)).await.unwrap().await.unwrap();
     assert_eq!(case.counts().await, [0, 0, 1]);
 }

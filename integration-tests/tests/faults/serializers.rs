@@ -41,7 +41,8 @@ async fn a_record_that_cannot_be_serialized_fails_alone_and_leaves_no_bytes_behi
     let producer = case.client.producer().build().await.unwrap();
     let topic = TypedTopic::new(case.name, Null, Json::<Awkward>::new());
     let error = producer.send_typed(topic.record((), &[((1, 2), 3)].into())).await.unwrap_err();
-    assert_error(&error, ErrorKind::Serialization, &[case.name, "the value", "must be a string"]);
+    let quoted = format!("{:?}", case.name);
+    assert_error(&error, ErrorKind::Serialization, &[&quoted, "the value", "must be a string"]);
     assert!(!error.may_be_written());
 
     producer.send_typed(topic.record((), &Awkward::new())).await.unwrap();
@@ -130,7 +131,7 @@ async fn a_record_that_cannot_be_deserialized_is_reported_whole_and_can_be_passe
         }
     }
     consumer.commit().await.unwrap();
-    assert_eq!(case.commits().await.last(), Some(&4));
+    assert_eq!(consumer.committed((case.name, 1)).await.unwrap().unwrap().offset(), 4);
 
     let [first, bad_value, bad_key, last] = results.try_into().unwrap();
     assert_eq!([first.unwrap(), last.unwrap()], ["a[1]", "d[4]"]);

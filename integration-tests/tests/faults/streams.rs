@@ -39,7 +39,7 @@ async fn only_the_acknowledged_prefix_is_committed_and_what_waits_is_bounded(bro
     let straggler = records.remove(7);
     tokio::spawn(async { ack_all(records.into_iter().rev()) }).await.unwrap();
     assert!(timeout(secs(10), stream.next()).await.is_err());
-    case.until_committed(&[7]).await;
+    case.assert_committed(&[7]).await;
     assert!(straggler.ack());
     assert_eq!(take(&mut stream, 1).await[0].offset(), 200);
     stream.handle().close().await.unwrap();
@@ -72,7 +72,7 @@ async fn a_revocation_drains_up_to_its_deadline_and_refuses_later_acknowledgemen
         let start = Instant::now();
         partitions.handle().subscribe([""; 0]).await.unwrap();
         assert!(stream.next().await.is_none());
-        sleep(secs(7)).await;
+        sleep(secs(brokers.pick(9, 7))).await;
         let late = records.pop().unwrap();
         ack_all(records);
         case.until_members(0).await;
@@ -98,7 +98,6 @@ async fn a_close_waits_for_work_in_flight_and_no_longer(brokers: Brokers) {
         sleep(secs(3)).await;
         ack_all(records);
     });
-
     stream.handle().close().await.unwrap();
     case.assert_took(start, secs(3)..secs(4));
     assert_eq!(case.commits().await, [4]);
@@ -132,7 +131,7 @@ async fn the_poll_clock_runs_on_the_oldest_unacknowledged_record(brokers: Broker
         drop(records.split_off(5));
         let mut start = Instant::now();
         for record in records {
-            sleep(secs(7)).await;
+            sleep(secs(brokers.pick(8, 7))).await;
             start = Instant::now();
             assert!(record.ack());
         }

@@ -5,7 +5,7 @@ use ottla::consumer::{Event, IsolationLevel};
 use ottla::{ErrorKind, Record};
 use ottla_codec::{BatchBuilder, Compression, Compressor, RecordFields, SealedBatch, Stamp};
 use ottla_testkit::{Api, Fault};
-use support::consuming::{Protocol, commits, each_of, fill, next_event, read, read_all, read_for};
+use support::consuming::{Protocol, commits, each_of, fill, next_event, read, read_for};
 use support::{
     Brokers, CODECS, Sample, assert_error, assert_same, eventually, mock, ms, secs, write_samples,
 };
@@ -145,18 +145,18 @@ async fn aborted_open_and_control_records_are_never_delivered(brokers: Brokers) 
             let builder = case.reader().max_partition_fetch_bytes(bytes);
             let mut consumer = builder.build().await.unwrap();
             assert_eq!(
-                read_all(&mut consumer, expected.len()).await[&0],
+                case.read_for(&mut consumer, secs(3), expected.len()).await[&0],
                 expected,
                 "{codec:?} {bytes}"
             );
-            eventually("it passes the markers", async || {
+            let passed = eventually("it passes the markers", async || {
                 read_for(&mut consumer, ms(100)).await.is_empty()
                     && consumer.position((case.name, 0)).await.unwrap() == end
-            })
-            .await;
+            });
+            case.within(ms(110), passed).await;
         }
         let builder = case.reader().isolation_level(IsolationLevel::ReadUncommitted);
-        assert_eq!(read_all(&mut built(builder).await, 37).await[&0].len(), 37);
+        assert_eq!(case.read_for(&mut built(builder).await, secs(3), 37).await[&0].len(), 37);
     }
 }
 

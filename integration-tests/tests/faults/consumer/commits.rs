@@ -6,8 +6,7 @@ use ottla::{ErrorKind, OffsetAndMetadata};
 use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault};
 use support::consuming::{
-    Protocol, commits, each_of, fill, idle_until, poll_until, read, read_all, read_for,
-    until_it_owns,
+    Protocol, commits, each_of, fill, idle_until, poll_until, read, read_for, until_it_owns,
 };
 use support::{Brokers, Case, assert_error, mock, ms, refuse, secs};
 use tokio::time::sleep;
@@ -49,8 +48,8 @@ async fn a_loop_that_ends_in_an_error_or_a_panic_commits_none_of_its_last_record
                 }
             });
             assert_eq!(program.await.is_err(), panics);
-            case.until_members(0).await;
-            sleep(secs(6)).await;
+            sleep(secs(brokers.pick(60, 6))).await;
+            case.assert_no_members().await;
             assert_eq!(case.commits().await, [10]);
         }
     };
@@ -68,10 +67,10 @@ async fn records_on_another_task_hold_commits_back_until_they_are_done(brokers: 
                 assert!(!panics && records.len() == 10, "the worker panics");
             });
             assert_eq!(read_for(&mut consumer, secs(15)).await, each_of(0..1, 20..30));
-            case.until_committed(&[10]).await;
+            case.assert_committed(&[10]).await;
             assert_eq!(worker.await.is_err(), panics);
             assert_quiet(&mut consumer, secs(10)).await;
-            case.until_committed(&[if panics { 10 } else { 30 }]).await;
+            case.assert_committed(&[if panics { 10 } else { 30 }]).await;
         }
     };
     brokers.each(Protocol::ALL, run).await;
@@ -90,7 +89,8 @@ async fn a_buffered_stream_commits_only_what_was_acknowledged(brokers: Brokers) 
         }
         sleep(secs(20)).await;
         drop(finished);
-        case.until_members(0).await;
+        sleep(secs(brokers.pick(60, 6))).await;
+        case.assert_no_members().await;
         assert_eq!(case.commits().await, [7]);
     };
     brokers.each(Protocol::ALL, run).await;
@@ -103,11 +103,11 @@ async fn under_latest_an_added_partition_starts_at_its_beginning(brokers: Broker
         let builder = case.member(protocol).auto_offset_reset(OffsetReset::Latest);
         let mut consumer = built(builder).await;
         // A reset is committed before any record comes.
-        idle_until(&mut consumer, |it| it.metrics().commits() > 0).await;
-        case.until_committed(&[4]).await;
+        case.within(secs(6), idle_until(&mut consumer, |it| it.metrics().commits() > 0)).await;
+        case.assert_committed(&[4]).await;
         case.add_partitions(2).await;
         case.fill(1..2, 3).await;
-        assert_eq!(read_all(&mut consumer, 3).await, each_of(1..2, 0..3));
+        assert_eq!(case.read_for(&mut consumer, secs(320), 3).await, each_of(1..2, 0..3));
     }
 }
 
@@ -187,7 +187,8 @@ async fn one_commit_is_out_at_a_time_and_a_retry_carries_the_newest_offsets(brok
         let consumer = built(case.member(protocol).enable_auto_commit(false)).await;
         consumer.position((case.name, 0)).await.unwrap();
         case.inject(Fault::delay_request(secs(2)).on(Api::OffsetCommit).times(1));
-        case.inject(Fault::drop_reply().on(Api::OffsetCommit).times(1));
+        let fault = brokers.pick(refuse(E::CoordinatorLoadInProgress), Fault::drop_reply());
+        case.inject(fault.on(Api::OffsetCommit).times(1));
         let consumer = &consumer;
         let commit = |offset: i64| async move {
             sleep(ms(100) * offset as u32).await;
@@ -205,7 +206,7 @@ async fn a_commit_that_times_out_says_that_it_may_still_arrive(brokers: Brokers)
     assert_error(&consumer.commit().await.unwrap_err(), ErrorKind::Timeout, &["may still arrive"]);
     held.release();
     held.settled().await;
-    case.until_committed(&[30]).await;
+    case.assert_committed(&[30]).await;
 }
 
 async fn records_of_an_earlier_ownership_do_not_undo_another_members_progress(brokers: Brokers) {
@@ -222,8 +223,8 @@ async fn records_of_an_earlier_ownership_do_not_undo_another_members_progress(br
         other.close().await.unwrap();
 
         consumer.subscribe([case.name]).await.unwrap();
-        until_it_owns(&mut consumer, 1).await;
-        assert!(read_all(&mut consumer, 0).await.is_empty());
+        case.within(secs(10), until_it_owns(&mut consumer, 1)).await;
+        assert!(case.read_for(&mut consumer, secs(10), 0).await.is_empty());
         drop(stale);
         consumer.commit().await.unwrap();
         assert_eq!((consumer.assignment().len(), case.commits().await), (1, vec![30]));

@@ -7,7 +7,7 @@ use ottla_testkit::{Api, Fault, MockCluster};
 use support::consuming::Protocol::Incremental;
 use support::consuming::{each_of, fill, read, read_for, until_it_owns};
 use support::{Brokers, Case, assert_error, eventually, mock, refuse, secs};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::{assert_quiet, built, next_loss, poll_in_background, subscribed};
 
@@ -51,11 +51,14 @@ async fn lost_heartbeat_replies_leave_no_ghost_and_cost_no_partition(brokers: Br
     let mut consumer = built(case.member(Incremental)).await;
     assert_eq!(read(&mut consumer, 6).await, each_of(0..2, 0..3));
     assert_eq!(case.members().await.len(), 1);
+    let before = consumer.group_metadata().unwrap();
 
     // The reply that tells of the next epoch is lost.
     let _other = raise_epoch(&case).await;
     let lost = case.inject(Fault::drop_reply().on(HEARTBEAT).times(2));
     assert_quiet(&mut consumer, secs(30)).await;
+    let after = consumer.group_metadata().unwrap();
+    assert!(after != before && after.member_id() == before.member_id(), "the epoch did not rise");
     case.fill(0..2, 1).await;
     read(&mut consumer, 2).await;
     consumer.commit().await.unwrap();
@@ -131,7 +134,7 @@ async fn a_slow_member_gives_up_its_partitions_then_leaves_then_rejoins_owning_n
         assert_eq!(next_loss(&mut slow).await.reason(), LostReason::PollIntervalExceeded);
         let slow = poll_in_background(slow);
         let shares = || [&slow, &other].map(|it| it.assignment().len());
-        eventually("each has one", async || shares() == [1, 1]).await;
+        case.within(secs(15), eventually("each has one", async || shares() == [1, 1])).await;
     }
 }
 
@@ -157,9 +160,7 @@ async fn a_member_that_the_coordinator_still_has_rejoins_at_once(brokers: Broker
     assert_eq!(next_loss(&mut consumer).await.reason(), LostReason::SessionExpired);
     outage.remove();
     case.fill(0..1, 3).await;
-    let start = Instant::now();
-    assert_eq!(read(&mut consumer, 3).await, each_of(0..1, 0..3));
-    case.assert_took(start, secs(0)..secs(10));
+    assert_eq!(case.read_for(&mut consumer, secs(10), 3).await, each_of(0..1, 0..3));
 }
 
 async fn a_target_that_went_to_a_heartbeat_which_was_given_up_comes_again(brokers: Brokers) {
@@ -172,9 +173,8 @@ async fn a_target_that_went_to_a_heartbeat_which_was_given_up_comes_again(broker
     sleep(secs(21)).await;
     other.close().await.unwrap();
     held.release();
-    let start = Instant::now();
-    eventually("it has both", async || consumer.assignment().len() == 2).await;
-    case.assert_took(start, secs(0)..secs(60));
+    case.within(secs(60), eventually("it has both", async || consumer.assignment().len() == 2))
+        .await;
 }
 
 async fn an_assignment_that_comes_before_its_metadata_is_kept(brokers: Brokers) {

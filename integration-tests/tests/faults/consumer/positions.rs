@@ -267,7 +267,11 @@ async fn no_offset_of_a_deleted_topic_is_applied_to_its_successor(brokers: Broke
             recreate_topic_of(&case).await;
             sleep(secs(30)).await;
             consumer.resume([(case.name, 0)]).unwrap();
-            assert_eq!(read_all(&mut consumer, 20).await, each_of(0..1, 0..20), "{is_paused}");
+            assert_eq!(
+                case.read_for(&mut consumer, secs(30), 20).await,
+                each_of(0..1, 0..20),
+                "{is_paused}"
+            );
         }
     };
     brokers.each(Protocol::ALL, run).await;

@@ -56,7 +56,7 @@ async fn a_member_cut_off_from_its_coordinator_stops_at_its_session_timeout(brok
             let asked = since.elapsed();
             match next_event(&mut consumer).await {
                 Event::Lost(lost) => break lost,
-                _ => assert!(asked <= secs(10), "a record came after the session"),
+                _ => assert!(brokers.pick(since.elapsed(), asked) <= secs(10), "a late record"),
             }
             sleep(ms(300)).await;
         };
@@ -66,7 +66,7 @@ async fn a_member_cut_off_from_its_coordinator_stops_at_its_session_timeout(brok
         assert_eq!(case.commits().await, committed);
         silence.remove();
         assert_eq!(
-            read_all(&mut consumer, 1000 - committed[0] as usize).await,
+            case.read_for(&mut consumer, secs(60), 1000 - committed[0] as usize).await,
             each_of(0..1, committed[0]..1000)
         );
     };
@@ -187,9 +187,7 @@ async fn a_join_that_vanishes_does_not_cost_a_whole_rebalance_timeout(brokers: B
         case.fill(0..1, 1).await;
         case.inject(Fault::black_hole().on(Api::JoinGroup).skip(skip).times(1));
         let mut consumer = built(case.member(Protocol::Eager)).await;
-        let start = Instant::now();
-        read(&mut consumer, 1).await;
-        case.assert_took(start, secs(0)..secs(40));
+        assert_eq!(case.read_for(&mut consumer, secs(40), 1).await, each_of(0..1, 0..1));
     }
 }
 
@@ -220,7 +218,8 @@ async fn partitions_start_though_a_second_rebalance_interrupted_their_offset_loo
         held.fired().await;
         let _second = crowd.join(protocol.member(&case.client, case.name)).await;
         sleep(secs(12)).await;
-        case.inject(Fault::disconnect().on(Api::OffsetFetch).times(2));
+        let fault = brokers.pick(refuse(E::NotCoordinator), Fault::disconnect());
+        case.inject(fault.on(Api::OffsetFetch).times(2));
         held.release();
         crowd.settle().await;
         crowd.finish().await.assert_exact();
@@ -283,9 +282,9 @@ async fn a_leader_copes_with_uneven_missing_and_malformed_subscriptions(brokers:
         sleep(secs(10)).await;
     }
     let shares = || Vec::from_iter(members.iter().map(|it| it.assignment().len()));
-    eventually("the shares", async || shares() == [3, 3, 0, 0]).await;
+    case.within(ms(1), eventually("the shares", async || shares() == [3, 3, 0, 0])).await;
     let joins = case.requests(Api::JoinGroup).len();
-    sleep(secs(if brokers == Brokers::Real { 30 } else { 700 })).await;
+    sleep(secs(brokers.pick(700, 30))).await;
     assert_eq!(case.requests(Api::JoinGroup).len(), joins, "the group never settles");
 }
 
@@ -310,9 +309,7 @@ async fn a_sync_whose_reply_vanishes_does_not_cost_a_whole_rebalance_timeout(bro
     case.fill(0..1, 1).await;
     case.inject(Fault::black_hole_replies().on(Api::SyncGroup).times(1));
     let mut consumer = built(case.member(Protocol::Eager)).await;
-    let start = Instant::now();
-    read(&mut consumer, 1).await;
-    case.assert_took(start, secs(0)..secs(40));
+    assert_eq!(case.read_for(&mut consumer, secs(40), 1).await, each_of(0..1, 0..1));
 }
 
 async fn a_known_members_vanished_join_holds_the_group_for_about_a_session(brokers: Brokers) {
@@ -323,10 +320,8 @@ async fn a_known_members_vanished_join_holds_the_group_for_about_a_session(broke
         let lost = case.inject_into("a", Fault::black_hole().on(Api::JoinGroup).times(1));
         let new = poll_in_background(built(case.member_called("b", protocol).await).await);
         lost.fired().await;
-        let start = Instant::now();
         let shares = || [&old, &new].map(|it| it.assignment().len());
-        eventually("each has one", async || shares() == [1, 1]).await;
-        case.assert_took(start, secs(0)..secs(60));
+        case.within(secs(60), eventually("each has one", async || shares() == [1, 1])).await;
     }
 }
 

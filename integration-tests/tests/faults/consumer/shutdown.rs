@@ -10,9 +10,10 @@ use ottla::consumer::assignor::{Assignment, Assignor, Group};
 use ottla::consumer::{Event, SeekTo};
 use ottla::producer::Compression;
 use ottla::{ErrorKind, Record};
+use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault, MockCluster};
 use support::consuming::{Offsets, Protocol, commits, each_of, fill, read, read_all, read_for};
-use support::{Brokers, assert_error, mock, ms, secs};
+use support::{Brokers, assert_error, mock, ms, refuse, secs};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{built, heartbeat, named, next_error, poll_in_background, reader, subscribed};
@@ -55,14 +56,16 @@ async fn dropping_poll_at_any_await_point_loses_no_record_and_no_event(brokers: 
             }
         }
         let missing = 600 - offsets.values().map(Vec::len).sum::<usize>();
-        for (partition, rest) in read_all(&mut consumer, missing).await {
+        for (partition, rest) in case.read_for(&mut consumer, secs(10), missing).await {
             offsets.entry(partition).or_default().extend(rest);
         }
         assert!(drops > 300, "{drops}");
         // One assignment, and a reset of each partition.
         assert_eq!((offsets, events), (each_of(0..2, 0..300), 3));
-        consumer.commit().await.unwrap();
-        assert_eq!(case.commits().await, [300, 300]);
+        // An automatic commit needs a poll after the last records.
+        let polling = read_for(&mut consumer, secs(brokers.pick(0, 8)));
+        assert!(polling.await.is_empty());
+        case.assert_committed(&[300, 300]).await;
     }
 }
 
@@ -72,19 +75,18 @@ async fn a_dropped_call_stops_no_work_that_others_wait_for(brokers: Brokers) {
         case.fill(0..1, 3).await;
         let mut consumer = built(case.member(protocol).enable_auto_commit(false)).await;
         read(&mut consumer, 3).await;
-        // The broken connection makes the consumer look for its coordinator.
-        case.inject(Fault::disconnect().on(Api::OffsetCommit).times(1));
+        // Either makes the consumer look for its coordinator.
+        let fault = brokers.pick(refuse(E::NotCoordinator), Fault::disconnect());
+        case.inject(fault.on(Api::OffsetCommit).times(1));
         let held = case.inject(Fault::hold_reply().on(Api::FindCoordinator));
         timeout(secs(2), consumer.commit()).await.unwrap_err();
         timeout(secs(2), consumer.committed((case.name, 0))).await.unwrap_err();
         held.release();
         case.fill(0..1, 3).await;
-        assert_eq!(read_for(&mut consumer, secs(60)).await, each_of(0..1, 3..6));
+        assert_eq!(read_for(&mut consumer, secs(100)).await, each_of(0..1, 3..6));
         assert_eq!((case.commits().await, consumer.metrics().losses()), (vec![3], 0));
         assert!(consumer.close().now_or_never().is_none());
-        let start = Instant::now();
-        case.until_members(0).await;
-        case.assert_took(start, secs(0)..secs(1));
+        case.within(secs(1), case.until_members(0)).await;
     };
     brokers.each(Protocol::ALL, run).await;
 }
@@ -110,7 +112,7 @@ async fn an_assignor_that_panics_fails_every_call_with_the_cause(brokers: Broker
     ];
     errors.iter().for_each(|it| assert_error(it, ErrorKind::Config, &["broken", "panicked"]));
     assert!(errors[0].is_fatal());
-    case.until_members(0).await;
+    case.assert_no_members().await;
 }
 
 #[test]
@@ -254,7 +256,7 @@ async fn one_budget_bounds_memory_through_lag_pauses_and_seeks(brokers: Brokers)
             // The paused partitions sit on all the memory that the one other needs.
             handle.resume(handle.assignment()).unwrap();
             handle.seek_all(SeekTo::Beginning).unwrap();
-            sleep(ms(500)).await;
+            sleep(ms(brokers.pick(1000, 500))).await;
             check();
             handle.pause((0..40).filter(|it| *it != kept).map(|it| (case.name, it))).unwrap();
             assert_eq!(read(&mut consumer, 100).await, each_of(kept..kept + 1, 0..100));
