@@ -5,6 +5,7 @@ use std::ops::Range;
 use ottla::admin::{Admin, ConfigChange, ConfigResource, GroupType, NewTopic};
 use ottla::consumer::IsolationLevel;
 use ottla::{ErrorKind, Record};
+use ottla_testkit::MockCluster;
 
 use super::{Case, Rig};
 use crate::{Sample, eventually, ms, numbers, raw, read_to_end, secs, wait_until_stable};
@@ -13,6 +14,12 @@ impl Case {
     /// An admin client that no fault hits.
     pub fn admin(&self) -> Admin {
         self.observer.admin()
+    }
+
+    /// The in-process cluster, for a case that needs a control which Kafka lacks.
+    pub fn mock(&self) -> &MockCluster {
+        let Rig::Mock(cluster) = &*self.rig else { panic!("the case runs on real brokers") };
+        cluster
     }
 
     /// Creates a further topic, and returns its name.
@@ -34,6 +41,16 @@ impl Case {
     /// Creates the topic again after [`delete_topic`](Self::delete_topic).
     pub async fn create_topic_again(&self, partitions: i32) {
         self.admin().create_topic(NewTopic::new(self.name).partitions(partitions)).await.unwrap();
+    }
+
+    /// Replaces the topic with one of one partition, in simulated time within one instant.
+    pub async fn recreate_topic(&self) {
+        if let Rig::Mock(cluster) = &*self.rig {
+            cluster.delete_topic(self.name).unwrap();
+            return cluster.create_topic(self.name, 1).unwrap();
+        }
+        self.delete_topic(self.name).await;
+        self.create_topic_again(1).await;
     }
 
     /// Adds partitions to the topic until it has `total`.

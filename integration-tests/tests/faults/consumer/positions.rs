@@ -5,22 +5,13 @@ use ottla::consumer::{OffsetReset, ResetReason, SeekTo};
 use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault, MockCluster};
 use support::consuming::{Protocol, commits, each_of, fill, read, read_all, read_for};
-use support::{Brokers, Case, mock, ms, refuse, secs};
+use support::{Brokers, Case, Rig, mock, ms, refuse, secs};
 use tokio::time::sleep;
 
-use super::{assert_quiet, built, named, next_error, next_reset, reader, subscribed};
+use super::{assert_quiet, built, next_error, next_reset, reader};
 
-/// Leaves `g` with a commit at 5 and its leader epoch, in a log of 10 records.
-async fn commit_half(cluster: &MockCluster, protocol: Protocol) {
-    fill(cluster, 0..1, 5);
-    let mut first = subscribed(named(cluster, protocol, "first").await).await;
-    read(&mut first, 5).await;
-    first.commit().await.unwrap();
-    first.close().await.unwrap();
-    fill(cluster, 0..1, 5);
-}
-
-async fn commit_half_of(case: &Case, protocol: Protocol) {
+/// Leaves the group with a commit at 5 and its leader epoch, in a log of 10 records.
+async fn commit_half(case: &Case, protocol: Protocol) {
     case.fill(0..1, 5).await;
     let mut first = built(case.member_called("first", protocol).await).await;
     read(&mut first, 5).await;
@@ -32,7 +23,7 @@ async fn commit_half_of(case: &Case, protocol: Protocol) {
 async fn no_lost_request_causes_a_reset_or_an_error(brokers: Brokers) {
     let run = async |(protocol, api, fault): (Protocol, Api, Fault)| {
         let case = brokers.case(1).await;
-        commit_half_of(&case, protocol).await;
+        commit_half(&case, protocol).await;
         let fault = case.inject(fault.on(api).times(2));
         let mut consumer =
             built(case.member(protocol).auto_offset_reset(OffsetReset::Latest)).await;
@@ -84,11 +75,11 @@ async fn no_passing_fault_causes_a_reset_or_an_error() {
             let broken = [Fault::disconnect(), Fault::black_hole(), Fault::omit()];
             for fault in codes.iter().map(|code| refuse(*code)).chain(broken) {
                 println!("{api}: {fault:?}");
-                let (cluster, client) = mock(1).await;
-                commit_half(&cluster, protocol).await;
-                let fault = cluster.inject(fault.on(api).times(3));
-                let builder = protocol.member(&client, "g").auto_offset_reset(OffsetReset::Latest);
-                let mut consumer = subscribed(builder).await;
+                let case = Brokers::InMemory.case(1).await;
+                commit_half(&case, protocol).await;
+                let fault = case.inject(fault.on(api).times(3));
+                let builder = case.member(protocol).auto_offset_reset(OffsetReset::Latest);
+                let mut consumer = built(builder).await;
                 let start = if api == Api::ListOffsets { 0 } else { 5 };
                 if start == 0 {
                     consumer.seek_all(SeekTo::Beginning).unwrap();
@@ -110,11 +101,11 @@ async fn a_refusal_is_an_error_and_moves_no_position() {
         (Api::Fetch, E::CorruptMessage),
         (Api::Fetch, E::UnknownServerError),
     ] {
-        let (cluster, client) = mock(1).await;
-        commit_half(&cluster, Protocol::Incremental).await;
-        let fault = cluster.inject(refuse(code).on(api));
-        let builder = Protocol::Incremental.member(&client, "g");
-        let mut consumer = subscribed(builder.auto_offset_reset(OffsetReset::Latest)).await;
+        let case = Brokers::InMemory.case(1).await;
+        commit_half(&case, Protocol::Incremental).await;
+        let fault = case.inject(refuse(code).on(api));
+        let builder = case.member(Protocol::Incremental);
+        let mut consumer = built(builder.auto_offset_reset(OffsetReset::Latest)).await;
         let error = next_error(&mut consumer).await;
         assert_eq!((error.broker_code(), error.is_fatal()), (Some(code.code()), false), "{error}");
         fault.remove();
@@ -129,7 +120,7 @@ async fn a_position_that_retention_has_passed_is_reset_with_an_event_or_is_an_er
         [(OffsetReset::Earliest, 8), (OffsetReset::Latest, 10), (OffsetReset::None, 0)]
     {
         let case = brokers.case(1).await;
-        commit_half_of(&case, Protocol::Eager).await;
+        commit_half(&case, Protocol::Eager).await;
         case.delete_records(8).await;
         let builder = case.member(Protocol::Eager).auto_offset_reset(reset);
         let mut consumer = built(builder).await;
@@ -149,24 +140,24 @@ async fn no_reply_to_an_earlier_question_overrides_a_seek() {
     for api in [Api::OffsetFetch, Api::OffsetForLeaderEpoch, Api::Fetch, Api::ListOffsets] {
         // The second makes the stale answers "truncated" and "out of range".
         for is_cut in [false, true] {
-            let (cluster, client) = mock(1).await;
-            commit_half(&cluster, Protocol::Eager).await;
+            let case = Brokers::InMemory.case(1).await;
+            commit_half(&case, Protocol::Eager).await;
             if is_cut {
-                cluster.truncate("t", 0, 0).unwrap();
-                fill(&cluster, 0..1, 4);
+                case.mock().truncate(case.name, 0, 0).unwrap();
+                case.fill(0..1, 4).await;
             }
-            let held = cluster.inject(Fault::hold_reply().on(api).times(1));
-            let mut consumer = reader(&client).group("g").build().await.unwrap();
+            let held = case.inject(Fault::hold_reply().on(api).times(1));
+            let mut consumer = case.reader().group(case.name).build().await.unwrap();
             match api {
-                Api::ListOffsets => consumer.seek(("t", 0), SeekTo::End).unwrap(),
-                Api::Fetch => consumer.seek(("t", 0), 7).unwrap(),
+                Api::ListOffsets => consumer.seek((case.name, 0), SeekTo::End).unwrap(),
+                Api::Fetch => consumer.seek((case.name, 0), 7).unwrap(),
                 _ => {}
             }
             held.fired().await;
-            consumer.seek(("t", 0), 2).unwrap();
+            consumer.seek((case.name, 0), 2).unwrap();
             sleep(ms(50)).await;
             held.release();
-            let end = cluster.watermarks("t", 0).unwrap().end;
+            let end = case.mock().watermarks(case.name, 0).unwrap().end;
             assert_eq!(read_for(&mut consumer, secs(3)).await, each_of(0..1, 2..end), "{api}");
         }
     }
@@ -204,11 +195,11 @@ async fn truncation_under_the_consumer_is_reported_and_the_new_records_are_read(
 #[tokio::test(start_paused = true)]
 async fn a_committed_leader_epoch_shows_the_next_owner_a_truncation() {
     for protocol in Protocol::ALL {
-        let (cluster, client) = mock(1).await;
-        commit_half(&cluster, protocol).await;
-        cluster.truncate("t", 0, 0).unwrap();
-        fill(&cluster, 0..1, 9);
-        let mut consumer = subscribed(protocol.member(&client, "g")).await;
+        let case = Brokers::InMemory.case(1).await;
+        commit_half(&case, protocol).await;
+        case.mock().truncate(case.name, 0, 0).unwrap();
+        case.fill(0..1, 9).await;
+        let mut consumer = built(case.member(protocol)).await;
         assert_eq!(next_reset(&mut consumer).await.reason(), ResetReason::Truncated);
         assert_eq!(read(&mut consumer, 9).await, each_of(0..1, 0..9));
     }
@@ -239,16 +230,9 @@ async fn an_epoch_that_the_leader_does_not_know_is_no_proof_of_loss(brokers: Bro
     );
 }
 
-async fn recreate_topic_of(case: &Case) {
-    case.delete_topic(case.name).await;
-    case.create_topic_again(1).await;
+async fn recreate(case: &Case) {
+    case.recreate_topic().await;
     case.fill(0..1, 20).await;
-}
-
-fn recreate(cluster: &MockCluster) {
-    cluster.delete_topic("t").unwrap();
-    cluster.create_topic("t", 1).unwrap();
-    fill(cluster, 0..1, 20);
 }
 
 async fn no_offset_of_a_deleted_topic_is_applied_to_its_successor(brokers: Brokers) {
@@ -264,7 +248,7 @@ async fn no_offset_of_a_deleted_topic_is_applied_to_its_successor(brokers: Broke
                 consumer.pause([(case.name, 0)]).unwrap();
                 assert_quiet(&mut consumer, secs(1)).await;
             }
-            recreate_topic_of(&case).await;
+            recreate(&case).await;
             sleep(secs(30)).await;
             consumer.resume([(case.name, 0)]).unwrap();
             assert_eq!(
@@ -283,7 +267,7 @@ async fn without_a_reset_a_topic_made_anew_is_an_error_until_a_seek(brokers: Bro
     let mut consumer = case.reader().auto_offset_reset(OffsetReset::None).build().await.unwrap();
     consumer.seek((case.name, 0), 0).unwrap();
     read(&mut consumer, 5).await;
-    recreate_topic_of(&case).await;
+    recreate(&case).await;
     for _ in 0..3 {
         assert!(next_error(&mut consumer).await.to_string().contains("made anew"));
     }
@@ -310,29 +294,31 @@ async fn a_deleted_topic_is_an_error_and_its_successor_is_read_from_the_beginnin
 
 #[tokio::test(start_paused = true)]
 async fn a_broker_that_still_lists_the_deleted_topic_causes_no_second_reset() {
-    let cluster = MockCluster::builder().brokers(3).topic("t", 1).in_memory().unwrap();
-    let client = cluster.client().metadata_max_age(secs(2)).build().await.unwrap();
-    fill(&cluster, 0..1, 5);
-    let mut consumer = reader(&client).build().await.unwrap();
+    let case = Brokers::InMemory.case(1).await.with_client(|it| it.metadata_max_age(secs(2))).await;
+    case.fill(0..1, 5).await;
+    let mut consumer = case.reader().build().await.unwrap();
     read(&mut consumer, 5).await;
-    cluster.freeze_metadata(2).unwrap();
-    recreate(&cluster);
+    case.mock().freeze_metadata(2).unwrap();
+    recreate(&case).await;
     assert_eq!(read_for(&mut consumer, secs(60)).await, each_of(0..1, 0..20));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_seek_finds_a_topic_made_anew_whose_leader_epoch_is_lower() {
-    let cluster = MockCluster::builder().brokers(2).topic("t", 1).in_memory().unwrap();
-    let first = cluster.leader("t", 0).unwrap();
-    [3 - first, first].into_iter().for_each(|to| cluster.move_leader("t", 0, to).unwrap());
-    fill(&cluster, 0..1, 5);
-    let mut consumer = reader(&cluster.client().build().await.unwrap()).build().await.unwrap();
+    let cluster = MockCluster::builder().brokers(2).in_memory().unwrap();
+    let case = Case::new(Rig::Mock(cluster).into(), 2, 1).await;
+    let first = case.mock().leader(case.name, 0).unwrap();
+    [3 - first, first]
+        .into_iter()
+        .for_each(|to| case.mock().move_leader(case.name, 0, to).unwrap());
+    case.fill(0..1, 5).await;
+    let mut consumer = case.reader().build().await.unwrap();
     read(&mut consumer, 5).await;
-    consumer.pause([("t", 0)]).unwrap();
+    consumer.pause([(case.name, 0)]).unwrap();
     assert_quiet(&mut consumer, secs(1)).await;
-    recreate(&cluster);
+    recreate(&case).await;
     consumer.seek_all(SeekTo::Beginning).unwrap();
-    consumer.resume([("t", 0)]).unwrap();
+    consumer.resume([(case.name, 0)]).unwrap();
     assert_eq!(read_for(&mut consumer, secs(10)).await, each_of(0..1, 0..20));
     assert_eq!(consumer.seek_all(SeekTo::Timestamp(-1)).unwrap_err().kind(), ErrorKind::Config);
 }
@@ -356,7 +342,7 @@ async fn a_pattern_keeps_a_topic_that_one_answer_leaves_out() {
 async fn no_late_reply_overrides_a_seek(brokers: Brokers) {
     for api in [Api::OffsetFetch, Api::OffsetForLeaderEpoch, Api::Fetch, Api::ListOffsets] {
         let case = brokers.case(1).await;
-        commit_half_of(&case, Protocol::Eager).await;
+        commit_half(&case, Protocol::Eager).await;
         let held = case.inject(Fault::hold_reply().on(api).times(1));
         let (mut consumer, partition) =
             (built(case.reader().group(case.name)).await, (case.name, 0));
