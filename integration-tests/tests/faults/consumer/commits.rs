@@ -48,6 +48,7 @@ async fn a_loop_that_ends_in_an_error_or_a_panic_commits_none_of_its_last_record
                 }
             });
             assert_eq!(program.await.is_err(), panics);
+            case.within(secs(60), case.until_members(0)).await;
             sleep(secs(brokers.pick(60, 6))).await;
             case.assert_no_members().await;
             assert_eq!(case.commits().await, [10]);
