@@ -3,6 +3,7 @@
 mod case;
 pub mod consuming;
 pub mod crowd;
+mod frames;
 pub mod java;
 mod log;
 pub mod raw;
@@ -15,6 +16,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 pub use case::{Brokers, Case, Rig};
+pub use frames::{read_frame, write_frame};
 pub use log::Log;
 use ottla::admin::NewTopic;
 use ottla::{Client, Error, ErrorKind};

@@ -1,6 +1,5 @@
 //! Requests that the client does not offer, sent to a real broker on a socket of their own.
 
-use bytes::BufMut;
 use futures_util::future::join_all;
 use ottla_codec::StrBytes;
 use ottla_codec::messages::alter_partition_reassignments_request::{
@@ -14,11 +13,10 @@ use ottla_codec::messages::{
 };
 use ottla_codec::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use ottla_testkit::Kafka;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::secs;
+use crate::{read_frame, secs, write_frame};
 
 fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
@@ -83,19 +81,16 @@ async fn call<R: Request>(
     version: i16,
 ) -> Option<R::Response> {
     let header = RequestHeader::default().with_request_api_key(R::KEY);
-    let mut frame = vec![0; 4];
+    let mut frame = Vec::new();
     header
         .with_request_api_version(version)
         .encode(&mut frame, R::header_version(version))
         .unwrap();
     request.encode(&mut frame, version).unwrap();
-    let size = frame.len() as u32 - 4;
-    (&mut frame[..]).put_u32(size);
 
     let mut socket = TcpStream::connect(kafka.address(broker)).await.ok()?;
-    socket.write_all(&frame).await.ok()?;
-    let mut reply = vec![0; socket.read_u32().await.ok()? as usize];
-    socket.read_exact(&mut reply).await.ok()?;
+    write_frame(&mut socket, &frame).await.ok()?;
+    let reply = read_frame(&mut socket).await.ok()?;
     let reply = &mut &reply[..];
     ResponseHeader::decode(reply, R::Response::header_version(version)).unwrap();
     Some(R::Response::decode(reply, version).unwrap())

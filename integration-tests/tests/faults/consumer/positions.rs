@@ -4,7 +4,7 @@ use ottla::ErrorKind;
 use ottla::consumer::{OffsetReset, ResetReason, SeekTo};
 use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault, MockCluster};
-use support::consuming::{Protocol, commits, each_of, fill, read, read_all, read_for};
+use support::consuming::{Protocol, commits, each_of, fill, read, read_for};
 use support::{Brokers, Case, Rig, mock, ms, refuse, secs};
 use tokio::time::sleep;
 
@@ -20,20 +20,23 @@ async fn commit_half(case: &Case, protocol: Protocol) {
     case.fill(0..1, 5).await;
 }
 
+/// A new member starts where it should, though `fault` hits that many requests of the kind `api`.
+async fn start_through(brokers: Brokers, protocol: Protocol, api: Api, fault: Fault, times: u64) {
+    println!("{api}: {fault:?}");
+    let case = brokers.case(1).await;
+    commit_half(&case, protocol).await;
+    let fault = case.inject(fault.on(api).times(times));
+    let mut consumer = built(case.member(protocol).auto_offset_reset(OffsetReset::Latest)).await;
+    let start = if api == Api::ListOffsets { 0 } else { 5 };
+    if start == 0 {
+        consumer.seek_all(SeekTo::Beginning).unwrap();
+    }
+    assert_eq!(read(&mut consumer, 5).await, each_of(0..1, start..10));
+    assert_eq!(fault.count(), times);
+}
+
 async fn no_lost_request_causes_a_reset_or_an_error(brokers: Brokers) {
-    let run = async |(protocol, api, fault): (Protocol, Api, Fault)| {
-        let case = brokers.case(1).await;
-        commit_half(&case, protocol).await;
-        let fault = case.inject(fault.on(api).times(2));
-        let mut consumer =
-            built(case.member(protocol).auto_offset_reset(OffsetReset::Latest)).await;
-        let start = if api == Api::ListOffsets { 0 } else { 5 };
-        if start == 0 {
-            consumer.seek_all(SeekTo::Beginning).unwrap();
-        }
-        assert_eq!(read(&mut consumer, 5).await, each_of(0..1, start..10));
-        assert_eq!(fault.count(), 2);
-    };
+    let run = async |(protocol, api, fault)| start_through(brokers, protocol, api, fault, 2).await;
     let apis = [Api::OffsetFetch, Api::OffsetForLeaderEpoch, Api::Fetch, Api::ListOffsets];
     let faults =
         [(Protocol::Eager, Fault::disconnect()), (Protocol::Incremental, Fault::black_hole())];
@@ -74,18 +77,7 @@ async fn no_passing_fault_causes_a_reset_or_an_error() {
         ] {
             let broken = [Fault::disconnect(), Fault::black_hole(), Fault::omit()];
             for fault in codes.iter().map(|code| refuse(*code)).chain(broken) {
-                println!("{api}: {fault:?}");
-                let case = Brokers::InMemory.case(1).await;
-                commit_half(&case, protocol).await;
-                let fault = case.inject(fault.on(api).times(3));
-                let builder = case.member(protocol).auto_offset_reset(OffsetReset::Latest);
-                let mut consumer = built(builder).await;
-                let start = if api == Api::ListOffsets { 0 } else { 5 };
-                if start == 0 {
-                    consumer.seek_all(SeekTo::Beginning).unwrap();
-                }
-                assert_eq!(read(&mut consumer, 5).await, each_of(0..1, start..10));
-                assert_eq!(fault.count(), 3);
+                start_through(Brokers::InMemory, protocol, api, fault, 3).await;
             }
         }
     }
@@ -135,12 +127,11 @@ async fn a_position_that_retention_has_passed_is_reset_with_an_event_or_is_an_er
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn no_reply_to_an_earlier_question_overrides_a_seek() {
+async fn no_reply_to_an_earlier_question_overrides_a_seek(brokers: Brokers) {
     for api in [Api::OffsetFetch, Api::OffsetForLeaderEpoch, Api::Fetch, Api::ListOffsets] {
-        // The second makes the stale answers "truncated" and "out of range".
-        for is_cut in [false, true] {
-            let case = Brokers::InMemory.case(1).await;
+        // A cut makes the stale answers "truncated" and "out of range". Kafka has no such control.
+        for &is_cut in brokers.pick(&[false, true][..], &[false]) {
+            let case = brokers.case(1).await;
             commit_half(&case, Protocol::Eager).await;
             if is_cut {
                 case.mock().truncate(case.name, 0, 0).unwrap();
@@ -157,8 +148,9 @@ async fn no_reply_to_an_earlier_question_overrides_a_seek() {
             consumer.seek((case.name, 0), 2).unwrap();
             sleep(ms(50)).await;
             held.release();
-            let end = case.mock().watermarks(case.name, 0).unwrap().end;
-            assert_eq!(read_for(&mut consumer, secs(3)).await, each_of(0..1, 2..end), "{api}");
+            let end = if is_cut { 4 } else { 10 };
+            let read = case.read_for(&mut consumer, secs(3), end as usize - 2).await;
+            assert_eq!(read, each_of(0..1, 2..end), "{api}");
         }
     }
 }
@@ -339,26 +331,6 @@ async fn a_pattern_keeps_a_topic_that_one_answer_leaves_out() {
     assert_eq!(read_for(&mut consumer, secs(20)).await, each_of(0..1, 0..3));
 }
 
-async fn no_late_reply_overrides_a_seek(brokers: Brokers) {
-    for api in [Api::OffsetFetch, Api::OffsetForLeaderEpoch, Api::Fetch, Api::ListOffsets] {
-        let case = brokers.case(1).await;
-        commit_half(&case, Protocol::Eager).await;
-        let held = case.inject(Fault::hold_reply().on(api).times(1));
-        let (mut consumer, partition) =
-            (built(case.reader().group(case.name)).await, (case.name, 0));
-        match api {
-            Api::ListOffsets => consumer.seek(partition, SeekTo::End).unwrap(),
-            Api::Fetch => consumer.seek(partition, 7).unwrap(),
-            _ => {}
-        }
-        held.fired().await;
-        consumer.seek(partition, 2).unwrap();
-        sleep(ms(50)).await;
-        held.release();
-        assert_eq!(read_all(&mut consumer, 8).await, each_of(0..1, 2..10), "{api}");
-    }
-}
-
 support::on_both!(
     no_lost_request_causes_a_reset_or_an_error,
     a_position_that_retention_has_passed_is_reset_with_an_event_or_is_an_error,
@@ -366,5 +338,5 @@ support::on_both!(
     no_offset_of_a_deleted_topic_is_applied_to_its_successor,
     without_a_reset_a_topic_made_anew_is_an_error_until_a_seek,
     a_deleted_topic_is_an_error_and_its_successor_is_read_from_the_beginning,
-    no_late_reply_overrides_a_seek,
+    no_reply_to_an_earlier_question_overrides_a_seek,
 );

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
+use bytes::Buf;
 use futures_util::future::BoxFuture;
 use ottla::{Connector, Socket};
 use ottla_codec::ResponseError;
@@ -13,7 +13,7 @@ use ottla_codec::messages::api_versions_response::ApiVersion;
 use ottla_codec::messages::{ApiVersionsResponse, SaslAuthenticateResponse, SaslHandshakeResponse};
 use ottla_codec::protocol::{Decodable, Encodable};
 use ottla_testkit::{Api, MockCluster};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use support::{read_frame, write_frame};
 use tokio::time::Instant;
 
 pub(super) enum Step {
@@ -112,14 +112,4 @@ impl Connector for Front {
             Ok(Box::new(near) as _)
         })
     }
-}
-
-async fn read_frame(socket: &mut Box<dyn Socket>) -> io::Result<Bytes> {
-    let mut frame = vec![0; socket.read_u32().await? as usize];
-    socket.read_exact(&mut frame).await?;
-    Ok(frame.into())
-}
-
-async fn write_frame(socket: &mut Box<dyn Socket>, frame: &[u8]) -> io::Result<()> {
-    socket.write_all(&[&(frame.len() as u32).to_be_bytes(), frame].concat()).await
 }

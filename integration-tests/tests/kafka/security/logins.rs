@@ -10,8 +10,7 @@ use ottla::ErrorKind::{Authentication, Authorization};
 use ottla::consumer::OffsetReset::Earliest;
 use ottla::security::{OAuthToken, Sasl, SaslExchange, SaslMechanism};
 use ottla::{Client, Connector, Record, Socket};
-use support::{assert_error, eventually, ms, new_topic, secs, unique};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use support::{assert_error, eventually, ms, new_topic, read_frame, secs, unique, write_frame};
 use tokio::net::TcpStream;
 
 use super::{PASSWORD, assert_works, read, refusal, secure};
@@ -216,9 +215,7 @@ impl Connector for Cutting {
 }
 
 async fn relay_frame(from: &mut impl Socket, to: &mut impl Socket) -> io::Result<()> {
-    let size = from.read_u32().await?;
-    to.write_u32(size).await?;
-    tokio::io::copy(&mut from.take(size.into()), to).await.map(drop)
+    write_frame(to, &read_frame(from).await?).await
 }
 
 #[tokio::test]
