@@ -57,6 +57,10 @@ fn apis(plan: &Plan) -> Vec<Api> {
                     apis.push(Api::LeaveGroup);
                 }
             }
+            if plan.workload == Workload::ExactlyOnce {
+                apis.extend([Api::InitProducerId, Api::AddPartitionsToTxn, Api::AddOffsetsToTxn]);
+                apis.extend([Api::Produce, Api::TxnOffsetCommit, Api::EndTxn].repeat(3));
+            }
         }
     }
     apis

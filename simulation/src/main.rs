@@ -4,8 +4,10 @@
 //! `run` plays one seed. It draws a `plan`, builds the `world`, and lets one of the `workloads` go
 //! on through a `storm` of faults and the calm after it. A check that fails panics.
 
+mod commits;
 mod dice;
 mod faults;
+mod logs;
 mod plan;
 mod process;
 mod run;

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 
-use crate::dice::Dice;
+use crate::{
+    dice::Dice,
+    world::{INPUT, SECOND_INPUT},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub(crate) enum Workload {
@@ -26,6 +29,41 @@ pub(crate) enum Workload {
     Streams,
     /// Concurrent handlers
     Concurrent,
+    /// Poll loops that fail, are cancelled, and hold and drop their records, beside an operator
+    FailingPoll,
+    /// Streams that do the same
+    FailingStreams,
+    /// Concurrent handlers that do the same
+    FailingConcurrent,
+    /// `ExactlyOnce` with a handler that does the same
+    ExactlyOnce,
+}
+
+/// What an application or the operator does while the storm lasts. A seed draws only some, so that
+/// no kind always hides another.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Mischief {
+    /// A handler fails at some record, and the application reads on.
+    Fails,
+    /// A step fails before it looks at its records.
+    FailsEarly,
+    /// A timeout cancels the work.
+    Cancels,
+    /// The work moves to a task, which may be aborted.
+    Spawns,
+    /// The work panics, and the application reads on.
+    Panics,
+    /// Records are kept for later, or until their partitions are revoked.
+    Holds,
+    /// The work is done on copies, after the loop over the records.
+    Copies,
+    /// Automatic commits are off.
+    CommitsByHand,
+    /// The process ends at any await, and starts again.
+    Restarts,
+    AddsPartitions,
+    DeletesRecords,
+    RemakesTopics,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,6 +81,23 @@ impl Workload {
         let all = Self::value_variants();
         all[(seed % all.len() as u64) as usize]
     }
+
+    pub(crate) fn has_mischief(self) -> bool {
+        !self.mischief().is_empty()
+    }
+
+    /// What its seeds draw from.
+    fn mischief(self) -> Vec<Mischief> {
+        use Mischief::*;
+        let own: &[_] = match self {
+            Self::FailingPoll => &[FailsEarly, Spawns, Panics, Holds, Copies, CommitsByHand],
+            Self::FailingStreams => &[Spawns, Panics, Holds, CommitsByHand],
+            Self::FailingConcurrent => &[Panics],
+            Self::ExactlyOnce => &[FailsEarly],
+            _ => return Vec::new(),
+        };
+        [own, &[Fails, Cancels, Restarts, AddsPartitions, DeletesRecords, RemakesTopics]].concat()
+    }
 }
 
 #[derive(Debug)]
@@ -57,6 +112,13 @@ pub(crate) struct Plan {
     /// application may then see no error at all.
     pub(crate) patient: bool,
     pub(crate) storm: Duration,
+    /// How many faults the storm has.
+    pub(crate) strikes: usize,
+    /// The topics that the group reads.
+    pub(crate) inputs: &'static [&'static str],
+    /// Whether `auto.offset.reset` is `earliest`. Otherwise it is not set.
+    pub(crate) from_earliest: bool,
+    pub(crate) mischief: Vec<Mischief>,
     pub(crate) request_timeout: Duration,
 }
 
@@ -64,12 +126,14 @@ impl Plan {
     pub(crate) fn draw(seed: u64, dice: &Dice) -> Self {
         use Membership::{Assigned, ConsumerProtocol, Cooperative, Eager};
         let workload = Workload::of(seed);
+        let (is_tame, rarity) = (!workload.has_mischief(), dice.pick(&[2, 3, 6]));
         let membership = match workload {
             Workload::Eager => Eager,
             Workload::Cooperative => Cooperative,
             Workload::ConsumerProtocol => ConsumerProtocol,
             Workload::Assigned => Assigned,
-            _ => dice.pick(&[Eager, Cooperative, ConsumerProtocol]),
+            _ if is_tame => dice.pick(&[Eager, Cooperative, ConsumerProtocol]),
+            _ => dice.pick(&[Eager, Cooperative, ConsumerProtocol, Assigned]),
         };
         Self {
             workload,
@@ -79,9 +143,17 @@ impl Plan {
             partitions: dice.pick(&[1, 2, 3, 4]),
             transaction_version: dice.pick(&[1, 2]),
             patient: dice.one_in(3),
-            storm: Duration::from_secs(dice.pick(&[2, 4, 8])),
+            storm: Duration::from_secs(dice.pick(if is_tame { &[2, 4, 8] } else { &[4, 8, 16] })),
+            strikes: dice.pick(if is_tame { &[3, 8, 16, 24] } else { &[0, 0, 3, 16] }),
+            inputs: if is_tame || !dice.one_in(3) { &[INPUT] } else { &[INPUT, SECOND_INPUT] },
+            from_earliest: is_tame || dice.one_in(3),
+            mischief: workload.mischief().into_iter().filter(|_| dice.one_in(rarity)).collect(),
             request_timeout: Duration::from_millis(dice.pick(&[300, 1000, 3000])),
         }
+    }
+
+    pub(crate) fn has(&self, mischief: Mischief) -> bool {
+        self.mischief.contains(&mischief)
     }
 
     pub(crate) fn has_consumers(&self) -> bool {

@@ -3,6 +3,7 @@
 //! Dropping a client's handles says goodbye to the brokers. A crash cuts its network first.
 
 use std::{
+    future::poll_fn,
     io,
     pin::Pin,
     sync::{
@@ -20,7 +21,10 @@ use tokio::{
 };
 use tracing::{Instrument, info, info_span};
 
-use crate::world::{World, within};
+use crate::{
+    plan::Mischief,
+    world::{World, within},
+};
 
 /// Runs `program` with a new client each time, until it returns `Some`. While the storm lasts, it
 /// may be stopped at any await, by a crash or as `?` would.
@@ -34,12 +38,27 @@ pub(crate) async fn keep_running(
         let (crashed, started) = (Arc::new(AtomicBool::new(false)), Instant::now());
         let end =
             started + dice.time(world.plan.storm.as_millis() as u64 * 2) + world.plan.storm / 10;
-        let is_doomed = !world.plan.patient && end < world.storm_ends && dice.one_in(2);
+        let restarts = world.plan.has(Mischief::Restarts);
+        let is_doomed =
+            end < world.storm_ends && (restarts || !world.plan.patient && dice.one_in(2));
+        // A timer alone would never stop it between being woken and running.
+        let mut wakes_left = (restarts && dice.one_in(2)).then(|| dice.number(2..200));
+        let woken_enough = poll_fn(|_| {
+            wakes_left = wakes_left.map(|left| left.saturating_sub(1));
+            if wakes_left == Some(0) && world.is_stormy() { Poll::Ready(()) } else { Poll::Pending }
+        });
+        let doom = async {
+            tokio::select! {
+                biased;
+                () = sleep_until(end), if is_doomed => {}
+                () = woken_enough => {}
+            }
+        };
         let run = async { program(connect(world, name, crashed.clone()).await?).await };
         let mut run = Box::pin(run.instrument(info_span!("client", name, life)));
         tokio::select! {
             biased;
-            () = sleep_until(end), if is_doomed => {
+            () = doom => {
                 crashed.store(!dice.one_in(3), Relaxed);
                 info!("{name} {}", if crashed.load(Relaxed) { "crashes" } else { "drops everything" });
             }

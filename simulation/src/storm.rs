@@ -7,9 +7,9 @@ use ottla_testkit::{Api, Error, Fault};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tracing::info;
 
-use crate::plan::Membership;
 use crate::{
     faults,
+    plan::{Membership, Mischief},
     world::{CLIENTS, GROUP, INPUT, OUTPUT, World},
 };
 
@@ -21,7 +21,7 @@ pub(crate) async fn blow(world: Arc<World>) {
     cluster.inject(latency.clone());
     cluster.inject(Fault::delay_request(Duration::from_millis(4)).probability(0.2));
 
-    let strikes = (0..dice.pick(&[3, 8, 16, 24])).map(|_| async {
+    let strikes = (0..world.plan.strikes).map(|_| async {
         sleep(Duration::from_millis(dice.number(0..world.plan.storm.as_millis() as u64))).await;
         // A control is refused when it names a broker that is dead just now.
         let _ = strike(&world).await;
@@ -32,7 +32,7 @@ pub(crate) async fn blow(world: Arc<World>) {
     info!("the storm is over");
     cluster.clear_faults();
     cluster.inject(latency);
-    for topic in [INPUT, OUTPUT] {
+    for topic in world.topics() {
         for partition in 0..world.partitions(topic) {
             if cluster.leader(topic, partition).is_none() {
                 cluster.move_leader(topic, partition, 1).unwrap();
@@ -74,10 +74,11 @@ fn shape_cluster(world: &World) {
         } else {
             max
         };
-        // KIP-848 needs topic ids, which every broker that has it gives.
-        let needs_ids =
-            api == Api::Metadata && world.plan.membership == Membership::ConsumerProtocol;
-        let max = if needs_ids { max.max(10) } else { max };
+        // KIP-848 needs topic ids, which every broker that has it gives. Without them, no client
+        // can tell a topic from the one that it replaces.
+        let needs_ids = world.plan.membership == Membership::ConsumerProtocol
+            || world.plan.has(Mischief::RemakesTopics);
+        let max = if needs_ids && api == Api::Metadata { max.max(10) } else { max };
         info!("{api} is capped at version {max}");
         cluster.cap_version(api, max);
     }
@@ -87,7 +88,7 @@ async fn strike(world: &World) -> Result<(), Error> {
     let (dice, cluster) = (&world.dice, &world.cluster);
     let broker = 1 + dice.below(world.plan.brokers);
     let topic = dice.pick(&[INPUT, INPUT, OUTPUT]);
-    let partition = dice.below(world.partitions(topic));
+    let partition = dice.below(world.partitions(topic).max(1));
     let a_while = || sleep_until(world.storm_ends.min(Instant::now() + dice.time(8000)));
     macro_rules! control {
         ($name:ident($($argument:expr),*)) => {{

@@ -12,9 +12,15 @@ use ottla::{Error, ErrorKind};
 use ottla_testkit::{Anomaly, History, MockCluster, Report};
 use tokio::time::{Instant, timeout};
 
-use crate::{dice::Dice, plan::Plan};
+use crate::{
+    commits::Commits,
+    dice::Dice,
+    logs::Logs,
+    plan::{Mischief, Plan},
+};
 
 pub(crate) const INPUT: &str = "input";
+pub(crate) const SECOND_INPUT: &str = "inbox";
 pub(crate) const OUTPUT: &str = "output";
 pub(crate) const GROUP: &str = "group";
 /// The last broker's rack.
@@ -30,6 +36,8 @@ pub(crate) struct World {
     pub(crate) dice: Dice,
     pub(crate) cluster: MockCluster,
     pub(crate) history: History,
+    pub(crate) logs: Logs,
+    pub(crate) commits: Commits,
     /// When the last fault is removed.
     pub(crate) storm_ends: Instant,
     next_value: AtomicU64,
@@ -50,17 +58,23 @@ impl World {
             .seed(dice.number(0..u64::MAX))
             .brokers(plan.brokers as usize)
             .transaction_version(plan.transaction_version)
-            .topic(INPUT, plan.partitions)
             .topic(OUTPUT, dice.pick(&[1, 2]))
             .in_memory()
             .unwrap();
+        plan.inputs.iter().for_each(|topic| cluster.create_topic(topic, plan.partitions).unwrap());
         let storm_ends = Instant::now() + plan.storm;
         let (history, next_value) = (History::new(), AtomicU64::new(0));
-        Arc::new(Self { plan, dice, cluster, history, storm_ends, next_value })
+        let (logs, commits) = (Logs::new(&history), Commits::new(&history));
+        Arc::new(Self { plan, dice, cluster, history, logs, commits, storm_ends, next_value })
     }
 
     pub(crate) fn is_stormy(&self) -> bool {
         Instant::now() < self.storm_ends
+    }
+
+    /// Whether to do it just now, which is one time in `count` if the plan has it.
+    pub(crate) fn does(&self, mischief: Mischief, count: u64) -> bool {
+        self.plan.has(mischief) && self.is_stormy() && self.dice.one_in(count)
     }
 
     /// From then on, everything must work at the first try.
@@ -80,6 +94,11 @@ impl World {
         self.next_value.load(Relaxed)
     }
 
+    pub(crate) fn topics(&self) -> impl Iterator<Item = &'static str> {
+        self.plan.inputs.iter().copied().chain([OUTPUT])
+    }
+
+    /// Zero while the topic is deleted.
     pub(crate) fn partitions(&self, topic: &str) -> i32 {
         (0..).find(|index| self.cluster.watermarks(topic, *index).is_err()).unwrap_or_default()
     }
@@ -95,13 +114,9 @@ impl World {
 
     /// Adds the cluster's own logs to the history, and checks it.
     pub(crate) fn audit(&self) -> Report {
-        let reader = self.history.reader("the log");
-        for topic in [INPUT, OUTPUT] {
-            for partition in 0..self.partitions(topic) {
-                for record in self.cluster.committed_records(topic, partition).unwrap() {
-                    reader.delivered(topic, partition, record.offset(), value_of(record.value()));
-                }
-            }
+        self.topics().for_each(|topic| self.read_logs(topic));
+        if self.plan.has_consumers() {
+            self.note_debts();
         }
         let report = self.history.check();
         // A member that is evicted ahead of its session's end cannot know at once.

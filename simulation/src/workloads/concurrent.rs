@@ -1,26 +1,28 @@
 //! Handlers that run at once, and sometimes fail.
 
 use std::{
+    panic::AssertUnwindSafe,
     pin::pin,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use ottla::{
-    Client,
+    Client, TopicPartition,
     consumer::{Order, OwnedRecord},
 };
 use tracing::{Instrument, info};
 
 use super::group::{Failure, Member};
-use crate::world::within;
+use crate::{plan::Mischief, world::within};
 
 /// The longest drain and request timeouts that are drawn, together.
 const CLOSE_LIMIT: Duration = Duration::from_secs(5);
 
 /// The lanes of the handlers that run. Records in one lane must be handled one after another.
 type Lanes = Arc<Mutex<Vec<Lane>>>;
-type Lane = (i32, Option<Vec<u8>>);
+type Lane = (TopicPartition, Option<Vec<u8>>);
 
 struct Running(Lanes, Lane);
 
@@ -42,7 +44,7 @@ pub(super) async fn live(member: Arc<Member>, client: Client) -> Option<()> {
     let handler = move |record: OwnedRecord| {
         let (member, handle, span) = &owned;
         let key = record.key().filter(|_| order == Order::Key);
-        let lane = (record.partition(), key.map(<[u8]>::to_vec));
+        let lane = (record.topic_partition().clone(), key.map(<[u8]>::to_vec));
         let others = lanes.lock().unwrap().clone();
         assert!(others.len() < limit, "more than {limit} handlers run");
         assert!(order == Order::Unordered || !others.contains(&lane), "{lane:?} has two handlers");
@@ -50,10 +52,13 @@ pub(super) async fn live(member: Arc<Member>, client: Client) -> Option<()> {
         member.check_memory(handle);
         handle_one(member.clone(), record, Running(lanes.clone(), lane)).instrument(span.clone())
     };
-    let mut all = pin!(consumer.for_each_concurrent(limit, order, handler));
+    let all = AssertUnwindSafe(consumer.for_each_concurrent(limit, order, handler)).catch_unwind();
+    let mut all = pin!(all.map(|ended| ended.unwrap_or(Err(Failure::Handler))));
+    let is_cancelled = member.world.does(Mischief::Cancels, 2);
     let (result, ended) = tokio::select! {
         biased;
         result = &mut all => (result, None),
+        () = dice.pause(5000), if is_cancelled => return None,
         ended = member.time_to_close() => {
             let closing = async { tokio::join!(biased; handle.close(), all).1 };
             (within(CLOSE_LIMIT, "close", closing).await, ended)
@@ -74,8 +79,10 @@ async fn handle_one(
     record: OwnedRecord,
     _lane: Running,
 ) -> Result<(), Failure> {
-    info!("handles offset {} of {}", record.offset(), record.topic_partition());
+    let place = member.world.place_of(&record.as_record());
+    info!("handles {place}");
+    member.world.note_handed_out(&place);
     member.try_work().await?;
-    member.processed(&record.as_record());
+    member.processed(&place);
     Ok(())
 }

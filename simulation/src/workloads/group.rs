@@ -1,8 +1,11 @@
-//! What all consumers share: their group, their settings, and the watch on what is committed.
+//! What all consumers share: their group, their settings, and their work on a record.
 
 use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
+    panic::resume_unwind,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -10,40 +13,42 @@ use futures_util::future::join_all;
 use ottla::{
     Client, Error, ErrorKind,
     consumer::{
-        Consumer, ConsumerBuilder, ConsumerHandle, ConsumerRecord, GroupProtocol, OffsetReset,
+        Consumer, ConsumerBuilder, ConsumerHandle, GroupProtocol, OffsetReset,
         assignor::{CooperativeSticky, Range, RoundRobin, Sticky},
     },
 };
-use ottla_testkit::ConsumerHistory;
 use tokio::{
     sync::Semaphore,
     time::{Instant, sleep, sleep_until},
 };
 use tracing::info;
 
-use super::feed;
+use super::{
+    feed,
+    owner::{Owner, Stopped},
+};
 use crate::{
-    plan::Membership,
+    logs::Place,
+    plan::{Membership, Mischief},
     process::keep_running,
-    world::{CLIENTS, GROUP, INPUT, RACK, World, value_of, within},
+    world::{CLIENTS, GROUP, RACK, World, within},
 };
 
 /// One batch may pass a consumer's budget, and none here is larger than this.
 const LARGEST_BATCH: usize = 2048;
-
-struct Group {
-    coordinator: ConsumerHistory,
-    committed: Mutex<BTreeMap<(String, i32), i64>>,
-    /// Closed when all input is committed.
-    finished: Semaphore,
-}
+/// Longer than any API timeout that a plan draws.
+const COMMIT_LIMIT: Duration = Duration::from_secs(95);
 
 /// One life of one member.
 pub(super) struct Member {
     pub(super) world: Arc<World>,
     pub(super) name: &'static str,
-    pub(super) history: ConsumerHistory,
-    group: Arc<Group>,
+    pub(super) owner: Arc<Owner>,
+    /// Closed when all input is committed.
+    finished: Arc<Semaphore>,
+    by_pattern: bool,
+    has_processed: AtomicBool,
+    is_closing: AtomicBool,
     max_poll_interval: Duration,
     prefetch_bytes: usize,
     /// When it closes of its own accord, to come back later.
@@ -52,28 +57,28 @@ pub(super) struct Member {
 
 pub(super) async fn run(world: &Arc<World>, live: impl AsyncFn(Arc<Member>, Client) -> Option<()>) {
     let dice = &world.dice;
-    let group = &Arc::new(Group {
-        coordinator: world.history.member(GROUP, "the coordinator"),
-        committed: Mutex::default(),
-        finished: Semaphore::new(0),
-    });
+    let finished = &Arc::new(Semaphore::new(0));
     let is_alone = world.plan.membership == Membership::Assigned;
     let names = CLIENTS.into_iter().take(if is_alone { 1 } else { dice.pick(&[1, 2, 2, 3]) });
+    let latest_start = world.plan.storm / if world.plan.workload.has_mischief() { 2 } else { 1 };
     let members = names.map(async |name| {
-        dice.pause(world.plan.storm.as_millis() as u64).await;
+        dice.pause(latest_start.as_millis() as u64).await;
         keep_running(world, name, async |client| {
-            let member = Member::draw(world, group, name);
-            let _stopped = Stopped(member.history.clone());
+            let member = Member::draw(world, finished, name);
+            let _stopped = Stopped(member.owner.clone());
             live(member, client).await
         })
         .await;
     });
     let input = async {
-        feed::run(world).await;
-        group.finished.close();
+        tokio::select! {
+            biased;
+            () = feed::run(world) => finished.close(),
+            () = world.watch_starts(), if !world.plan.from_earliest => {}
+        }
     };
     tokio::join!(biased; join_all(members), input);
-    group.note_commits(world);
+    world.note_commits();
 }
 
 /// An application's own error type.
@@ -88,35 +93,19 @@ impl From<Error> for Failure {
     }
 }
 
-/// Records a member's end, however that comes.
-pub(super) struct Stopped(pub(super) ConsumerHistory);
-
-impl Drop for Stopped {
-    fn drop(&mut self) {
-        self.0.stopped();
-    }
-}
-
-impl Group {
-    fn note_commits(&self, world: &World) {
-        let mut known = self.committed.lock().unwrap();
-        for (partition, offset) in world.cluster.committed_offsets(GROUP) {
-            if known.insert(partition.clone(), offset) != Some(offset) {
-                self.coordinator.committed(&partition.0, partition.1, offset);
-            }
-        }
-    }
-}
-
 impl Member {
-    fn draw(world: &Arc<World>, group: &Arc<Group>, name: &'static str) -> Arc<Self> {
+    fn draw(world: &Arc<World>, finished: &Arc<Semaphore>, name: &'static str) -> Arc<Self> {
         let (dice, plan) = (&world.dice, &world.plan);
         let leaves = Instant::now() + plan.storm / 10 + dice.time(plan.storm.as_millis() as u64);
         Arc::new(Self {
             world: world.clone(),
             name,
-            history: world.history.member(GROUP, name),
-            group: group.clone(),
+            owner: Owner::new(world, name),
+            finished: finished.clone(),
+            by_pattern: plan.membership != Membership::Assigned
+                && dice.one_in(if plan.workload.has_mischief() { 3 } else { 6 }),
+            has_processed: AtomicBool::new(false),
+            is_closing: AtomicBool::new(false),
             max_poll_interval: Duration::from_secs(if plan.patient {
                 60
             } else {
@@ -130,7 +119,6 @@ impl Member {
     pub(super) fn builder(&self, client: &Client) -> ConsumerBuilder {
         let (dice, plan) = (&self.world.dice, &self.world.plan);
         let mut builder = (client.consumer().group(GROUP))
-            .auto_offset_reset(OffsetReset::Earliest)
             .session_timeout(plan.session_timeout)
             .max_poll_interval(self.max_poll_interval)
             .max_poll_records(dice.pick(&[1, 3, 500]))
@@ -140,6 +128,12 @@ impl Member {
             .fetch_max_wait(Duration::from_millis(dice.pick(&[1000, 3000])))
             .max_partition_fetch_bytes(dice.pick(&[100, 700, 1 << 20]))
             .prefetch_max_bytes(self.prefetch_bytes);
+        if plan.from_earliest {
+            builder = builder.auto_offset_reset(OffsetReset::Earliest);
+        }
+        if plan.has(Mischief::RemakesTopics) {
+            builder = builder.allow_missing_topics(dice.one_in(2));
+        }
         if dice.one_in(5) {
             builder = builder.client_rack(RACK);
         }
@@ -148,7 +142,7 @@ impl Member {
             builder = builder.group_instance_id(self.name);
         }
         builder = match plan.membership {
-            Membership::Assigned => return builder.assign_topics([INPUT]),
+            Membership::Assigned => return builder.assign_topics(plan.inputs),
             Membership::ConsumerProtocol => builder.group_protocol(GroupProtocol::Consumer),
             Membership::Cooperative => builder.assignor(CooperativeSticky),
             Membership::Eager => match dice.number(0..3) {
@@ -157,25 +151,42 @@ impl Member {
                 _ => builder,
             },
         };
-        if dice.one_in(6) { builder.subscribe_pattern("in.*") } else { builder.subscribe([INPUT]) }
+        if self.by_pattern {
+            builder.subscribe_pattern("in.*")
+        } else {
+            builder.subscribe(plan.inputs)
+        }
     }
 
     pub(super) async fn build(&self, builder: ConsumerBuilder) -> Option<Consumer> {
         info!("{builder:?}");
-        builder.build().await.inspect_err(|error| self.tolerate("build", error)).ok()
+        let built = self.world.subscribing(self.name, self.by_pattern, builder.build()).await;
+        built.inspect_err(|error| self.tolerate("build", error)).ok()
     }
 
     /// Waits until the member should close. `None` says that it comes back.
     pub(super) async fn time_to_close(&self) -> Option<()> {
         match self.leaves {
             Some(at) => sleep_until(at).await,
-            None => _ = self.group.finished.acquire().await,
+            None => _ = self.finished.acquire().await,
         }
         info!("closes");
         self.leaves.is_none().then_some(())
     }
 
+    /// Says whether the commit succeeded. In the storm, its future may be dropped.
+    pub(super) async fn commit(&self, commit: impl Future<Output = Result<(), Error>>) -> bool {
+        let commit = within(COMMIT_LIMIT, "commit", commit);
+        let committed = match self.world.is_stormy() {
+            true => self.world.dice.maybe_drop(commit).await,
+            false => Some(commit.await),
+        };
+        info!("commit: {committed:?}");
+        committed.is_some_and(|it| it.inspect_err(|error| self.tolerate("commit", error)).is_ok())
+    }
+
     pub(super) async fn close(&self, consumer: &ConsumerHandle) {
+        self.is_closing.store(true, Relaxed);
         let limit = self.world.plan.deadline(&self.world.dice);
         let closed = within(limit, "close", consumer.close_timeout(limit)).await;
         closed.unwrap_or_else(|error| self.tolerate("close", &error));
@@ -190,6 +201,19 @@ impl Member {
             ErrorKind::UnknownTopic if error.to_string().contains("cannot commit") => {
                 info!("{what} failed: {error}");
             }
+            ErrorKind::UnknownTopic if self.world.has_deleted_a_topic() => {
+                info!("{what} failed: {error}");
+            }
+            // A commit from another task may meet the close.
+            ErrorKind::Closed if what == "commit" && self.is_closing.load(Relaxed) => {}
+            // An application that has only ever given records back is told so.
+            ErrorKind::InvalidState
+                if self.world.plan.workload.has_mischief()
+                    && !self.has_processed.load(Relaxed)
+                    && !error.is_fatal() =>
+            {
+                info!("{what} failed: {error}");
+            }
             _ => self.world.tolerate(what, error),
         }
     }
@@ -201,6 +225,8 @@ impl Member {
             return;
         }
         match dice.number(0..40) {
+            // Mischief needs an application that gets on with its records.
+            0 if world.plan.workload.has_mischief() && !dice.one_in(5) => {}
             0 if !world.plan.patient => {
                 info!("stalls");
                 sleep(self.max_poll_interval + dice.time(1000)).await;
@@ -213,23 +239,29 @@ impl Member {
     /// Like `work`, and now and then it fails.
     pub(super) async fn try_work(&self) -> Result<(), Failure> {
         self.work().await;
-        if self.world.is_stormy() && self.world.dice.one_in(40) {
+        let world = &self.world;
+        let fails = match world.plan.workload.has_mischief() {
+            true => world.does(Mischief::Fails, 8),
+            false => world.is_stormy() && world.dice.one_in(40),
+        };
+        if fails {
             info!("the handler fails");
             return Err(Failure::Handler);
+        }
+        if world.does(Mischief::Panics, 12) {
+            info!("the handler panics");
+            // Unlike `panic!`, this passes by the hook that fails the seed.
+            resume_unwind(Box::new(()));
         }
         Ok(())
     }
 
-    pub(super) fn delivered(&self, history: &ConsumerHistory, record: &ConsumerRecord<'_>) {
-        info!("gets offset {} of {}", record.offset(), record.topic_partition());
-        let value = value_of(record.value());
-        history.delivered(record.topic(), record.partition(), record.offset(), value);
-    }
-
     /// What is committed is noted first, so that a commit ahead of this moment shows.
-    pub(super) fn processed(&self, record: &ConsumerRecord<'_>) {
-        self.group.note_commits(&self.world);
-        self.history.processed(record.topic(), record.partition(), record.offset());
+    pub(super) fn processed(&self, place: &Place) {
+        info!("finishes {place}");
+        self.world.note_commits();
+        self.has_processed.store(true, Relaxed);
+        self.owner.history.processed(&place.log, place.partition, place.offset);
     }
 
     pub(super) fn check_memory(&self, consumer: &ConsumerHandle) {

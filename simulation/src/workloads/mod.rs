@@ -1,8 +1,13 @@
 //! The applications. Each uses only the client's public API, and records what it sees.
 
+mod batch;
 mod concurrent;
+mod exactly_once;
+mod failing_poll;
 mod feed;
 mod group;
+mod operator;
+mod owner;
 mod poll;
 mod producer;
 mod sending;
@@ -32,7 +37,11 @@ pub(crate) async fn run(world: &Arc<World>) {
         | Workload::Cooperative
         | Workload::ConsumerProtocol
         | Workload::Assigned => group::run(world, poll::live).await,
-        Workload::Streams => group::run(world, streams::live).await,
-        Workload::Concurrent => group::run(world, concurrent::live).await,
+        Workload::FailingPoll => group::run(world, failing_poll::live).await,
+        Workload::Streams | Workload::FailingStreams => group::run(world, streams::live).await,
+        Workload::Concurrent | Workload::FailingConcurrent => {
+            group::run(world, concurrent::live).await
+        }
+        Workload::ExactlyOnce => group::run(world, exactly_once::live).await,
     }
 }

@@ -1,6 +1,6 @@
 //! A poll loop that also commits, seeks, pauses and keeps records for later.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
 use ottla::{
     Client, TopicPartition,
@@ -9,13 +9,7 @@ use ottla::{
 use tracing::info;
 
 use super::group::Member;
-use crate::{
-    plan::Membership,
-    world::{GROUP, within},
-};
-
-/// Longer than any API timeout that a plan draws.
-const COMMIT_LIMIT: Duration = Duration::from_secs(95);
+use crate::{plan::Membership, world::GROUP};
 
 struct Loop<'a> {
     member: &'a Member,
@@ -71,14 +65,14 @@ pub(super) async fn live(member: Arc<Member>, client: Client) -> Option<()> {
             None => it.do_chores().await,
         }
     };
-    member.history.stopped();
+    member.owner.stopped();
     member.close(&it.consumer).await;
     ended
 }
 
 impl Loop<'_> {
     async fn handle(&mut self, event: Event) {
-        let (history, cluster) = (&self.member.history, &self.member.world.cluster);
+        let (owner, cluster) = (&self.member.owner, &self.member.world.cluster);
         if !matches!(event, Event::Records(_)) {
             info!("{event:?}");
         }
@@ -86,7 +80,7 @@ impl Loop<'_> {
             Event::Records(records) => self.take(records).await,
             Event::Assigned(assigned) => {
                 for it in assigned.partitions() {
-                    history.assigned(it.topic(), it.partition());
+                    owner.assigned(it);
                     let start = cluster.committed_offset(GROUP, it.topic(), it.partition());
                     let before = self.owned.insert(it.clone(), Owned { start, ..Owned::default() });
                     assert!(before.is_none(), "{it} is assigned twice");
@@ -95,7 +89,7 @@ impl Loop<'_> {
             Event::Revoking(revoking) => self.give_up(revoking).await,
             Event::Lost(lost) => {
                 for it in lost.partitions() {
-                    history.lost(it.topic(), it.partition());
+                    owner.lost(it);
                     self.owned.remove(it);
                 }
                 assert!(self.owned.is_empty(), "a loss leaves {:?} out", self.owned.keys());
@@ -114,7 +108,7 @@ impl Loop<'_> {
         let (member, dice) = (self.member, &self.member.world.dice);
         let mut firsts = BTreeMap::new();
         for record in &records {
-            member.delivered(&member.history, &record);
+            member.owner.delivered(&record);
             let (partition, offset) = (record.topic_partition(), record.offset());
             let Some(owned) = self.owned.get_mut(partition) else { continue };
             assert!(!owned.paused, "{partition} is paused, and gives records");
@@ -139,7 +133,9 @@ impl Loop<'_> {
 
     fn process(&mut self, records: Option<Records>) {
         self.owes_commit |= records.is_some() && !self.auto_commit;
-        records.iter().flatten().for_each(|record| self.member.processed(&record));
+        for record in records.iter().flatten() {
+            self.member.processed(&self.member.world.place_of(&record));
+        }
     }
 
     /// Pauses a partition, or reads its latest records again.
@@ -151,7 +147,7 @@ impl Loop<'_> {
         let steered = match owned.latest.filter(|_| dice.one_in(2)) {
             Some((offset, _)) => self.consumer.seek(it, offset).map(|()| {
                 info!("seeks to offset {offset} of {it}");
-                member.history.sought(it.topic(), it.partition(), offset);
+                member.owner.history.sought(it.topic(), it.partition(), offset);
                 owned.latest = None;
             }),
             None => self.consumer.pause([it]).map(|()| {
@@ -179,18 +175,9 @@ impl Loop<'_> {
 
     async fn commit(&mut self) {
         let (member, world) = (self.member, &self.member.world);
-        let commit = within(COMMIT_LIMIT, "commit", self.consumer.commit());
-        let committed = match world.is_stormy() {
-            true => world.dice.maybe_drop(commit).await,
-            false => Some(commit.await),
-        };
-        info!("commit: {committed:?}");
-        let Some(Ok(())) = committed else {
-            return committed
-                .into_iter()
-                .flat_map(Result::err)
-                .for_each(|it| member.tolerate("commit", &it));
-        };
+        if !member.commit(self.consumer.commit()).await {
+            return;
+        }
         self.owes_commit = false;
         // Only a request that failed can arrive late, and set the offset back.
         let is_final = self.consumer.metrics().failed_commits() == 0 && self.kept.is_none();
@@ -207,7 +194,7 @@ impl Loop<'_> {
     async fn give_up(&mut self, revoking: Revoking) {
         let (member, dice) = (self.member, &self.member.world.dice);
         for it in revoking.partitions() {
-            member.history.revoked(it.topic(), it.partition());
+            member.owner.revoked(it);
             assert!(self.owned.remove(it).is_some(), "{it} is revoked, and was not assigned");
         }
         member.work().await;
@@ -215,11 +202,8 @@ impl Loop<'_> {
             let kept = self.kept.take();
             self.process(kept);
         }
-        if dice.one_in(2)
-            && let Some(Err(error)) =
-                dice.maybe_drop(within(COMMIT_LIMIT, "commit", revoking.commit())).await
-        {
-            member.tolerate("the commit of a revocation", &error);
+        if dice.one_in(2) {
+            member.commit(revoking.commit()).await;
         }
     }
 }

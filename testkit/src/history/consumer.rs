@@ -46,6 +46,18 @@ impl ConsumerHistory {
         self.step(topic, partition, Action::Delivered { offset, record });
     }
 
+    /// The application let go of a record that was [`delivered`](Self::delivered), and wants it
+    /// again. The consumer may go back to it, and must not go on without it unless it is processed.
+    pub fn gave_back(&self, topic: &str, partition: i32, offset: i64) {
+        self.step(topic, partition, Action::GaveBack(offset));
+    }
+
+    /// The group starts at `offset`. By the end it must have [`processed`](Self::processed) every
+    /// record from there on that is still in the log. Of several calls, the highest offset counts.
+    pub fn owes_from(&self, topic: &str, partition: i32, offset: i64) {
+        self.step(topic, partition, Action::OwesFrom(offset));
+    }
+
     /// The application finished the record at `offset`.
     pub fn processed(&self, topic: &str, partition: i32, offset: i64) {
         self.step(topic, partition, Action::Processed(offset));

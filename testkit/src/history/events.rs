@@ -39,11 +39,14 @@ pub(super) struct Consumer {
     pub(super) is_member: bool,
 }
 
+#[derive(Default)]
 pub(super) struct Partition {
     pub(super) name: String,
     /// Offsets that producers were told, with their records.
     pub(super) acks: Vec<(i64, usize)>,
     pub(super) steps: Vec<Step>,
+    /// When the log start offset moved, and where to.
+    pub(super) deletions: Vec<(usize, i64)>,
 }
 
 #[derive(Default)]
@@ -71,8 +74,21 @@ pub(super) enum Action {
     Lost,
     Sought(i64),
     Delivered { offset: i64, record: usize },
+    GaveBack(i64),
+    OwesFrom(i64),
     Processed(i64),
     Committed(i64),
+}
+
+impl Partition {
+    /// The records before this offset were deleted, or are from before a group's start.
+    pub(super) fn first_owed(&self) -> i64 {
+        let starts = self.steps.iter().filter_map(|step| match step.action {
+            Action::OwesFrom(offset) => Some(offset),
+            _ => None,
+        });
+        starts.chain(self.deletions.iter().map(|(_, offset)| *offset)).max().unwrap_or(0)
+    }
 }
 
 impl Events {
@@ -101,7 +117,7 @@ impl Events {
             return *index;
         }
         let (index, name) = (self.partitions.len(), format!("{topic:?} partition {partition}"));
-        self.partitions.push(Partition { name, acks: Vec::new(), steps: Vec::new() });
+        self.partitions.push(Partition { name, ..Partition::default() });
         self.by_name.entry(topic.to_owned()).or_default().insert(partition, index);
         index
     }

@@ -71,6 +71,16 @@ impl History {
         self.consumer(None, name.into())
     }
 
+    /// The records before `offset` were deleted, so no consumer owes them from now on. Let a
+    /// [`reader`](Self::reader) read them first, or they count as lost.
+    ///
+    /// For a deleted topic pass `i64::MAX`, and record a topic that replaces it under another name.
+    pub fn deleted(&self, topic: &str, partition: i32, offset: i64) {
+        let mut events = self.events();
+        let (index, now) = (events.partition(topic, partition), events.clock);
+        events.partitions[index].deletions.push((now, offset));
+    }
+
     /// Judges everything recorded so far.
     pub fn check(&self) -> Report {
         let events = self.events();

@@ -37,7 +37,8 @@ impl ProducerHistory {
     }
 
     /// Like [`sent`](Self::sent), for the result of processing the record `input` exactly once.
-    /// Every record of the input's partition must then have one result that can be read.
+    /// Every record of the input's partition must then have one result that can be read. One that
+    /// was deleted, or is from before the group's start, may have none.
     #[track_caller]
     pub fn sent_for(&self, value: u64, input: u64) {
         self.sent(value);

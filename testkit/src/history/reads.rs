@@ -25,6 +25,10 @@ pub(super) fn check(events: &Events, logs: &[Vec<i64>], report: &mut Report) {
                 reached: 0,
                 processed: vec![false; log.len()],
                 processed_prefix: 0,
+                in_hand: vec![0; log.len()],
+                first_owed: 0,
+                deletions: &partition.deletions,
+                debtor: None,
             };
             steps.into_iter().for_each(|step| reading.take(step));
             reading.finish();
@@ -49,18 +53,30 @@ struct Reading<'a> {
     reached: usize,
     processed: Vec<bool>,
     processed_prefix: usize,
+    /// How many deliveries of each record have not been given back.
+    in_hand: Vec<u32>,
+    /// The records before this position are deleted, or from before the group's start.
+    first_owed: usize,
+    /// Those that are still to come.
+    deletions: &'a [(usize, i64)],
+    /// The consumer that said that the group must process the partition.
+    debtor: Option<usize>,
 }
 
+#[derive(Default)]
 struct Ownership {
     consumer: usize,
     /// The position of the record that must come next, once that is known.
     next: Option<usize>,
+    /// The positions that it may go back to.
+    given_back: BTreeSet<usize>,
     has_read: bool,
     lost: bool,
 }
 
 impl Reading<'_> {
-    fn take(&mut self, &Step { consumer, action, .. }: &Step) {
+    fn take(&mut self, &Step { time, consumer, action }: &Step) {
+        self.apply_deletions(time);
         match action {
             Action::Assigned => self.own(consumer).next = None,
             Action::Revoked | Action::Lost => {
@@ -75,6 +91,17 @@ impl Reading<'_> {
                 self.processed_prefix = self.processed_prefix.max(position);
             }
             Action::Delivered { offset, .. } => self.deliver(consumer, offset),
+            Action::GaveBack(offset) => {
+                let Ok(position) = self.log.binary_search(&offset) else { return };
+                self.in_hand[position] = self.in_hand[position].saturating_sub(1);
+                if let Some(&index) = self.owners.get(&consumer) {
+                    self.ownerships[index].given_back.insert(position);
+                }
+            }
+            Action::OwesFrom(offset) => {
+                self.debtor = Some(consumer);
+                self.excuse(offset);
+            }
             Action::Processed(offset) => {
                 if let Ok(position) = self.log.binary_search(&offset) {
                     self.processed[position] = true;
@@ -97,16 +124,26 @@ impl Reading<'_> {
         let position = self.position(offset);
         let reached = self.reached;
         self.reached = reached.max(position + 1);
+        self.in_hand[position] += 1;
         if self.events.consumers[consumer].is_member && !self.owners.contains_key(&consumer) {
             return self.add(Anomaly::NotOwned, consumer, format_args!("got offset {offset}"));
         }
         let ownership = self.own(consumer);
         ownership.has_read = true;
         let next = ownership.next.replace(position + 1).unwrap_or(reached.min(position));
-        if position > next {
-            let due = self.log[next];
+        let mut earlier = std::mem::take(&mut ownership.given_back);
+        // If the record to go back to is deleted, the oldest one that is left stands in for it.
+        let is_asked_for = earlier.split_off(&position).contains(&position)
+            || (position <= self.first_owed && !earlier.is_empty());
+        let is_missed = |it: &usize| !self.processed[*it] && self.in_hand[*it] == 0;
+        let missed = earlier.range(self.first_owed..).copied().find(is_missed);
+        let jumped = Some(next.max(self.first_owed)).filter(|due| *due < position);
+        earlier.retain(|it| Some(*it) != missed && *it >= self.first_owed);
+        self.own(consumer).given_back = earlier;
+        if let Some(due) = missed.or(jumped) {
+            let due = self.log[due];
             self.add(Anomaly::Skipped, consumer, format_args!("got offset {offset} before {due}"));
-        } else if position < next {
+        } else if position < next && !is_asked_for {
             let passed = self.log[next - 1];
             self.add(
                 Anomaly::Rewound,
@@ -121,6 +158,7 @@ impl Reading<'_> {
     }
 
     fn finish(mut self) {
+        self.apply_deletions(usize::MAX);
         let mut pairs = BTreeMap::new();
         for (earlier, later, both_read) in std::mem::take(&mut self.overlaps) {
             let lost = self.ownerships[earlier].lost || self.ownerships[later].lost;
@@ -142,11 +180,34 @@ impl Reading<'_> {
         if let (Some(last), Some(&due)) = (self.ownerships.last(), self.log.get(self.reached)) {
             self.add(Anomaly::Unseen, last.consumer, format_args!("never got offset {due}"));
         }
+        let Some(debtor) = self.debtor else { return };
+        for (position, due) in self.log.iter().enumerate().skip(self.processed_prefix) {
+            if !self.processed[position] {
+                let what = format_args!("is in a group that never processed offset {due}");
+                self.add(Anomaly::Unprocessed, debtor, what);
+            }
+        }
+    }
+
+    fn apply_deletions(&mut self, now: usize) {
+        while let [(time, offset), later @ ..] = self.deletions
+            && *time <= now
+        {
+            self.deletions = later;
+            self.excuse(*offset);
+        }
+    }
+
+    /// The group no longer owes the records before `offset`.
+    fn excuse(&mut self, offset: i64) {
+        self.first_owed = self.first_owed.max(self.position(offset));
+        self.reached = self.reached.max(self.first_owed);
+        self.processed_prefix = self.processed_prefix.max(self.first_owed);
     }
 
     fn own(&mut self, consumer: usize) -> &mut Ownership {
         let index = *self.owners.entry(consumer).or_insert_with(|| {
-            self.ownerships.push(Ownership { consumer, next: None, has_read: false, lost: false });
+            self.ownerships.push(Ownership { consumer, ..Ownership::default() });
             self.ownerships.len() - 1
         });
         &mut self.ownerships[index]

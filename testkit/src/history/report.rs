@@ -29,9 +29,11 @@ pub enum Anomaly {
     TornTransaction,
     /// An input has no result, or several.
     NotExactlyOnce,
-    /// A consumer jumped over a record, or began after one that its group had not been given.
+    /// A consumer jumped over a record, went on without one that was given back, or began after
+    /// one that its group had not been given.
     Skipped,
-    /// A consumer got an offset again, or an earlier one, within one ownership and with no seek.
+    /// A consumer got an offset again, or an earlier one, within one ownership, with no seek and
+    /// without giving it back.
     Rewound,
     /// A member got a record from a partition that it did not own.
     NotOwned,
@@ -42,6 +44,9 @@ pub enum Anomaly {
     Zombie,
     /// A group's committed offset passed a record that had not been processed.
     CommittedUnprocessed,
+    /// A record that a group [owes](crate::ConsumerHistory::owes_from) is still in the log, and no
+    /// member processed it.
+    Unprocessed,
 }
 
 /// What [`History::check`](crate::History::check) found. It displays the first cases of each kind.

@@ -164,11 +164,14 @@ impl Writes<'_> {
             results[input] += usize::from(fate.read.is_some());
             sources.extend(self.fates[input].place.map(|(partition, _)| partition));
         }
+        let first_owed: BTreeMap<_, _> =
+            sources.into_iter().map(|it| (it, self.events.partitions[it].first_owed())).collect();
         for (input, count) in results.into_iter().enumerate() {
-            let Fate { place: Some((partition, _)), read: Some(_) } = self.fates[input] else {
+            let Fate { place: Some((partition, offset)), read: Some(_) } = self.fates[input] else {
                 continue;
             };
-            if count != 1 && sources.contains(&partition) {
+            let is_owed = first_owed.get(&partition).is_some_and(|first| offset >= *first);
+            if count > 1 || (count == 0 && is_owed) {
                 let what = format!("{} has {count} results", self.locate(input));
                 self.report.add(Anomaly::NotExactlyOnce, || what);
             }

@@ -236,6 +236,87 @@ fn a_commit_covers_only_the_processed_prefix() {
 }
 
 #[test]
+fn a_record_that_is_given_back_must_come_again_before_any_new_one() {
+    for (then, expected) in
+        [(&[1, 2, 3][..], &[][..]), (&[3], &[Skipped]), (&[0, 1, 2, 3], &[Rewound])]
+    {
+        finds_in_group(expected, |a, _| {
+            read(a, 0..3);
+            a.gave_back("t", 0, 1);
+            read(a, then.iter().copied());
+        });
+    }
+}
+
+#[test]
+fn giving_back_an_older_copy_of_a_record_in_hand_needs_no_second_rewind() {
+    finds_in_group(&[], |a, _| {
+        read(a, 0..2);
+        a.gave_back("t", 0, 0);
+        read(a, 0..2);
+        a.gave_back("t", 0, 1);
+        read(a, 2..4);
+    });
+}
+
+#[test]
+fn a_group_must_process_every_record_from_its_start_on() {
+    for (start, processed, expected) in [
+        (0, &[0, 1, 2, 3][..], &[][..]),
+        (0, &[0, 1, 3], &[Unprocessed]),
+        (2, &[2, 3], &[]),
+        (2, &[3], &[Unprocessed]),
+    ] {
+        finds_in_group(expected, |a, b| {
+            b.owes_from("t", 0, start);
+            read(a, start as u64..4);
+            processed.iter().for_each(|offset| a.processed("t", 0, *offset));
+        });
+    }
+}
+
+#[test]
+fn a_deletion_excuses_only_the_deleted_records_and_only_from_then_on() {
+    for (deleted_first, resumed, expected) in [
+        (true, 2, &[][..]),
+        (true, 3, &[Skipped, CommittedUnprocessed, Unprocessed]),
+        (false, 2, &[Skipped, CommittedUnprocessed]),
+    ] {
+        let history = History::new();
+        write(&history.producer("p"), 0..4);
+        read(&history.reader("audit"), 0..4);
+        let member = history.member("g", "a");
+        member.owes_from("t", 0, 0);
+        member.assigned("t", 0);
+        read(&member, [0]);
+        if deleted_first {
+            history.deleted("t", 0, 2);
+        }
+        read(&member, resumed..4);
+        (resumed..4).for_each(|offset| member.processed("t", 0, offset as i64));
+        member.committed("t", 0, 4);
+        history.deleted("t", 0, 2);
+        assert_eq!(history.check().anomalies(), expected);
+    }
+}
+
+#[test]
+fn a_deleted_input_may_have_no_result_but_not_several() {
+    for (inputs, expected) in [(&[1][..], &[][..]), (&[0, 0, 1], &[NotExactlyOnce])] {
+        let history = History::new();
+        let (producer, reader) = (history.producer("p"), history.reader("r"));
+        write(&producer, 0..2);
+        read(&reader, 0..2);
+        history.deleted("t", 0, 1);
+        for (value, input) in (10..).zip(inputs) {
+            producer.sent_for(value, *input);
+            reader.delivered("results", 0, value as i64, value);
+        }
+        assert_eq!(history.check().anomalies(), expected);
+    }
+}
+
+#[test]
 #[should_panic = "Lost: 1\n  value 0 from \"p\" at offset 0 of \"t\" partition 0"]
 fn a_report_names_the_record() {
     let history = History::new();

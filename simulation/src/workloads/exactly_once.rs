@@ -1,0 +1,87 @@
+//! `ExactlyOnce`, with a handler that fails or stops early, in runs that are cancelled.
+
+use std::{sync::Arc, time::Duration};
+
+use ottla::{Client, ErrorKind, ExactlyOnce, consumer::Records, producer::Transaction};
+use ottla_testkit::ProducerHistory;
+use tracing::info;
+
+use super::{
+    group::{Failure, Member},
+    sending::Sending,
+    transactions,
+};
+use crate::{
+    plan::Mischief,
+    world::{OUTPUT, value_of},
+};
+
+pub(super) async fn live(member: Arc<Member>, client: Client) -> Option<()> {
+    let (world, dice) = (&member.world, &member.world.dice);
+    let consumer = member.build(member.builder(&client)).await?;
+    let (producer, sending) = transactions::build(world, member.name, &client).await?;
+    let history = world.history.producer(member.name);
+    let interval = Duration::from_millis(dice.pick(&[0, 100, 1000]));
+    let mut pipeline = ExactlyOnce::new(consumer, producer).unwrap().commit_interval(interval);
+    let mut ended = None;
+    while ended.is_none() {
+        let is_cancelled = world.does(Mischief::Cancels, 1);
+        let stop = async { ended = Some(member.time_to_close().await) };
+        let run = pipeline.run_until(stop, async |records, transaction| {
+            transform(&member, &sending, &history, records, transaction).await
+        });
+        let result = tokio::select! {
+            biased;
+            () = dice.pause(3000), if is_cancelled => Err(Failure::Handler),
+            result = run => result,
+        };
+        info!("the run ends");
+        if let Err(Failure::Client(error)) = result {
+            tolerate(&member, &error);
+            if error.is_fatal() {
+                return None;
+            }
+        }
+        dice.pause(200).await;
+    }
+    pipeline.close().await.unwrap_or_else(|error| tolerate(&member, &error));
+    ended.flatten()
+}
+
+async fn transform(
+    member: &Member,
+    sending: &Sending,
+    history: &ProducerHistory,
+    records: &Records,
+    transaction: &Transaction,
+) -> Result<(), Failure> {
+    let world = &member.world;
+    // Some handlers log a failure and return `Ok`.
+    let give_up = |failure| if world.dice.one_in(2) { Ok(()) } else { Err(failure) };
+    if world.does(Mischief::FailsEarly, 6) {
+        info!("fails before it looks at the records");
+        return give_up(Failure::Handler);
+    }
+    for record in records {
+        let place = world.place_of(&record);
+        info!("handles {place}");
+        world.note_handed_out(&place);
+        if let Err(failure) = member.try_work().await {
+            return give_up(failure);
+        }
+        let (value, payload) = world.new_record();
+        history.sent_for(value, value_of(record.value()));
+        drop(transaction.send(sending.record(OUTPUT, &payload)).await?);
+        member.processed(&place);
+    }
+    Ok(())
+}
+
+fn tolerate(member: &Member, error: &ottla::Error) {
+    match error.kind() {
+        ErrorKind::Fenced => transactions::tolerate(&member.world, member.name, error),
+        // Its close has only the request timeout.
+        ErrorKind::Timeout if error.to_string().contains("clos") => info!("close failed: {error}"),
+        _ => member.tolerate("ExactlyOnce", error),
+    }
+}
