@@ -180,7 +180,11 @@ impl Loop<'_> {
         }
         if !self.auto_commit && world.dice.one_in(2) {
             member.commit(revoking.commit()).await;
+        } else {
+            drop(revoking);
         }
+        // The revocation must not need another poll to see what was flushed.
+        world.dice.pause(20).await;
     }
 
     /// Whether every batch succeeds, and nothing can keep a revocation from committing.
