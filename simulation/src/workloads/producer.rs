@@ -6,8 +6,9 @@ use ottla::{
     Client, ErrorKind, Record,
     producer::{Acks, Producer},
 };
+use ottla_codec::ResponseError;
 use ottla_testkit::ProducerHistory;
-use tokio::time::sleep_until;
+use tokio::time::{sleep, sleep_until};
 
 use super::sending::Sending;
 use crate::{
@@ -27,7 +28,8 @@ async fn live(world: &Arc<World>, name: &str, idempotent: bool, client: Client) 
         builder = builder.enable_idempotence(false).acks(dice.pick(&[Acks::All, Acks::Leader]));
         history = history.may_duplicate();
     }
-    if !world.plan.patient && dice.one_in(4) {
+    let has_few_retries = !world.plan.patient && dice.one_in(4);
+    if has_few_retries {
         builder = builder.retries(dice.pick(&[1, 3]));
     }
     let producer =
@@ -57,11 +59,22 @@ async fn live(world: &Arc<World>, name: &str, idempotent: bool, client: Client) 
     // Whatever happened to it, the same producer must work again on every partition.
     sleep_until(world.calm_begins()).await;
     for partition in 0..world.plan.partitions {
-        let (value, payload) = world.new_record();
-        let sent = producer.send(Record::to(INPUT).partition(partition).value(&payload)).await;
-        history.sent(value);
-        let ack = sent.expect("a send after the storm").await.expect("a write after the storm");
-        history.written(value, INPUT, partition, ack.offset());
+        let write = async || {
+            let (value, payload) = world.new_record();
+            let sent = producer.send(Record::to(INPUT).partition(partition).value(&payload)).await;
+            history.sent(value);
+            let ack = sent.expect("a send after the storm").await?;
+            history.written(value, INPUT, partition, ack.offset());
+            Ok::<_, ottla::Error>(())
+        };
+        let mut written = write().await;
+        // Few retries can all go to an old leader before the metadata names the new one.
+        let code = written.as_ref().err().and_then(ottla::Error::broker_code);
+        if has_few_retries && code == Some(ResponseError::NotLeaderOrFollower.code()) {
+            sleep(Duration::from_secs(1)).await;
+            written = write().await;
+        }
+        written.expect("a write after the storm");
     }
     close(world, &producer, &sending, sending.delivery_timeout).await;
     Some(())
