@@ -2,20 +2,45 @@
 
 use std::sync::Arc;
 
+use uuid::Uuid;
+
 /// A group's place in one partition: the offset of the next record to read, which is one past the
 /// last one processed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// One that comes from a record also knows which topic it was read from, so it is never committed
+/// to a later topic of the same name.
+#[derive(Clone, Debug, Eq)]
 pub struct OffsetAndMetadata {
     pub(crate) offset: i64,
     /// -1 if it is not known.
     pub(crate) leader_epoch: i32,
     pub(crate) metadata: String,
+    /// The topic that the offset is in. Nil if it is not known.
+    pub(crate) topic_id: Uuid,
+}
+
+/// Leaves out the topic id, which an application can neither see nor set.
+impl PartialEq for OffsetAndMetadata {
+    fn eq(&self, other: &Self) -> bool {
+        (self.offset, self.leader_epoch, &self.metadata)
+            == (other.offset, other.leader_epoch, &other.metadata)
+    }
 }
 
 impl OffsetAndMetadata {
     /// A place from which reading resumes at `next_offset`.
     pub fn new(next_offset: i64) -> Self {
-        Self { offset: next_offset, leader_epoch: -1, metadata: String::new() }
+        Self {
+            offset: next_offset,
+            leader_epoch: -1,
+            metadata: String::new(),
+            topic_id: Uuid::nil(),
+        }
+    }
+
+    pub(crate) fn in_topic(mut self, topic_id: Uuid) -> Self {
+        self.topic_id = topic_id;
+        self
     }
 
     /// Adds the leader epoch of the last record processed, with which a later reader can tell
