@@ -11,9 +11,12 @@ pub(crate) struct Backoff {
 impl Backoff {
     /// The wait after `failures` failures in a row: it doubles each time, give or take a fifth.
     pub(crate) fn delay(&self, failures: u32, rng: &mut fastrand::Rng) -> Duration {
+        self.without_jitter(failures).mul_f64(0.8 + 0.4 * rng.f64())
+    }
+
+    pub(crate) fn without_jitter(&self, failures: u32) -> Duration {
         let Some(doublings) = failures.checked_sub(1) else { return Duration::ZERO };
-        let plain = self.initial.saturating_mul(1 << doublings.min(20)).min(self.max);
-        plain.mul_f64(0.8 + 0.4 * rng.f64())
+        self.initial.saturating_mul(1 << doublings.min(20)).min(self.max)
     }
 }
 

@@ -6,12 +6,12 @@ use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{Fuse, FusedFuture, OptionFuture};
+use futures_util::future::{Fuse, FusedFuture};
 use ottla_codec::ResponseError;
 use tokio::time::Instant;
 
 use crate::config::{capped, require};
-use crate::consumer::{Consumer, Event, IsolationLevel, Records};
+use crate::consumer::{Consumer, Event, IsolationLevel, MAX_RETURNS, RENEW_EVERY, Records, Status};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::TopicPartition;
 use crate::offsets::OffsetAndMetadata;
@@ -54,6 +54,9 @@ pub struct ExactlyOnce {
     is_ahead: bool,
     /// Aborts since the last commit, and how many of them a broker's refusal of our writes caused.
     aborts: (u32, u32),
+    /// How often in a row the handler has returned `Ok` with records left.
+    unfinished: u32,
+    renew_at: Instant,
 }
 
 struct Open {
@@ -80,6 +83,8 @@ impl ExactlyOnce {
         consumer.forbid_commits();
         let commit_interval = Duration::from_millis(100);
         Ok(Self {
+            unfinished: 0,
+            renew_at: producer.runtime().now() + RENEW_EVERY,
             consumer,
             producer,
             commit_interval,
@@ -101,6 +106,10 @@ impl ExactlyOnce {
     /// Calls `handler` with the records of each poll, and the transaction to send its outputs in.
     /// It returns `Ok` only for a consumer that
     /// [stops at the end](crate::consumer::ConsumerBuilder::stop_at_end).
+    ///
+    /// The handler must iterate its records to their end, or [`ack`](Records::ack) them. If it
+    /// returns `Ok` with any left, or [gives them back](Records::give_back), the transaction is
+    /// aborted and its inputs come again.
     ///
     /// When partitions are lost or a passing fault fails the transaction, it aborts, goes back to
     /// the committed offsets and carries on, so the handler should pass a send's error on with `?`.
@@ -137,6 +146,7 @@ impl ExactlyOnce {
         let stop = &mut pin!(stop.fuse());
         self.abort(stop).await?;
         while !stop.is_terminated() {
+            self.include_idle_offsets(stop).await?;
             let runtime = self.producer.runtime();
             let commit_at = self.open.as_ref().map(|open| open.commit_at);
             if commit_at.is_some_and(|at| at <= runtime.now()) {
@@ -147,7 +157,7 @@ impl ExactlyOnce {
                 biased;
                 () = stop.as_mut() => break,
                 event = self.consumer.poll() => event,
-                Some(()) = OptionFuture::from(commit_at.map(|at| runtime.sleep_until(at))) => continue,
+                () = runtime.sleep_until(commit_at.unwrap_or(self.renew_at)) => continue,
             };
             match event {
                 Ok(Event::Records(records)) => {
@@ -161,12 +171,14 @@ impl ExactlyOnce {
                             Some(cause) if self.prepare_repeat(&cause, stop).await => {}
                             _ => return Err(error),
                         }
+                    } else {
+                        self.check_finished(&records, stop).await?;
                     }
                 }
                 // Were it not committed, a restart would reset again, past what came meanwhile.
                 Ok(Event::Reset(reset)) => {
-                    let offset = OffsetAndMetadata::new(reset.new_offset());
-                    self.include(vec![(reset.topic_partition().clone(), offset)], stop).await?;
+                    let offset = (reset.topic_partition().clone(), reset.offset_to_commit());
+                    self.include(vec![offset], stop).await?;
                 }
                 Ok(Event::Revoking(revoking)) => {
                     self.commit(stop).await?;
@@ -197,6 +209,53 @@ impl ExactlyOnce {
         drop(self.open);
         let closed = self.producer.close().await;
         self.consumer.close().await.and(closed)
+    }
+
+    /// Begins a transaction for the offsets that no record brings: a starting position whose commit
+    /// was aborted, and those that the broker would otherwise expire.
+    async fn include_idle_offsets(
+        &mut self,
+        stop: &mut Stop<'_, impl Future<Output = ()>>,
+    ) -> Result<()> {
+        if self.open.is_some() {
+            return Ok(());
+        }
+        let now = self.producer.runtime().now();
+        let renews = self.renew_at <= now;
+        if renews {
+            self.renew_at = now + RENEW_EVERY;
+        }
+        let offsets = self.consumer.offsets_to_keep(renews);
+        if !offsets.is_empty() {
+            self.include(offsets, stop).await?;
+        }
+        Ok(())
+    }
+
+    /// Aborts unless the handler has finished its records. Committing only those that it went past
+    /// would not do, since it may have sent output for the one in hand.
+    async fn check_finished(
+        &mut self,
+        records: &Records,
+        stop: &mut Stop<'_, impl Future<Output = ()>>,
+    ) -> Result<()> {
+        match records.status() {
+            Status::Iterated | Status::Acknowledged => {
+                records.ack();
+                return Ok(());
+            }
+            Status::GivenBack => {}
+            _ => self.unfinished += 1,
+        }
+        records.give_back();
+        self.abort(stop).await?;
+        if self.unfinished < MAX_RETURNS {
+            return Ok(());
+        }
+        self.unfinished = 0;
+        let message = "the handler keeps returning Ok with records left. Iterate them to their \
+                       end, or call Records::ack if it is done with them without that";
+        Err(Error::new(ErrorKind::InvalidState, message))
     }
 
     /// Puts offsets in the open transaction, or in a new one. `None` if none could begin, in which
@@ -241,7 +300,8 @@ impl ExactlyOnce {
                 match transaction.commit_managed().await {
                     Ok(()) => {
                         self.consumer.note_transacted(offsets);
-                        (self.open, self.is_ahead, self.aborts) = (None, false, (0, 0));
+                        (self.open, self.is_ahead) = (None, false);
+                        (self.aborts, self.unfinished) = ((0, 0), 0);
                         return Ok(true);
                     }
                     Err(error) if error.requires_abort() => break error,
@@ -346,6 +406,7 @@ fn is_passing_refusal(code: ResponseError) -> bool {
             | E::InvalidProducerEpoch
             | E::InvalidTxnState
             | E::TransactionAbortable
+            | E::UnknownTopicId
     )
 }
 

@@ -66,6 +66,8 @@ impl ConsumerMetrics {
         let series = Series::default().with("consumer", name);
         series.total("ottla_consumer_records_total", self.records());
         series.total("ottla_consumer_bytes_total", self.bytes());
+        series.total("ottla_consumer_records_given_back_total", self.records_given_back());
+        series.total("ottla_consumer_offsets_skipped_total", self.offsets_skipped());
         series.total("ottla_consumer_fetches_total", self.fetches());
         series.total("ottla_consumer_fetched_bytes_total", self.fetched_bytes());
         series.level("ottla_consumer_buffer_bytes", self.buffer_bytes_used() as f64);

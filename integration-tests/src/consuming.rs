@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use ottla::consumer::assignor::CooperativeSticky;
-use ottla::consumer::{Consumer, ConsumerBuilder, Event, GroupProtocol, OffsetReset};
+use ottla::consumer::{Consumer, ConsumerBuilder, Event, GroupProtocol, OffsetReset, Records};
 use ottla::{Client, Record};
 use ottla_testkit::{Kafka, MockCluster};
 use tokio::time::timeout;
@@ -35,8 +35,13 @@ impl Protocol {
 
     /// A member of `group` that starts from the earliest offset, and has yet to subscribe.
     pub fn member(self, client: &Client, group: &str) -> ConsumerBuilder {
+        self.default_member(client, group).auto_offset_reset(OffsetReset::Earliest)
+    }
+
+    /// The same, with `auto.offset.reset` not set.
+    pub fn default_member(self, client: &Client, group: &str) -> ConsumerBuilder {
         println!("a member with {self:?}");
-        let builder = client.consumer().group(group).auto_offset_reset(OffsetReset::Earliest);
+        let builder = client.consumer().group(group);
         match self {
             Self::Eager => builder,
             Self::Cooperative => builder.assignor(CooperativeSticky),
@@ -80,6 +85,11 @@ pub async fn poll_until<T>(consumer: &mut Consumer, mut pick: impl FnMut(Event) 
             return picked;
         }
     }
+}
+
+/// Polls until records come.
+pub async fn next_records(consumer: &mut Consumer) -> Records {
+    poll_until(consumer, |it| if let Event::Records(it) = it { Some(it) } else { None }).await
 }
 
 /// The offsets that were read, by partition.

@@ -166,8 +166,8 @@ impl ConsumerBuilder {
         self
     }
 
-    /// Whether processed records are committed on a timer, at a revocation and at the close. Turn
-    /// it off if you keep copies of records to process later. Default: true, with a group.
+    /// Whether processed records are committed on a timer, at a revocation and at the close.
+    /// Default: true, with a group.
     #[doc(alias = "enable.auto.commit")]
     pub fn enable_auto_commit(mut self, enable: bool) -> Self {
         self.optional.auto_commit = Some(enable);
@@ -181,10 +181,25 @@ impl ConsumerBuilder {
         self
     }
 
-    /// Where a partition starts without a valid committed offset. Default: latest.
+    /// Whether a polled record counts as processed once an iterator has gone past it. If not, only
+    /// [`Records::ack`](super::Records::ack) and [`Records::commit`](super::Records::commit) count,
+    /// and a `Records` that is dropped without either comes again. Turn it off if your work goes on
+    /// after the loop, as with a bulk write. Default: true.
+    #[doc(alias = "enable.auto.offset.store")]
+    pub fn enable_auto_offset_store(mut self, enable: bool) -> Self {
+        self.settings.auto_offset_store = enable;
+        self
+    }
+
+    /// Where a partition starts without a valid committed offset.
+    ///
+    /// By default a new group starts at the end, and skips nothing from then on. It commits that
+    /// position before it reads, even with automatic commits off. A position that is not in the log
+    /// goes on from the oldest record, and so does a partition without a commit in a topic that the
+    /// group has commits in.
     #[doc(alias = "auto.offset.reset")]
     pub fn auto_offset_reset(mut self, reset: OffsetReset) -> Self {
-        self.settings.auto_offset_reset = reset;
+        self.settings.auto_offset_reset = Some(reset);
         self
     }
 

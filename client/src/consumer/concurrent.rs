@@ -235,7 +235,7 @@ where
             busy.waiting -= 1;
             // A partition that is going needs only the gaps filled for a commit to cover all work.
             let is_surplus = record.tally().is_stopped() && record.offset() > busy.highest_started;
-            if !is_surplus && !record.tally().is_void() {
+            if !is_surplus && !record.is_void() {
                 busy.highest_started = busy.highest_started.max(record.offset());
                 break Some(record);
             }

@@ -2,16 +2,19 @@
 
 use std::fmt;
 
+use uuid::Uuid;
+
 use super::handle::ConsumerHandle;
 use super::records::Records;
 use super::state::inbox::Next;
 use crate::error::Result;
 use crate::ids::TopicPartition;
+use crate::offsets::OffsetAndMetadata;
 
 /// What [`Consumer::poll`](super::Consumer::poll) returns. It is correct to ignore every event but
 /// records, and the end if you asked for one.
 #[derive(Debug)]
-#[must_use = "records that are dropped count as processed"]
+#[must_use = "records that are dropped unread come again"]
 #[non_exhaustive]
 pub enum Event {
     /// Some records, and at least one.
@@ -31,9 +34,7 @@ pub enum Event {
 impl Event {
     pub(super) fn new(next: Next, handle: &ConsumerHandle) -> Self {
         match next {
-            Next::Records(taken) => {
-                Self::Records(Records::new(taken, handle.shared.mailbox.clone()))
-            }
+            Next::Records(taken) => Self::Records(Records::new(taken, handle.shared.clone())),
             Next::Assigned(partitions) => Self::Assigned(Assigned { partitions }),
             Next::Revoking(serial, partitions) => {
                 Self::Revoking(Revoking { partitions, serial, handle: handle.clone() })
@@ -61,9 +62,9 @@ impl Assigned {
 
 /// Holds partitions that are being taken away. No more of their records are handed out.
 ///
-/// Dropping it commits what is already processed, if commits are automatic, and releases the
-/// partitions. The group waits until then. If it is held for longer than `max.poll.interval.ms`,
-/// all partitions are [lost](Lost).
+/// Finish and drop the [`Records`] that you hold first. Dropping this then commits all that is done,
+/// if commits are automatic, and releases the partitions. The group waits until then. If it is held
+/// for longer than `max.poll.interval.ms`, all partitions are [lost](Lost).
 #[doc(alias = "onPartitionsRevoked")]
 pub struct Revoking {
     partitions: Vec<TopicPartition>,
@@ -87,7 +88,8 @@ impl Revoking {
 
 impl Drop for Revoking {
     fn drop(&mut self) {
-        self.handle.shared.mailbox.with(|inbox| inbox.release(self.serial));
+        let is_panicking = std::thread::panicking();
+        self.handle.shared.mailbox.with(|inbox| inbox.release(self.serial, is_panicking));
     }
 }
 
@@ -143,6 +145,7 @@ pub enum LostReason {
 #[derive(Clone, Debug)]
 pub struct Reset {
     pub(super) partition: TopicPartition,
+    pub(super) topic_id: Uuid,
     pub(super) from: Option<i64>,
     pub(super) to: i64,
     pub(super) reason: ResetReason,
@@ -169,6 +172,16 @@ impl Reset {
         self.reason
     }
 
+    /// How many offsets the consumer has passed without reading them, as when retention deleted
+    /// their records first.
+    pub fn offsets_skipped(&self) -> u64 {
+        self.from.and_then(|from| self.to.checked_sub(from)?.try_into().ok()).unwrap_or(0)
+    }
+
+    pub(crate) fn offset_to_commit(&self) -> OffsetAndMetadata {
+        OffsetAndMetadata::new(self.to).in_topic(self.topic_id)
+    }
+
     pub(super) fn log(&self) {
         match self.reason {
             ResetReason::NoCommittedOffset => tracing::debug!("{self}"),
@@ -183,7 +196,11 @@ impl fmt::Display for Reset {
         if let Some(from) = self.from {
             write!(f, " from offset {from}")?;
         }
-        write!(f, " to offset {}, because {}", self.to, self.reason.describe())
+        write!(f, " to offset {}, because {}", self.to, self.reason.describe())?;
+        match self.offsets_skipped() {
+            0 => Ok(()),
+            gap => write!(f, ", which leaves a gap of {gap} unread"),
+        }
     }
 }
 

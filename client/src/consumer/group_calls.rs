@@ -1,5 +1,6 @@
 //! The requests that keep a member in its group.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ottla_codec::ResponseError;
@@ -9,7 +10,7 @@ use ottla_codec::messages::leave_group_request::MemberIdentity;
 use ottla_codec::messages::sync_group_request::SyncGroupRequestAssignment;
 use ottla_codec::messages::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, HeartbeatRequest,
-    JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest,
+    JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, OffsetFetchRequest, SyncGroupRequest,
 };
 
 use super::assignor::{Membership, decode_assignment};
@@ -26,6 +27,7 @@ const PROTOCOL_TYPE: &str = "consumer";
 const FIRST_JOIN_VERSION_THAT_ASKS_FOR_AN_ID: i16 = 4;
 const FIRST_JOIN_VERSION_FOR_STATIC_MEMBERS: i16 = 5;
 const FIRST_LEAVE_VERSION_WITH_MEMBERS: i16 = 3;
+const LAST_OFFSET_FETCH_VERSION_FOR_ONE_GROUP: i16 = 7;
 /// The coordinator keeps no more of a reason.
 const MAX_REASON_CHARS: usize = 255;
 
@@ -36,6 +38,28 @@ fn round_timeout(settings: &Settings) -> Duration {
 
 fn reason(text: &str) -> Option<ottla_codec::StrBytes> {
     Some(text.chars().take(MAX_REASON_CHARS).collect::<String>().into())
+}
+
+/// The topics in which the group has any offset, which a member asks before it joins.
+pub(super) async fn committed_topics(
+    connection: &Connection,
+    settings: &Settings,
+) -> Result<BTreeSet<String>> {
+    let version =
+        connection.version::<OffsetFetchRequest>()?.min(LAST_OFFSET_FETCH_VERSION_FOR_ONE_GROUP);
+    let request = OffsetFetchRequest::default()
+        .with_group_id(wire_string(settings.group_id.as_deref().unwrap_or_default()).into())
+        .with_topics(None);
+    let reply = connection.send(&request, version, settings.request_timeout).await?;
+    check_code(reply.error_code, None)?;
+    let mut topics = BTreeSet::new();
+    for topic in reply.topics {
+        topic.partitions.iter().try_for_each(|it| check_code(it.error_code, None))?;
+        if topic.partitions.iter().any(|it| it.committed_offset >= 0) {
+            topics.insert(topic.name.to_string());
+        }
+    }
+    Ok(topics)
 }
 
 /// The reply may carry an error code, since one of them comes with the member's id.

@@ -9,12 +9,11 @@ use std::time::Duration;
 use super::metrics::ConsumerMetrics;
 use super::settings::IsolationLevel;
 use super::shared::Shared;
-use super::state::group::Command;
-use super::state::inbox::{Inbox, Offset};
+use super::state::inbox::Inbox;
 use super::state::position::{Mark, Position, Target};
 use super::subscription::Wish;
 use crate::config::require;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::ids::TopicPartition;
 use crate::offsets::{GroupMetadata, OffsetAndMetadata};
 
@@ -71,19 +70,16 @@ impl ConsumerHandle {
         Self { shared }
     }
 
-    /// Commits all that is processed, which includes every [`Records`](super::Records) that has
-    /// been dropped and leaves out those that are still alive.
+    /// Commits all that is processed: what was acknowledged, and what an iterator went past in a
+    /// [`Records`](super::Records) that has been dropped. One that is still alive is left out, with
+    /// a warning; [`Records::commit`](super::Records::commit) includes it.
     ///
-    /// It fails with [`ErrorKind::NotAssigned`] if partitions were lost first. After a timeout, or
+    /// It fails with [`NotAssigned`](crate::ErrorKind::NotAssigned) if partitions were lost first. After a timeout, or
     /// if the future is dropped after its first poll, the commit may still be made.
     #[doc(alias = "commitSync", alias = "commitAsync")]
     pub async fn commit(&self) -> Result<()> {
-        self.commit_with(|inbox| {
-            inbox.mark_dropped();
-            inbox.check_not_lost(|lost| !lost.is_empty())?;
-            Ok(inbox.uncommitted())
-        })
-        .await
+        self.shared.warn_of_held_records();
+        self.shared.commit_processed().await
     }
 
     /// Commits offsets of your choice, each that of the next record to read, for partitions that
@@ -99,23 +95,10 @@ impl ConsumerHandle {
             "commit_offsets needs enable.auto.commit=false".to_owned()
         })?;
         let offsets: Vec<_> = offsets.into_iter().map(|(at, value)| (at.into(), value)).collect();
-        self.commit_with(|inbox| offsets.into_iter().map(|(at, it)| inbox.offset(at, it)).collect())
-            .await
-    }
-
-    async fn commit_with(
-        &self,
-        take: impl FnOnce(&mut Inbox) -> Result<Vec<Offset>>,
-    ) -> Result<()> {
-        self.shared.group_id("committing")?;
-        let command = self.shared.command(|inbox, reply| {
-            if inbox.commits_forbidden {
-                let message = "this consumer's offsets are committed only by its transactions";
-                return Err(Error::new(ErrorKind::InvalidState, message));
-            }
-            Ok(Command::Commit(take(inbox)?, reply))
-        });
-        command.await
+        let tie = |inbox: &mut Inbox| {
+            offsets.into_iter().map(|(at, it)| inbox.chosen_offset(at, it)).collect()
+        };
+        self.shared.commit_with(tie).await
     }
 
     /// What the group has committed for a partition, whoever owns it. It waits for offsets in an
@@ -139,7 +122,8 @@ impl ConsumerHandle {
     }
 
     /// Makes an owned partition go on from another place. Nothing that was fetched before is
-    /// handed out, and commits follow the new position, also backwards.
+    /// handed out, and commits follow the new position, also backwards. Records that a seek forward
+    /// passes do not come again, even if they were left unfinished.
     ///
     /// Straight after subscribing, it applies if the first assignment has that partition.
     pub fn seek(&self, partition: impl Into<TopicPartition>, to: impl Into<SeekTo>) -> Result<()> {
@@ -261,10 +245,10 @@ impl ConsumerHandle {
     }
 
     /// Ends delivery, lets a stream's records drain, commits if commits are automatic, and leaves
-    /// the group. `poll` then fails with [`ErrorKind::Closed`], and streams end.
+    /// the group. `poll` then fails with [`Closed`](crate::ErrorKind::Closed), and streams end.
     ///
     /// It commits only what is already processed. To include the last [`Records`](super::Records),
-    /// drop it and call [`commit`](Self::commit) first.
+    /// [`ack`](super::Records::ack) it, or drop it and call [`commit`](Self::commit) first.
     ///
     /// It takes at most the client's [request timeout](crate::ClientBuilder::request_timeout), and
     /// with streams the [drain timeout](super::ConsumerBuilder::drain_timeout) on top. If the
@@ -303,6 +287,15 @@ impl ConsumerHandle {
 
     pub(crate) fn isolation_level(&self) -> IsolationLevel {
         self.shared.settings.isolation_level
+    }
+
+    /// What a transaction must commit even with no records: starting positions, and with `renews`
+    /// the offsets that the group has.
+    pub(crate) fn offsets_to_keep(&self, renews: bool) -> Vec<(TopicPartition, OffsetAndMetadata)> {
+        self.shared.mailbox.with(|inbox| {
+            let offsets = inbox.renewals().take_while(|_| renews).chain(inbox.starts());
+            offsets.map(|offset| (offset.partition, offset.value)).collect()
+        })
     }
 
     pub(crate) fn note_transacted(&self, offsets: &BTreeMap<TopicPartition, OffsetAndMetadata>) {

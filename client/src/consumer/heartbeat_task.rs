@@ -120,7 +120,7 @@ impl HeartbeatTask {
             Action::Call(broker, call) => {
                 let is_round = matches!(call, Call::Join(_) | Call::Sync(_));
                 let pool = match &call {
-                    Call::Commit(..) | Call::Committed(_) => &self.side,
+                    Call::Commit(..) | Call::Committed(..) | Call::CommittedTopics => &self.side,
                     Call::Leave(Farewell::Classic(..)) => &self.side,
                     Call::Heartbeat(beat) if beat.is_in_round => &self.side,
                     _ => &self.main,
@@ -179,8 +179,11 @@ async fn converse(
                 async { offset_calls::commit(&open?, settings, &member, &offsets).await }.await;
             Answer::Commit(member, results)
         }
-        Call::Committed(partitions) => Answer::Committed(
+        Call::Committed(partitions, _topic_ids) => Answer::Committed(
             async { offset_calls::committed(&open?, settings, &partitions).await }.await,
+        ),
+        Call::CommittedTopics => Answer::CommittedTopics(
+            async { group_calls::committed_topics(&open?, settings).await }.await,
         ),
     }
 }

@@ -13,6 +13,8 @@ pub struct ConsumerMetrics {
     pub(super) elapsed: Duration,
     pub(super) records: u64,
     pub(super) bytes: u64,
+    pub(super) records_given_back: u64,
+    pub(super) offsets_skipped: u64,
     pub(super) fetches: u64,
     pub(super) fetched_bytes: u64,
     pub(super) fetch_time: Duration,
@@ -43,6 +45,8 @@ impl ConsumerMetrics {
             elapsed,
             records,
             bytes,
+            records_given_back,
+            offsets_skipped,
             fetches,
             fetched_bytes,
             fetch_time,
@@ -79,6 +83,18 @@ impl ConsumerMetrics {
     /// The size of those records as Kafka encodes them, after decompression.
     pub fn bytes(&self) -> u64 {
         self.bytes
+    }
+
+    /// Records that were handed out and are read again, because they or one before them were left
+    /// unfinished.
+    pub fn records_given_back(&self) -> u64 {
+        self.records_given_back
+    }
+
+    /// Offsets that [resets](super::Reset::offsets_skipped) have passed unread. Alert on it: it
+    /// rises when retention overtakes the consumer.
+    pub fn offsets_skipped(&self) -> u64 {
+        self.offsets_skipped
     }
 
     /// Fetch requests that were answered or failed.

@@ -28,6 +28,7 @@ pub mod assignor;
 
 mod alarm;
 mod builder;
+mod commit;
 mod concurrent;
 mod events;
 mod fetch_calls;
@@ -59,7 +60,10 @@ pub use handle::{ConsumerHandle, SeekTo};
 pub use metrics::ConsumerMetrics;
 pub use poll::Consumer;
 pub use record::{ConsumerRecord, Headers, OwnedRecord, TimestampType};
+pub(crate) use records::Status;
 pub use records::{RecordIter, Records};
 pub use settings::{GroupProtocol, IsolationLevel, OffsetReset};
+pub(crate) use state::group::RENEW_EVERY;
+pub(crate) use state::inbox::MAX_RETURNS;
 pub use stream::{PartitionStream, PartitionStreams, RecordStream, StreamRecord};
 pub use typed::DeserializeError;

@@ -25,7 +25,8 @@ impl Consumer {
 
     /// Waits for records, or for news of the consumer's partitions.
     ///
-    /// Every [`Records`](super::Records) that was dropped before the call counts as processed.
+    /// Of each [`Records`](super::Records) that was dropped before the call, what an iterator went
+    /// past now counts as processed, and the rest comes again.
     ///
     /// Faults that a retry can cure never come out of it. After an error that is not
     /// [fatal](crate::Error::is_fatal) you may poll on: other partitions stay readable, and the

@@ -19,7 +19,8 @@ impl Settings {
         put(&mut self.max_poll_records, from.parsed("max.poll.records"));
         put(&mut optional.auto_commit, from.parsed("enable.auto.commit").map(Some));
         put(&mut self.auto_commit_interval, from.duration("auto.commit.interval.ms"));
-        put(&mut self.auto_offset_reset, from.get("auto.offset.reset").map(offset_reset));
+        put(&mut self.auto_offset_store, from.parsed("enable.auto.offset.store"));
+        put(&mut self.auto_offset_reset, from.get("auto.offset.reset").map(offset_reset).map(Some));
         put(&mut self.fetch_min_bytes, from.parsed("fetch.min.bytes"));
         put(&mut optional.fetch_max_bytes, from.parsed("fetch.max.bytes").map(Some));
         put(&mut self.fetch_max_wait, from.duration("fetch.max.wait.ms"));

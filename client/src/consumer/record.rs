@@ -88,8 +88,9 @@ macro_rules! accessors {
 
         /// The offset to commit once this record and all before it are processed.
         pub fn next_offset(&self) -> $crate::OffsetAndMetadata {
-            let epoch = self.parts().0.leader_epoch;
-            $crate::OffsetAndMetadata::new(self.offset() + 1).with_leader_epoch(epoch)
+            let (part, offset) = (self.parts().0, self.offset() + 1);
+            let offset = $crate::OffsetAndMetadata::new(offset).in_topic(part.topic_id);
+            offset.with_leader_epoch(part.leader_epoch)
         }
     };
 }

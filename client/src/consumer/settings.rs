@@ -13,12 +13,15 @@ const LEAST_PREFETCH: usize = 1 << 10;
 const LEAST_DEFAULT_PREFETCH: usize = 8 << 20;
 
 /// Where a partition starts if its group has no offset for it, or that offset is not in the log.
+///
+/// [Unless one is chosen](super::ConsumerBuilder::auto_offset_reset), a new group starts at the end
+/// and skips nothing from then on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OffsetReset {
     /// At the oldest record.
     Earliest,
-    /// After the newest record. A partition that is added after the subscription began starts at
+    /// After the newest record, even if that skips records that are in the log. A partition that is added after the subscription began starts at
     /// its oldest record instead, so that nothing written to it is missed.
     #[default]
     Latest,
@@ -77,7 +80,8 @@ pub(crate) struct Settings {
     pub(super) drain_timeout: Duration,
     pub(super) auto_commit: bool,
     pub(super) auto_commit_interval: Duration,
-    pub(super) auto_offset_reset: OffsetReset,
+    pub(super) auto_offset_store: bool,
+    pub(super) auto_offset_reset: Option<OffsetReset>,
     pub(super) isolation_level: IsolationLevel,
     pub(super) fetch_min_bytes: usize,
     pub(super) fetch_max_wait: Duration,
@@ -114,7 +118,8 @@ impl Settings {
             drain_timeout: 20 * second,
             auto_commit: false,
             auto_commit_interval: 5 * second,
-            auto_offset_reset: OffsetReset::default(),
+            auto_offset_store: true,
+            auto_offset_reset: None,
             isolation_level: IsolationLevel::default(),
             fetch_min_bytes: 1,
             fetch_max_wait: second / 2,

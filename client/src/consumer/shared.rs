@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
@@ -26,6 +27,10 @@ pub(super) struct Shared {
     /// For short questions, which must not wait behind a parked fetch or join.
     pub(super) lookups: Pool,
     pub(super) built: Instant,
+    /// How many `Records` are alive that were iterated to their end and not marked.
+    pub(super) iterated_and_held: AtomicUsize,
+    /// How many commits have left such records out.
+    pub(super) partial_commits: AtomicU64,
 }
 
 impl Shared {
@@ -34,7 +39,15 @@ impl Shared {
         let built = context.runtime.now();
         let inbox = Inbox::new(settings.clone(), built);
         let mailbox = Arc::new(Mailbox::new(inbox));
-        let shared = Self { cluster, settings, mailbox, lookups: Pool::new(context), built };
+        let shared = Self {
+            cluster,
+            settings,
+            mailbox,
+            lookups: Pool::new(context),
+            built,
+            iterated_and_held: 0.into(),
+            partial_commits: 0.into(),
+        };
         shared.spawn("fetch task", FetchTask::new(&shared).run());
         shared.spawn("heartbeat task", HeartbeatTask::new(&shared).run());
         Arc::new(shared)

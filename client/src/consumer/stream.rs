@@ -10,11 +10,10 @@ use futures_util::Stream;
 use ottla_codec::RecordView;
 
 use super::handle::ConsumerHandle;
-use super::mailbox::Mailbox;
 use super::poll::Consumer;
 use super::record::{ConsumerRecord, Fields, accessors};
 use super::shared::Shared;
-use super::state::inbox::{Chunk, Mode, Part};
+use super::state::inbox::{Chunk, Mode, Part, Reason};
 use super::state::position::Ownership;
 use super::state::tally::Tally;
 use crate::error::Result;
@@ -163,14 +162,14 @@ struct Reader {
 
 struct Loan {
     chunk: Chunk,
-    mailbox: Arc<Mailbox>,
+    shared: Arc<Shared>,
 }
 
 impl Reader {
     #[inline]
     fn poll_next(
         &mut self,
-        shared: &Shared,
+        shared: &Arc<Shared>,
         partition: Option<Ownership>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<StreamRecord>>> {
@@ -178,7 +177,8 @@ impl Reader {
             if let (Some(fields), Some(loan)) = (self.fields.pop_front(), &self.loan)
                 && let Some(index) = loan.chunk.tally.start()
             {
-                return Poll::Ready(Some(Ok(StreamRecord { loan: loan.clone(), fields, index })));
+                let record = StreamRecord { loan: loan.clone(), fields, index, is_acked: false };
+                return Poll::Ready(Some(Ok(record)));
             }
             match ready!(self.poll_refill(shared, partition, cx)) {
                 Some(Ok(())) => {}
@@ -190,7 +190,7 @@ impl Reader {
 
     fn poll_refill(
         &mut self,
-        shared: &Shared,
+        shared: &Arc<Shared>,
         partition: Option<Ownership>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<()>>> {
@@ -210,7 +210,7 @@ impl Reader {
         Poll::Ready(next.transpose().map(|chunk| {
             let chunk = chunk?;
             self.fields.extend(chunk.part.records.iter().map(|view| Fields::of(&chunk.part, view)));
-            self.loan = Some(Arc::new(Loan { chunk, mailbox: shared.mailbox.clone() }));
+            self.loan = Some(Arc::new(Loan { chunk, shared: shared.clone() }));
             Ok(())
         }))
     }
@@ -219,13 +219,14 @@ impl Reader {
 /// A record from a stream. It can move to any task, and is committed only after it and all before
 /// it in its partition are [acknowledged](Self::ack).
 ///
-/// One that is dropped unacknowledged holds its partition's commits back. After
-/// `max.poll.interval.ms` the member then leaves its group, and the record is read again.
-#[must_use = "a record that is not acknowledged holds its partition's commits back"]
+/// One that is dropped unacknowledged comes again, and so do those after it in its partition. One
+/// that is held for `max.poll.interval.ms` makes the member leave its group.
+#[must_use = "a record that is not acknowledged comes again"]
 pub struct StreamRecord {
     loan: Arc<Loan>,
     fields: Fields,
     index: u32,
+    is_acked: bool,
 }
 
 impl StreamRecord {
@@ -233,13 +234,14 @@ impl StreamRecord {
 
     /// Marks the record as processed, in any order and from any task.
     ///
-    /// Returns false if that no longer counts, because its partition has gone since, or a seek has
-    /// moved back before it. The record is then read again, by whoever owns the partition.
+    /// Returns false if that no longer counts, because its partition has gone since, or has moved
+    /// back to an earlier record. The record is then read again, by whoever owns the partition.
     #[inline]
     #[doc(alias = "acknowledge", alias = "store_offset")]
-    pub fn ack(self) -> bool {
+    pub fn ack(mut self) -> bool {
+        self.is_acked = true;
         self.tally().acknowledge(self.index);
-        !self.tally().is_void()
+        !self.is_void()
     }
 
     /// The borrowed form, which also leads to an [owned](ConsumerRecord::into_owned) one.
@@ -255,6 +257,11 @@ impl StreamRecord {
     }
 
     #[inline]
+    pub(super) fn is_void(&self) -> bool {
+        self.tally().is_void(self.index)
+    }
+
+    #[inline]
     fn parts(&self) -> (&Part, RecordView<'_>) {
         let part = &self.loan.chunk.part;
         (part, self.fields.view(part))
@@ -264,10 +271,22 @@ impl StreamRecord {
 impl Drop for StreamRecord {
     #[inline]
     fn drop(&mut self) {
-        if self.tally().land() {
-            let Loan { chunk, mailbox } = &*self.loan;
-            mailbox.with(|inbox| inbox.finish(chunk.ownership, chunk.serial));
+        if !self.is_acked {
+            self.loan.give_back(self.index);
         }
+        if self.tally().land() {
+            let Loan { chunk: Chunk { share, .. }, shared } = &*self.loan;
+            shared.mailbox.with(|inbox| inbox.finish(share.ownership, share.serial));
+        }
+    }
+}
+
+impl Loan {
+    #[cold]
+    fn give_back(&self, index: u32) {
+        let reason = if std::thread::panicking() { Reason::Failed } else { Reason::Unmarked };
+        let now = self.shared.runtime().now();
+        self.shared.mailbox.with(|inbox| inbox.leave_streamed(&self.chunk, index, reason, now));
     }
 }
 

@@ -112,6 +112,11 @@ impl CheckedRecords {
         (self.count > 0).then_some(self.last_offset)
     }
 
+    /// The same records in a buffer of their own.
+    pub fn copied(&self) -> Self {
+        Self { bytes: Bytes::copy_from_slice(&self.bytes), ..*self }
+    }
+
     /// Drops the records before `offset`.
     pub fn skip_below(&mut self, offset: i64) {
         let mut records = self.iter();

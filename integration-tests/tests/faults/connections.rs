@@ -27,6 +27,7 @@ async fn next_value(consumer: &mut Consumer) -> String {
         if let Event::Records(records) = timeout(secs(120), consumer.poll()).await.unwrap().unwrap()
         {
             assert_eq!(records.len(), 1);
+            records.ack();
             return String::from_utf8_lossy(records.iter().next().unwrap().value().unwrap()).into();
         }
     }

@@ -178,7 +178,7 @@ async fn reading_can_stop_at_the_end_that_it_first_saw(brokers: Brokers) {
     case.fill(0..3, 5).await;
     let mut count = 0;
     poll_until(&mut consumer, |event| {
-        count += if let Event::Records(records) = &event { records.len() } else { 0 };
+        count += if let Event::Records(records) = &event { records.iter().count() } else { 0 };
         matches!(event, Event::End(_)).then_some(())
     })
     .await;

@@ -86,6 +86,42 @@ impl Setup {
 
 type Copied = ottla::Result<()>;
 
+async fn a_handler_that_returns_with_records_left_neither_skips_nor_repeats_one(brokers: Brokers) {
+    under_every_protocol(brokers, async |setup| {
+        let mut calls = 0;
+        let handler = async |records: &Records, to: &Transaction| {
+            calls += 1;
+            match calls {
+                2 => _ = timeout(ms(500), setup.copy_slowly(records, to, secs(60))).await,
+                4 => {}
+                6 => setup.copy_slowly(records, to, ms(1)).await.map(|()| records.give_back())?,
+                _ => setup.copy_slowly(records, to, ms(1)).await?,
+            }
+            Copied::Ok(())
+        };
+        setup.to_the_end("a").await.run(handler).await.unwrap();
+        setup.assert_each_once().await;
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_that_only_counts_is_told_which_call_to_add() {
+    under_every_protocol(Brokers::InMemory, async |setup| {
+        let mut processor = setup.to_the_end("a").await;
+        let error = processor.run(async |_, _| Copied::Ok(())).await.unwrap_err();
+        assert_error(&error, ErrorKind::InvalidState, &["Records::ack"]);
+        assert!(setup.case.commits().await.iter().all(|offset| *offset == 0));
+        let acknowledge = async |records: &Records, _: &Transaction| {
+            records.ack();
+            Copied::Ok(())
+        };
+        processor.run(acknowledge).await.unwrap();
+        setup.case.assert_committed(&[50, 50]).await;
+    })
+    .await;
+}
+
 #[tokio::test(start_paused = true)]
 async fn the_consumer_is_rewound_after_each_kind_of_abort() {
     let faults = [
@@ -353,6 +389,7 @@ async fn a_run_can_be_spawned(brokers: Brokers) {
 }
 
 support::on_both!(
+    a_handler_that_returns_with_records_left_neither_skips_nor_repeats_one,
     a_handlers_error_aborts_and_the_next_run_starts_from_the_commit,
     a_run_can_be_dropped_at_any_moment,
     a_member_that_lost_its_partitions_commits_nothing_for_them,

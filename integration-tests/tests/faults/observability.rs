@@ -8,7 +8,9 @@ use ottla::consumer::{Event, OffsetReset};
 use ottla::producer::Compression;
 use ottla_codec::ResponseError;
 use ottla_testkit::{Api, Fault};
-use support::consuming::{Protocol, poll_until, read, until_each_owns, until_it_owns};
+use support::consuming::{
+    Protocol, next_records, poll_until, read, until_each_owns, until_it_owns,
+};
 use support::{Brokers, Log, mock, ms, refuse, secs};
 use tokio::runtime::Handle;
 use tokio::time::sleep;
@@ -21,7 +23,7 @@ async fn two_snapshots_give_rates_sizes_latency_and_throttling() {
     let mut consumer = consumer.build().await.unwrap();
     let value = "x".repeat(1000);
     producer.send(Record::to("t").value(&value)).await.unwrap().await.unwrap();
-    while !matches!(consumer.poll().await.unwrap(), Event::Records(_)) {}
+    next_records(&mut consumer).await.ack();
 
     let before = (client.metrics(), producer.metrics(), consumer.metrics());
     let end = tokio::time::Instant::now() + secs(10);
@@ -32,7 +34,7 @@ async fn two_snapshots_give_rates_sizes_latency_and_throttling() {
             producer.send(Record::to("t").value(&value)).await.unwrap();
         }
         producer.flush().await.unwrap();
-        while !matches!(consumer.poll().await.unwrap(), Event::Records(_)) {}
+        next_records(&mut consumer).await.ack();
     }
     tokio::time::sleep_until(end).await;
 

@@ -128,7 +128,7 @@ async fn the_poll_clock_runs_on_the_oldest_unacknowledged_record(brokers: Broker
         let builder = case.member(protocol).max_poll_interval(secs(10));
         let mut stream = builder.build().await.unwrap().into_stream();
         let mut records = take(&mut stream, 10).await;
-        drop(records.split_off(5));
+        let _held = records.split_off(5);
         let mut start = Instant::now();
         for record in records {
             sleep(secs(brokers.pick(8, 7))).await;

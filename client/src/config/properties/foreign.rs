@@ -158,11 +158,6 @@ const RULES: &[Rule] = &[
         Ignored("Ottla logs through the tracing crate"),
     ),
     rule(
-        "enable.auto.offset.store",
-        &[],
-        Ignored("an offset is committed only once its record is processed"),
-    ),
-    rule(
         "enable.partition.eof",
         &["false"],
         Ignored("no event marks a partition's end; a consumer can be told to stop there"),

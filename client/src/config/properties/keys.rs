@@ -88,6 +88,7 @@ pub(super) const KEYS: &[Key] = &[
     key("max.poll.records", Count, &[]),
     key("enable.auto.commit", Bool, &["auto.commit.enable"]),
     key("auto.commit.interval.ms", Millis, &[]),
+    key("enable.auto.offset.store", Bool, &[]),
     key("auto.offset.reset", Reset, &[]),
     key("isolation.level", Choice(&[&["read_committed"], &["read_uncommitted"]]), &[]),
     key("fetch.min.bytes", Bytes, &[]),

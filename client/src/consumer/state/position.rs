@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use uuid::Uuid;
+
 use crate::offsets::OffsetAndMetadata;
 
 /// One spell of owning one partition. No number is used twice, so whatever carries one from an
@@ -24,11 +26,10 @@ impl Mark {
     pub(crate) fn earlier(self, other: Self) -> Self {
         if other.offset < self.offset { other } else { self }
     }
-}
 
-impl From<Mark> for OffsetAndMetadata {
-    fn from(mark: Mark) -> Self {
-        Self::new(mark.offset).with_leader_epoch(mark.epoch)
+    /// As an offset to commit.
+    pub(crate) fn in_topic(self, topic_id: Uuid) -> OffsetAndMetadata {
+        OffsetAndMetadata::new(self.offset).with_leader_epoch(self.epoch).in_topic(topic_id)
     }
 }
 
@@ -36,6 +37,15 @@ impl From<&OffsetAndMetadata> for Mark {
     fn from(committed: &OffsetAndMetadata) -> Self {
         Self { offset: committed.offset, epoch: committed.leader_epoch }
     }
+}
+
+/// A topic as the consumer found it when it subscribed.
+#[derive(Clone, Copy)]
+pub(crate) struct FirstSeen {
+    /// Nil if unknown.
+    pub(crate) id: Uuid,
+    /// Partitions from this index on are new to the group, so it owes all their records.
+    pub(crate) old_partitions: usize,
 }
 
 /// A place whose offset only the leader knows.

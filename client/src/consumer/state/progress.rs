@@ -15,6 +15,8 @@ pub(super) struct Progress {
     spans: VecDeque<Span>,
     records: usize,
     last_serial: u64,
+    /// A seek forward has passed the spans up to this serial number, so none of them comes again.
+    sought_past: u64,
 }
 
 struct Span {
@@ -25,7 +27,7 @@ struct Span {
 }
 
 enum State {
-    /// In a `Records`, which finishes as a whole.
+    /// In a `Records`, which finishes as a whole, less what it has given back.
     Polled,
     Streamed(Arc<Tally>),
     Finished,
@@ -51,13 +53,13 @@ impl Progress {
         self.push(end, records, tally.map_or(State::Polled, State::Streamed))
     }
 
-    pub(super) fn finish(&mut self, serial: u64) {
-        let Ok(mut at) = self.spans.binary_search_by_key(&serial, |span| span.serial) else {
-            return;
-        };
+    /// Returns how many records that has finished.
+    pub(super) fn finish(&mut self, serial: u64) -> usize {
+        let Some(mut at) = self.find(serial) else { return 0 };
         if matches!(&self.spans[at].state, State::Streamed(tally) if !tally.is_complete()) {
-            return;
+            return 0;
         }
+        let records = self.spans[at].records;
         self.spans[at].state = State::Finished;
         self.merge_into_next(at);
         if at > 0 && self.merge_into_next(at - 1) {
@@ -70,6 +72,32 @@ impl Progress {
             self.records -= span.records;
             release_if_drained(&mut self.spans);
         }
+        records
+    }
+
+    /// Ends an open span at `from`, after its first `kept` records, and forgets all later spans.
+    /// Returns how many records are to be read again, or `None` if the span owes none.
+    pub(super) fn take_back(&mut self, serial: u64, from: Mark, kept: usize) -> Option<usize> {
+        let at = self.find(serial).filter(|_| serial > self.sought_past)?;
+        let span = &mut self.spans[at];
+        if matches!(span.state, State::Finished) || span.end.offset <= from.offset {
+            return None;
+        }
+        if let State::Streamed(tally) = &span.state {
+            tally.void_from(kept as u32);
+        }
+        let before = self.records;
+        self.records -= span.records - kept;
+        (span.end, span.records) = (from, kept);
+        while self.spans.len() > at + 1 {
+            self.forget_last();
+        }
+        Some(before - self.records)
+    }
+
+    /// The application has sought past all that was handed out.
+    pub(super) fn seek_past(&mut self) {
+        self.sought_past = self.last_serial;
     }
 
     /// Moves on over offsets that hold nothing to process.
@@ -91,11 +119,7 @@ impl Progress {
     /// Stops waiting for the records from `offset` on, which are going to be read again.
     pub(super) fn forget_from(&mut self, offset: i64) {
         while self.spans.back().is_some_and(|span| span.end.offset > offset) {
-            let Some(span) = self.spans.pop_back() else { break };
-            self.records -= span.records;
-            if let State::Streamed(tally) = span.state {
-                tally.void();
-            }
+            self.forget_last();
         }
         self.tallies().for_each(Tally::cut);
         let streamed = self.spans.iter().filter(|span| matches!(span.state, State::Streamed(_)));
@@ -115,6 +139,18 @@ impl Progress {
             State::Streamed(tally) => Some(&**tally),
             _ => None,
         })
+    }
+
+    fn find(&self, serial: u64) -> Option<usize> {
+        self.spans.binary_search_by_key(&serial, |span| span.serial).ok()
+    }
+
+    fn forget_last(&mut self) {
+        let Some(span) = self.spans.pop_back() else { return };
+        self.records -= span.records;
+        if let State::Streamed(tally) = span.state {
+            tally.void();
+        }
     }
 
     fn push(&mut self, end: Mark, records: usize, state: State) -> u64 {
@@ -181,6 +217,21 @@ mod tests {
             progress.finish(serial);
         }
         assert_eq!((progress.spans.len(), processed(&progress)), (2, None));
+    }
+
+    #[test]
+    fn what_is_taken_back_undoes_later_spans_unless_a_seek_has_passed_it() {
+        let mut progress = Progress::default();
+        progress.move_to(Mark::at(0));
+        let [first, second] = [10, 20].map(|end| progress.hand_out(Mark::at(end), 10, None));
+        progress.finish(second);
+        assert_eq!(progress.take_back(first, Mark::at(4), 4), Some(16));
+        assert_eq!((progress.finish(first), progress.finish(second)), (4, 0));
+        assert_eq!((processed(&progress), progress.window()), (Some(4), 0));
+
+        let third = progress.hand_out(Mark::at(20), 16, None);
+        progress.seek_past();
+        assert_eq!(progress.take_back(third, Mark::at(4), 0), None);
     }
 
     #[test]

@@ -14,14 +14,14 @@ const IN_FLIGHT: u32 = 0xff << 8;
 const CLOSED: u32 = 1 << 16;
 /// A seek has passed over the records that were not yielded.
 const CUT: u32 = 1 << 17;
-/// Acknowledgements no longer count.
-const VOID: u32 = 1 << 18;
 
 pub(crate) struct Tally {
     first_offset: i64,
     /// Empty if the offsets have no gaps.
     offsets: Box<[i64]>,
     len: u32,
+    /// The records from this index on are going to be read again, so they no longer count.
+    valid: AtomicU32,
     epoch: i32,
     acknowledged: AtomicU64,
     gate: AtomicU32,
@@ -37,7 +37,8 @@ impl Tally {
             false => records.iter().map(|record| record.offset).collect(),
         };
         let len = records.len() as u32;
-        Self { first_offset, offsets, len, epoch, acknowledged: 0.into(), gate: 0.into() }
+        let (valid, acknowledged, gate) = (len.into(), 0.into(), 0.into());
+        Self { first_offset, offsets, len, valid, epoch, acknowledged, gate }
     }
 
     /// Puts the next record in flight and gives its index, unless the tally is closed.
@@ -59,9 +60,10 @@ impl Tally {
         gate & IN_FLIGHT == ONE_IN_FLIGHT && (gate & CLOSED != 0 || gate & YIELDED == self.len)
     }
 
+    /// Whether an acknowledgement of that record no longer counts.
     #[inline]
-    pub(crate) fn is_void(&self) -> bool {
-        self.gate.load(SeqCst) & VOID != 0
+    pub(crate) fn is_void(&self, index: u32) -> bool {
+        index >= self.valid.load(SeqCst)
     }
 
     /// Whether its partition is being given up, so that no later record will be yielded.
@@ -78,7 +80,12 @@ impl Tally {
     }
 
     pub(super) fn void(&self) {
-        self.gate.fetch_or(CLOSED | VOID, SeqCst);
+        self.void_from(0);
+    }
+
+    pub(super) fn void_from(&self, index: u32) {
+        self.valid.fetch_min(index, SeqCst);
+        self.close();
     }
 
     pub(super) fn has_records_in_flight(&self) -> bool {
@@ -87,7 +94,8 @@ impl Tally {
 
     pub(super) fn is_complete(&self) -> bool {
         let gate = self.gate.load(SeqCst);
-        self.prefix() == if gate & CUT == 0 { self.len } else { gate & YIELDED }
+        let owed = if gate & CUT == 0 { self.len } else { gate & YIELDED };
+        self.prefix() == owed.min(self.valid.load(SeqCst))
     }
 
     /// The place after the records that are acknowledged without a gap, if there are any.
@@ -99,14 +107,15 @@ impl Tally {
     /// The first record that has been yielded and not acknowledged.
     pub(super) fn oldest_unacknowledged(&self) -> Option<i64> {
         let prefix = self.prefix();
-        (prefix < self.gate.load(SeqCst) & YIELDED).then(|| self.offset(prefix))
+        let is_yielded = prefix < self.gate.load(SeqCst) & YIELDED;
+        (is_yielded && !self.is_void(prefix)).then(|| self.offset(prefix))
     }
 
     fn prefix(&self) -> u32 {
-        self.acknowledged.load(SeqCst).trailing_ones()
+        self.acknowledged.load(SeqCst).trailing_ones().min(self.valid.load(SeqCst))
     }
 
-    fn offset(&self, index: u32) -> i64 {
+    pub(super) fn offset(&self, index: u32) -> i64 {
         self.offsets.get(index as usize).copied().unwrap_or(self.first_offset + i64::from(index))
     }
 }

@@ -1,21 +1,17 @@
 //! Only processed records are committed, in order, and under the ownership that they came from.
 
 use futures_util::StreamExt;
-use ottla::consumer::{Consumer, Event, OffsetReset, Records};
+use ottla::consumer::{Consumer, OffsetReset};
 use ottla::{ErrorKind, OffsetAndMetadata};
 use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault};
 use support::consuming::{
-    Protocol, commits, each_of, fill, idle_until, poll_until, read, read_for, until_it_owns,
+    Protocol, commits, each_of, fill, idle_until, next_records, read, read_for, until_it_owns,
 };
 use support::{Brokers, Case, assert_error, mock, ms, refuse, secs};
 use tokio::time::sleep;
 
 use super::{assert_quiet, built, next_error, next_loss, next_revocation, subscribed};
-
-async fn next_records(consumer: &mut Consumer) -> Records {
-    poll_until(consumer, |it| if let Event::Records(it) = it { Some(it) } else { None }).await
-}
 
 /// A member that takes 30 records ten at a time.
 async fn case_of_thirty(
@@ -61,17 +57,22 @@ async fn records_on_another_task_hold_commits_back_until_they_are_done(brokers: 
     let run = async |protocol: Protocol| {
         for panics in [false, true] {
             let (case, mut consumer) = case_of_thirty(brokers, protocol, true).await;
-            drop(next_records(&mut consumer).await);
+            read(&mut consumer, 10).await;
             let records = next_records(&mut consumer).await;
             let worker = tokio::spawn(async move {
                 sleep(secs(20)).await;
-                assert!(!panics && records.len() == 10, "the worker panics");
+                assert!(!panics && records.iter().count() == 10, "the worker panics");
             });
             assert_eq!(read_for(&mut consumer, secs(15)).await, each_of(0..1, 20..30));
             case.assert_committed(&[10]).await;
             assert_eq!(worker.await.is_err(), panics);
+            if panics {
+                consumer.commit().await.unwrap();
+                case.assert_committed(&[10]).await;
+                assert_eq!(read(&mut consumer, 20).await, each_of(0..1, 10..30));
+            }
             assert_quiet(&mut consumer, secs(10)).await;
-            case.assert_committed(&[if panics { 10 } else { 30 }]).await;
+            case.assert_committed(&[30]).await;
         }
     };
     brokers.each(Protocol::ALL, run).await;

@@ -99,7 +99,7 @@ async fn a_follower_that_cannot_serve_gives_way_to_the_leader_without_a_reset() 
         fault.fired().await;
         fill(&cluster, 0..1, 3);
         let first = poll_until(&mut consumer, |event| match event {
-            Event::Records(records) => records.iter().next().map(|it| it.offset()),
+            Event::Records(records) => records.iter().map(|it| it.offset()).min(),
             other => panic!("{other:?}"),
         });
         assert_eq!((first.await, cluster.request_count_at(2, Api::ListOffsets)), (3, 0));

@@ -8,6 +8,8 @@ mod incremental;
 mod positions;
 mod rebalances;
 mod shutdown;
+mod starts;
+mod unfinished;
 
 use std::time::Duration;
 
@@ -75,9 +77,15 @@ async fn assert_quiet(consumer: &mut Consumer, time: Duration) {
     }
 }
 
-/// Polls on another task until an error, and ignores all events.
+/// Polls on another task until an error, and is done with each record at once.
 fn poll_in_background(mut consumer: Consumer) -> ottla::consumer::ConsumerHandle {
     let handle = consumer.handle();
-    tokio::spawn(async move { while consumer.poll().await.is_ok() {} });
+    tokio::spawn(async move {
+        while let Ok(event) = consumer.poll().await {
+            if let Event::Records(records) = event {
+                records.ack();
+            }
+        }
+    });
     handle
 }

@@ -102,7 +102,7 @@ impl Fetcher {
         turn: &mut Turn<'_>,
     ) {
         let id = ask.ownership;
-        let may_reset = self.settings.auto_offset_reset != OffsetReset::None;
+        let may_reset = self.settings.auto_offset_reset != Some(OffsetReset::None);
         let Some(cursor) = self.asker(id, ask.stamp, turn) else { return };
         let Stage::Validate(mark) = cursor.stage else { return };
         let end = match end {
@@ -135,11 +135,19 @@ impl Fetcher {
     pub(super) fn reset(&mut self, id: Ownership, reason: ResetReason, turn: &mut Turn<'_>) {
         let Some(cursor) = self.cursors.get_mut(&id) else { return };
         let TopicPartition { topic, partition } = &cursor.partition;
-        let was_added = turn.inbox.first_seen.as_ref().is_some_and(|counts| {
-            counts.get(topic).is_none_or(|&count| *partition as usize >= count)
+        let first_seen = turn.inbox.first_seen.as_ref().map(|topics| topics.get(topic));
+        let is_new = first_seen.is_some_and(|topic| {
+            topic.is_none_or(|topic| *partition as usize >= topic.old_partitions)
         });
+        // A topic that is made anew while no partition of it is owned shows only here.
+        let ids = first_seen.flatten().zip(turn.inbox.slot(id)).map(|(a, b)| [a.id, b.topic_id()]);
+        let is_recreated = ids.is_some_and(|[a, b]| !a.is_nil() && !b.is_nil() && a != b);
+        let reason = match reason {
+            ResetReason::NoCommittedOffset if is_recreated => ResetReason::TopicRecreated,
+            _ => reason,
+        };
         let target = match (self.settings.auto_offset_reset, reason) {
-            (OffsetReset::None, _) => {
+            (Some(OffsetReset::None), _) => {
                 let kind = match reason {
                     ResetReason::NoCommittedOffset => ErrorKind::NoOffset,
                     _ => ErrorKind::OffsetOutOfRange,
@@ -147,11 +155,14 @@ impl Fetcher {
                 let message = format!("{}, and auto.offset.reset is none", reason.describe());
                 return self.halt(id, Error::new(kind, message), turn);
             }
-            // All that such a partition holds was written after we subscribed.
-            (OffsetReset::Latest, ResetReason::NoCommittedOffset) if was_added => Target::Beginning,
-            (OffsetReset::Earliest, _) | (_, ResetReason::TopicRecreated) => Target::Beginning,
-            (OffsetReset::Latest, _) => Target::End,
-            (OffsetReset::ByDuration(duration), _) => Target::Ago(duration),
+            (Some(OffsetReset::Earliest), _)
+            | (None, ResetReason::OutOfRange)
+            | (_, ResetReason::TopicRecreated) => Target::Beginning,
+            (None | Some(OffsetReset::Latest), ResetReason::NoCommittedOffset) if is_new => {
+                Target::Beginning
+            }
+            (None | Some(OffsetReset::Latest), _) => Target::End,
+            (Some(OffsetReset::ByDuration(duration)), _) => Target::Ago(duration),
         };
         cursor.enter(Stage::Lookup(target, Some(reason)));
         self.last_stir = turn.now;

@@ -98,6 +98,9 @@ impl Fetcher {
     }
 
     pub(crate) fn advance(&mut self, turn: &mut Turn<'_>) {
+        while turn.inbox.next_backoff().is_some_and(|until| turn.has_reached(until)) {
+            turn.inbox.end_next_backoff();
+        }
         // Ownerships rise, so one that has ended leaves its session before the next one enters.
         while let Some(id) = turn.inbox.changed.pop_first() {
             self.follow_slot(id, turn);

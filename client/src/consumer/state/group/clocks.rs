@@ -34,7 +34,7 @@ impl PollClock {
             if let Some((partition, offset)) = stuck {
                 tracing::warn!(
                     "commits of {partition} stay at offset {offset}, because a Records from there \
-                     is still held, or was dropped by a panic"
+                     is still held"
                 );
             }
             // While `poll` waits, the clock can run out no sooner than one interval from now.

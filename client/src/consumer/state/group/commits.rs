@@ -10,15 +10,18 @@ use tokio::time::Instant;
 use super::coordinator::Coordinator;
 use super::{Action, Call, Reply, Turn};
 use crate::cluster::Recovery;
-use crate::consumer::settings::Settings;
+use crate::consumer::settings::{GroupProtocol, Settings};
 use crate::consumer::state::inbox::{Offset, not_assigned};
 use crate::consumer::state::position::Ownership;
 use crate::consumer::state::turn::Retry;
 use crate::consumer::wire::each;
 use crate::error::{Error, ErrorKind, Result};
 
-/// A broker expires the offsets of a group without members, so unchanged ones are written again.
-const RENEW_EVERY: Duration = Duration::from_secs(3600);
+/// Unchanged offsets are written again this often, or the broker would expire those of a quiet
+/// partition. Its `offsets.retention.minutes` may be as low as 1.
+pub(crate) const RENEW_EVERY: Duration = Duration::from_secs(20);
+/// Kafka keeps the offsets of a classic group for as long as it has members.
+const RENEW_IN_CLASSIC_GROUP_EVERY: Duration = Duration::from_secs(3600);
 /// A coordinator that has just started may not know a topic yet. A deleted one stays unknown.
 const MAX_UNKNOWN_TOPIC_ANSWERS: u32 = 4;
 
@@ -30,7 +33,9 @@ pub(super) struct Commits {
     last_serial: u64,
     retry: Retry,
     next_automatic: Instant,
-    next_renewal: Instant,
+    last_renewal: Instant,
+    /// Whether the next request repeats the unchanged offsets.
+    renews: bool,
     /// The last fault that was retried.
     last_cause: Option<Error>,
     /// A failure that no waiter has been told of.
@@ -65,7 +70,8 @@ impl Commits {
             last_serial: 0,
             retry: Retry::new(settings.retry_backoff, rng),
             next_automatic: now + settings.auto_commit_interval,
-            next_renewal: now + RENEW_EVERY,
+            last_renewal: now,
+            renews: false,
             last_cause: None,
             unreported: None,
             settings,
@@ -101,14 +107,25 @@ impl Commits {
         }
     }
 
+    /// Only a consumer that commits renews offsets: one that just reads them may not own them.
+    pub(super) fn renew_if_due(&mut self, turn: &Turn<'_>) {
+        let is_classic_member = self.settings.protocol == GroupProtocol::Classic
+            && turn.inbox.identity.as_ref().is_some_and(|it| it.generation >= 0);
+        let interval = if is_classic_member { RENEW_IN_CLASSIC_GROUP_EVERY } else { RENEW_EVERY };
+        if turn.now >= self.last_renewal + interval {
+            (self.last_renewal, self.renews) = (turn.now, true);
+        }
+    }
+
+    /// Submits starting positions, and what is processed when an automatic commit is due.
     pub(super) fn tick(&mut self, turn: &mut Turn<'_>) {
+        if !self.is_in_flight() {
+            self.submit_unqueued(turn.inbox.due_starts(), turn.now);
+        }
         if !self.settings.auto_commit || !turn.has_reached(self.next_automatic) {
             return;
         }
-        if turn.now >= self.next_renewal {
-            self.next_renewal = turn.now + RENEW_EVERY;
-            turn.inbox.doubt_committed();
-        }
+        self.renew_if_due(turn);
         self.next_automatic = turn.now + self.settings.auto_commit_interval;
         turn.has_reached(self.next_automatic);
         let offsets = self.automatic(turn);
@@ -118,6 +135,11 @@ impl Commits {
     pub(super) fn send(&mut self, coordinator: &mut Coordinator, turn: &mut Turn<'_>) {
         // An offset from an ownership that has ended could undo another member's progress.
         self.drop_hopeless(turn);
+        // Not while a request is out, whose newer offsets these would undo.
+        if !self.is_in_flight() && std::mem::take(&mut self.renews) && !turn.inbox.commits_forbidden
+        {
+            self.submit_unqueued(turn.inbox.renewals(), turn.now);
+        }
         if self.queued.is_empty() || self.is_in_flight() || !self.retry.is_due(turn) {
             return;
         }
@@ -165,21 +187,25 @@ impl Commits {
         let entries = std::mem::take(&mut self.in_flight);
         let results = each(results, entries.len());
         let (mut refusal, mut passing, mut has_failed) = (None, None, false);
+        let mut is_topic_unknown = false;
         for (mut entry, result) in entries.into_iter().zip(results) {
             turn.inbox.note_committed(&entry.offset, result.is_ok());
             let Err(error) = result else { continue };
             has_failed = true;
-            entry.unknown_answers += u32::from(error.kind() == ErrorKind::UnknownTopic);
+            if error.kind() == ErrorKind::UnknownTopic {
+                entry.unknown_answers += 1;
+                is_topic_unknown = true;
+            }
             if is_about_membership(&error) && is_member {
                 refusal = Some(error);
             } else if is_about_membership(&error) {
                 let text = "the group has members, so a consumer that assigns cannot commit to it";
-                self.fail(&entry, &error.context(text));
+                self.refuse(&entry, &error.context(text), turn);
                 continue;
             } else if Recovery::of(&error) == Recovery::Fail
                 || entry.unknown_answers > MAX_UNKNOWN_TOPIC_ANSWERS
             {
-                self.fail(&entry, &error.context("cannot commit"));
+                self.refuse(&entry, &error.context("cannot commit"), turn);
                 continue;
             } else {
                 passing = Some(error);
@@ -187,6 +213,10 @@ impl Commits {
             let history = (entry.first, entry.unknown_answers);
             let newest = self.queued.entry(entry.offset.ownership).or_insert(entry);
             (newest.first, newest.unknown_answers) = history;
+        }
+        if is_topic_unknown {
+            // With a backlog no fetch is out, so nothing else shows that a topic was made anew.
+            turn.actions.push(Action::RefreshMetadata);
         }
         turn.inbox.metrics.commits += u64::from(!has_failed);
         turn.inbox.metrics.failed_commits += u64::from(has_failed);
@@ -212,7 +242,19 @@ impl Commits {
         self.retry.succeed();
     }
 
+    fn submit_unqueued(&mut self, offsets: impl Iterator<Item = Offset>, now: Instant) {
+        let offsets: Vec<_> =
+            offsets.filter(|it| !self.queued.contains_key(&it.ownership)).collect();
+        if !offsets.is_empty() {
+            self.submit(offsets, None, now + self.settings.api_timeout);
+        }
+    }
+
     fn drop_hopeless(&mut self, turn: &mut Turn<'_>) {
+        // A topic that was replaced has no offsets left to keep, so its waiters have lost nothing.
+        self.queued.retain(|&id, entry| {
+            turn.inbox.slot(id).is_none_or(|slot| !slot.is_of_other_topic(&entry.offset.value))
+        });
         let hopeless = self.queued.iter().filter(|(id, entry)| {
             turn.inbox.slot(**id).is_none() || turn.has_reached(entry.deadline)
         });
@@ -223,6 +265,19 @@ impl Commits {
                 None => not_assigned(&entry.offset.partition).context("cannot commit"),
             };
             self.tell_waiters(&entry, &error);
+        }
+    }
+
+    /// The coordinator will not take this offset, however often it is asked.
+    fn refuse(&mut self, entry: &Entry, error: &Error, turn: &mut Turn<'_>) {
+        let was_start = error.kind() != ErrorKind::UnknownTopic
+            && turn.inbox.release_start(entry.offset.ownership);
+        if was_start && !self.settings.auto_commit {
+            // The application did not ask for this commit, and hears of the cause if it makes one.
+            tracing::warn!(%error, "the starting position could not be committed");
+            self.tell_waiters(entry, error);
+        } else {
+            self.fail(entry, error);
         }
     }
 

@@ -24,8 +24,6 @@ const LEAST_INTERVAL: Duration = Duration::from_millis(10);
 /// A heartbeat that we gave up on may still arrive, and take a new target to a closed connection.
 /// The coordinator repeats the target only for a full heartbeat, so one in this many is.
 const FULL_EVERY: u32 = 10;
-/// How long a revocation waits for the name of a new topic in the target.
-const NAME_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A topic's id and a partition's index.
 type Key = (Uuid, i32);
@@ -55,8 +53,6 @@ pub(super) struct Incremental {
     held: BTreeMap<Key, TopicPartition>,
     /// Whether `held` may differ from `target`.
     is_reconciling: bool,
-    /// When `target` last changed.
-    targeted_at: Instant,
     earlier_join: EarlierJoin,
     seen: u64,
     /// The topics that the coordinator has. `None` if any field is in doubt.
@@ -90,7 +86,6 @@ impl Incremental {
             target: BTreeSet::new(),
             held: BTreeMap::new(),
             is_reconciling: false,
-            targeted_at: now,
             earlier_join: EarlierJoin::None,
             seen: 0,
             reported: None,
@@ -128,10 +123,6 @@ impl Incremental {
         let before = self.held.len();
         self.held.retain(|_, partition| turn.inbox.owns(partition));
         self.owes_report |= self.held.len() != before;
-        // First, as the id of a topic that it has left would be waited for as an unknown one.
-        if member.keep_only(|it| names.contains(&it.topic), turn) {
-            return;
-        }
         let kept = self.held.iter().filter(|(key, _)| self.target.contains(key));
         let kept: BTreeSet<_> = kept.map(|(_, it)| it).collect();
         let topics = names.iter().filter_map(|name| Some((member.topics.get(name)?.id, name)));
@@ -144,14 +135,7 @@ impl Incremental {
                 "group.protocol=consumer needs topic ids, and the brokers' metadata has none";
             return turn.inbox.fail(Error::new(ErrorKind::Unsupported, text));
         }
-        // Commits go by name, so the last one for a deleted topic could land on its successor.
-        if kept.len() < self.held.len()
-            && self.target.iter().any(|key| !topics.contains_key(&key.0))
-            && !turn.has_reached(self.targeted_at + NAME_PATIENCE)
-        {
-            return turn.actions.push(Action::RefreshMetadata);
-        }
-        if member.keep_only(|it| kept.contains(it), turn) {
+        if member.keep_only(|it| kept.contains(it) && names.contains(&it.topic), turn) {
             return;
         }
         let mut added = Vec::new();
@@ -256,7 +240,7 @@ impl Incremental {
         self.is_reconciling = true;
         if target != self.target {
             member.begin_rebalance("the coordinator has changed its assignment", turn.now);
-            (self.target, self.owes_report, self.targeted_at) = (target, true, turn.now);
+            (self.target, self.owes_report) = (target, true);
         }
     }
 

@@ -2,13 +2,15 @@
 //!
 //! One of `manual`, `classic` and `incremental` turns the `topics` into owned partitions. They
 //! share a `Member`, whose `handover` gives partitions up. `commits` writes offsets and `placing`
-//! reads them, `clocks` notices a slow application, and `departure` leaves and closes.
+//! reads them, `earlier_commits` tells a new group from an old one, `clocks` notices a slow
+//! application, and `departure` leaves and closes.
 
 mod classic;
 mod clocks;
 mod commits;
 mod coordinator;
 mod departure;
+mod earlier_commits;
 mod handover;
 mod incremental;
 mod manual;
@@ -16,17 +18,21 @@ mod member;
 mod placing;
 mod topics;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ottla_codec::messages::{ConsumerGroupHeartbeatResponse, JoinGroupResponse};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use self::classic::Classic;
 pub(crate) use self::classic::{Beat, Join, Sync};
 use self::clocks::PollClock;
+pub(crate) use self::commits::RENEW_EVERY;
 pub(crate) use self::departure::Farewell;
 use self::departure::{Closing, Departure};
+use self::earlier_commits::EarlierCommits;
 use self::incremental::Incremental;
 pub(crate) use self::incremental::Report;
 use self::manual::Manual;
@@ -68,7 +74,9 @@ pub(crate) enum Call {
     Report(Report),
     Leave(Farewell),
     Commit(Arc<GroupMetadata>, Vec<Offset>),
-    Committed(Vec<TopicPartition>),
+    Committed(Vec<TopicPartition>, BTreeMap<Arc<str>, Uuid>),
+    /// Asks in which topics the group has any offset.
+    CommittedTopics,
 }
 
 pub(crate) enum Answer {
@@ -79,6 +87,7 @@ pub(crate) enum Answer {
     Left(Result<()>),
     Commit(Arc<GroupMetadata>, Result<Vec<Result<()>>>),
     Committed(Result<Vec<Result<Option<OffsetAndMetadata>>>>),
+    CommittedTopics(Result<BTreeSet<String>>),
 }
 
 pub(crate) type Turn<'a> = super::turn::Turn<'a, Action>;
@@ -88,6 +97,7 @@ pub(crate) struct Group {
     /// The first subscription or assignment chooses it.
     protocol: Option<Protocol>,
     placing: Placing,
+    earlier_commits: EarlierCommits,
     clock: PollClock,
     departure: Option<Departure>,
     closing: Option<Closing>,
@@ -108,6 +118,7 @@ impl Group {
     ) -> Self {
         Self {
             placing: Placing::new(&settings, &mut rng),
+            earlier_commits: EarlierCommits::new(&settings, &mut rng),
             member: Member::new(settings, rng, snapshot, now),
             protocol: None,
             clock: PollClock::default(),
@@ -127,6 +138,7 @@ impl Group {
                 Command::Commit(offsets, reply) => {
                     let deadline = turn.now + self.member.settings.api_timeout;
                     self.member.commits.submit(offsets, Some(reply), deadline);
+                    self.member.commits.renew_if_due(turn);
                 }
             }
         }
@@ -135,7 +147,13 @@ impl Group {
         if turn.inbox.check_open().is_ok() {
             self.advance_ownership(turn);
             self.advance_departure(turn);
-            self.placing.advance(&mut self.member.coordinator, turn);
+            // A consumer that assigns and seeks never needs its coordinator.
+            if !matches!(self.protocol, Some(Protocol::Manual(_)))
+                || !turn.inbox.unplaced.is_empty()
+            {
+                self.earlier_commits.advance(&mut self.member.coordinator, turn);
+            }
+            self.placing.advance(&mut self.member, turn);
             self.member.commits.tick(turn);
         } else if let Some(outcome) = self.advance_close(turn) {
             return Some(outcome);
@@ -181,7 +199,10 @@ impl Group {
             }
             (Answer::Left(result), _) => self.handle_left(broker, result, turn),
             (Answer::Committed(found), _) => {
-                self.placing.handle_answer(broker, found, &mut member.coordinator, turn);
+                self.placing.handle_answer(broker, found, &self.earlier_commits, member, turn);
+            }
+            (Answer::CommittedTopics(found), _) => {
+                self.earlier_commits.handle_answer(broker, found, &mut member.coordinator, turn);
             }
             (Answer::Commit(sender, results), protocol) => {
                 let is_member =
@@ -219,7 +240,11 @@ impl Group {
             let message = "one consumer cannot both subscribe and assign: build another";
             return Err(Error::new(ErrorKind::InvalidState, message));
         }
-        member.topics.replace(subscription, turn);
+        let is_pattern = matches!(subscription.selection, Selection::Pattern(_));
+        let added = member.topics.replace(subscription, turn);
+        if member.settings.auto_offset_reset.is_none() && member.settings.group_id.is_some() {
+            self.earlier_commits.ask_about(added, is_pattern);
+        }
         Ok(())
     }
 
@@ -228,7 +253,9 @@ impl Group {
             self.member.advance_handover(turn);
             let was_handing_over = self.member.is_handing_over();
             // A member that is too slow stays out until the application is back.
-            let may_join = !turn.inbox.dormant && self.departure.is_none();
+            let may_join = !turn.inbox.dormant
+                && self.departure.is_none()
+                && (self.is_member() || !self.earlier_commits.delays_join());
             let member = &mut self.member;
             match &mut self.protocol {
                 Some(Protocol::Manual(it)) => it.advance(member, turn),

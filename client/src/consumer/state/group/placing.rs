@@ -1,13 +1,16 @@
 //! Reading the committed offset of every owned partition that has no position.
 
-use super::coordinator::Coordinator;
+use std::collections::BTreeMap;
+
+use super::earlier_commits::EarlierCommits;
+use super::member::Member;
 use super::{Action, Call, Turn};
 use crate::cluster::Recovery;
 use crate::consumer::settings::Settings;
-use crate::consumer::state::position::{Mark, Ownership};
+use crate::consumer::state::position::Ownership;
 use crate::consumer::state::turn::Retry;
 use crate::consumer::wire::each;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::offsets::OffsetAndMetadata;
 
 pub(super) struct Placing {
@@ -21,7 +24,7 @@ impl Placing {
         Self { asked: Vec::new(), retry: Retry::new(settings.retry_backoff, rng) }
     }
 
-    pub(super) fn advance(&mut self, coordinator: &mut Coordinator, turn: &mut Turn<'_>) {
+    pub(super) fn advance(&mut self, member: &mut Member, turn: &mut Turn<'_>) {
         if turn.inbox.unplaced.is_empty() || !self.asked.is_empty() || !self.retry.is_due(turn) {
             return;
         }
@@ -30,26 +33,39 @@ impl Placing {
         if turn.inbox.check_not_lost(|lost| !lost.is_empty()).is_err() {
             return;
         }
-        let Some(broker) = coordinator.get(turn) else { return };
+        let Some(broker) = member.coordinator.get(turn) else { return };
+        let mut topic_ids = BTreeMap::new();
+        for id in turn.inbox.unplaced.clone() {
+            let name = turn.inbox.slot(id).map(|slot| &slot.partition.topic);
+            let Some(topic) = name.and_then(|name| member.topics.get(name)) else { continue };
+            turn.inbox.follow_topic_id(id, topic.id);
+            topic_ids.extend(turn.inbox.slot(id).map(|slot| (topic.name.clone(), slot.topic_id())));
+        }
         let slots = turn.inbox.unplaced.iter().filter_map(|&id| Some((id, turn.inbox.slot(id)?)));
         let partitions;
         (self.asked, partitions) =
             slots.map(|(id, it)| ((id, it.version), it.partition.clone())).unzip();
-        turn.actions.push(Action::Call(broker, Call::Committed(partitions)));
+        turn.actions.push(Action::Call(broker, Call::Committed(partitions, topic_ids)));
     }
 
     pub(super) fn handle_answer(
         &mut self,
         broker: i32,
         answers: Result<Vec<Result<Option<OffsetAndMetadata>>>>,
-        coordinator: &mut Coordinator,
+        earlier: &EarlierCommits,
+        member: &mut Member,
         turn: &mut Turn<'_>,
     ) {
         let answers = each(answers, self.asked.len());
-        let mut failure = None;
+        let (coordinator, mut failure, mut is_early) = (&mut member.coordinator, None, false);
         for ((id, version), answer) in self.asked.drain(..).zip(answers) {
+            let slot = turn.inbox.slot(id);
             match answer {
-                Ok(found) => turn.inbox.place(id, version, Ok(found.as_ref().map(Mark::from))),
+                // Where such a partition starts depends on the group's earlier commits.
+                Ok(None) if slot.is_some_and(|it| earlier.is_unknown(&it.partition.topic)) => {
+                    is_early = true;
+                }
+                Ok(found) => turn.inbox.place(id, version, Ok(found)),
                 Err(error) => {
                     // A fault that may pass leaves the partition waiting. It never causes a reset.
                     if Recovery::of(&error) == Recovery::Fail {
@@ -60,7 +76,12 @@ impl Placing {
                 }
             }
         }
-        let Some(error) = failure else { return self.retry.succeed() };
+        let Some(error) = failure else {
+            return if is_early { self.retry.fail(turn.now) } else { self.retry.succeed() };
+        };
+        if error.kind() == ErrorKind::UnknownTopic {
+            turn.actions.push(Action::RefreshMetadata);
+        }
         coordinator.note_failure(Some(broker), &error, turn);
         self.retry.fail(turn.now);
         coordinator.warn_if_lasting(self.retry.failures(), &error);

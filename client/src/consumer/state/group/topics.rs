@@ -7,6 +7,7 @@ use regex_lite::Regex;
 
 use super::Turn;
 use crate::cluster::{Snapshot, Topic, TopicWatch};
+use crate::consumer::state::position::FirstSeen;
 use crate::error::ErrorKind;
 use crate::ids::TopicPartition;
 
@@ -75,23 +76,29 @@ impl Topics {
         self.names.iter().flat_map(of_topic).collect()
     }
 
-    pub(super) fn replace(&mut self, subscription: Subscription, turn: &mut Turn<'_>) {
+    /// Returns the topics that this adds.
+    pub(super) fn replace(
+        &mut self,
+        subscription: Subscription,
+        turn: &mut Turn<'_>,
+    ) -> BTreeSet<Arc<str>> {
         if !subscription.by_group {
             turn.inbox.end_early_seeks();
         }
         let before = self.names.clone();
         self.subscription = Some(subscription);
         self.resolve();
-        let mut counts = turn.inbox.first_seen.take().unwrap_or_default();
-        counts.retain(|name, _| self.names.contains(name));
-        for name in self.names.difference(&before) {
+        let first_seen = turn.inbox.first_seen.get_or_insert_default();
+        first_seen.retain(|name, _| self.names.contains(name));
+        let added: BTreeSet<_> = self.names.difference(&before).cloned().collect();
+        for name in &added {
             let Some(topic) = self.get(name) else { continue };
             // Nothing says that the partitions of a topic that we may not see yet are new.
             let is_hidden = topic.error().is_some_and(|it| it.kind() == ErrorKind::Authorization);
-            counts
-                .insert(name.clone(), if is_hidden { usize::MAX } else { topic.partitions.len() });
+            let old_partitions = if is_hidden { usize::MAX } else { topic.partitions.len() };
+            first_seen.insert(name.clone(), FirstSeen { id: topic.id, old_partitions });
         }
-        turn.inbox.first_seen = Some(counts);
+        added
     }
 
     pub(super) fn handle_snapshot(&mut self, snapshot: Arc<Snapshot>, turn: &mut Turn<'_>) {

@@ -1,15 +1,17 @@
 //! Handing records and events to the application.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ottla_codec::CheckedRecords;
 use smallvec::SmallVec;
 use tokio::time::Instant;
+use uuid::Uuid;
 
-use super::{Inbox, Item, Mode, Notice, Size};
+use super::{Inbox, Item, Mode, Notice, Size, not_assigned};
 use crate::buffers::release_if_drained;
-use crate::consumer::events::{Lost, Reset};
+use crate::consumer::events::{Lost, Reset, ResetReason};
 use crate::consumer::state::position::{Mark, Ownership, Position};
 use crate::consumer::state::tally::Tally;
 use crate::error::Result;
@@ -38,24 +40,26 @@ pub(crate) struct Taken {
 #[derive(Clone)]
 pub(crate) struct Part {
     pub(crate) partition: TopicPartition,
+    pub(crate) topic_id: Uuid,
     pub(crate) records: CheckedRecords,
     pub(crate) leader_epoch: i32,
 }
 
-/// All that one poll took from one partition.
+/// All that one poll, or one chunk of a stream, took from one partition.
 pub(crate) struct Share {
     pub(crate) ownership: Ownership,
     pub(crate) serial: u64,
-    /// The index of its last part.
-    pub(crate) last_part: usize,
+    /// Its indexes among the poll's parts.
+    pub(crate) parts: Range<usize>,
+    /// The position before it, and after it.
+    pub(crate) start: Mark,
     pub(crate) end: Mark,
 }
 
 /// A few records for a stream to yield one by one.
 pub(crate) struct Chunk {
     pub(crate) part: Part,
-    pub(crate) ownership: Ownership,
-    pub(crate) serial: u64,
+    pub(crate) share: Share,
     pub(crate) tally: Arc<Tally>,
 }
 
@@ -154,10 +158,11 @@ impl Inbox {
         id: Ownership,
         now: Instant,
     ) -> Option<Result<Option<Chunk>>> {
-        let Some(slot) = self.slots.get(&id).filter(|slot| !slot.revoking && !slot.is_at_stop())
-        else {
+        let Some(slot) = self.slots.get_mut(&id) else { return Some(Ok(None)) };
+        if slot.revoking || slot.is_at_stop() {
+            slot.has_stream_ended = true;
             return Some(Ok(None));
-        };
+        }
         let is_hungry = slot.queue.is_empty() && !slot.paused;
         let next = self.holds_lease(now).then(|| self.take_chunk(id, now)).flatten();
         if !is_hungry {
@@ -170,6 +175,7 @@ impl Inbox {
 
     pub(crate) fn start_streams(&mut self, mode: Mode) {
         self.mode = mode;
+        self.allow_start_commits();
         self.mark_dropped();
         self.notices.retain(|notice| matches!(notice, Notice::Failed(_)));
         self.notify(Notice::Assigned(self.by_name.values().copied().collect()));
@@ -191,9 +197,22 @@ impl Inbox {
         self.away_since.is_none() || !self.hungry.is_empty()
     }
 
-    /// A `Records` was dropped. It counts as processed from the next poll or commit on.
-    pub(crate) fn note_dropped(&mut self, shares: &[Share]) {
-        self.dropped.extend(shares.iter().map(|share| (share.ownership, share.serial)));
+    /// The application says that these records are processed.
+    pub(crate) fn acknowledge(&mut self, taken: &Taken) {
+        taken.shares.iter().for_each(|share| self.finish(share.ownership, share.serial));
+    }
+
+    /// Fails if a partition of these records has gone since.
+    pub(crate) fn check_owns(&self, taken: &Taken) -> Result<()> {
+        let gone = taken.shares.iter().find(|share| !self.slots.contains_key(&share.ownership));
+        let partition = gone.map(|share| &taken.parts[share.parts.start].partition);
+        partition.map_or(Ok(()), |it| Err(not_assigned(it).context("cannot commit")))
+    }
+
+    /// A `Records` was dropped. What it has not given back counts as processed from the next poll
+    /// or commit on, so that a program which fails after its loop and ends commits none of it.
+    pub(crate) fn note_dropped(&mut self, taken: &Taken) {
+        self.dropped.extend(taken.shares.iter().map(|share| (share.ownership, share.serial)));
         if self.mode != Mode::Poll {
             self.mark_dropped();
         }
@@ -209,7 +228,7 @@ impl Inbox {
     pub(crate) fn finish(&mut self, id: Ownership, serial: u64) {
         let Some(slot) = self.slots.get_mut(&id) else { return };
         let was_full = slot.progress.window() >= self.settings.max_unacknowledged_records;
-        slot.progress.finish(serial);
+        self.has_processed_any |= slot.progress.finish(serial) > 0;
         if self.mode != Mode::Poll {
             self.signals.group |= slot.revoking;
             if was_full {
@@ -222,6 +241,7 @@ impl Inbox {
         if let Some(notice) = self.next_notice() {
             return notice.map(Some);
         }
+        self.allow_start_commits();
         if !self.holds_lease(now) {
             return Ok(None);
         }
@@ -305,14 +325,17 @@ impl Inbox {
     }
 
     fn take_share(&mut self, ownership: Ownership, taken: &mut Taken) {
-        let Some(slot) = self.slots.get_mut(&ownership).filter(|slot| !slot.paused) else { return };
-        let (before, mut reached) = (taken.len, None);
+        let Some(slot) = self.slots.get_mut(&ownership).filter(|it| it.may_deliver()) else {
+            return;
+        };
+        let Some(start) = slot.position.mark() else { return };
+        let (before, first_part, mut reached) = (taken.len, taken.parts.len(), None);
         loop {
             if let Some((records, end)) = slot.take(self.settings.max_poll_records - taken.len) {
                 taken.len += records.len();
                 self.metrics.count(&records);
-                let partition = slot.partition.clone();
-                taken.parts.push(Part { partition, records, leader_epoch: end.epoch });
+                let (partition, topic_id) = (slot.partition.clone(), slot.topic_id());
+                taken.parts.push(Part { partition, topic_id, records, leader_epoch: end.epoch });
                 reached = Some(end);
             } else if let Some(&Item::Skip(end)) = slot.queue.front() {
                 slot.queue.pop_front();
@@ -324,7 +347,9 @@ impl Inbox {
         }
         if let Some(end) = reached {
             let serial = slot.progress.hand_out(end, taken.len - before, None);
-            taken.shares.push(Share { ownership, serial, last_part: taken.parts.len() - 1, end });
+            slot.latest_share = Some(serial);
+            let parts = first_part..taken.parts.len();
+            taken.shares.push(Share { ownership, serial, parts, start, end });
         }
         self.settle(ownership);
     }
@@ -333,51 +358,46 @@ impl Inbox {
         if let Err(fault) = self.take_fault(ownership, now) {
             return Some(Err(fault));
         }
-        let slot = self.slots.get_mut(&ownership).filter(|slot| !slot.paused)?;
+        let slot = self.slots.get_mut(&ownership).filter(|slot| slot.may_deliver())?;
+        let start = slot.position.mark()?;
         let room = self.settings.max_unacknowledged_records.saturating_sub(slot.progress.window());
         let most = room.min(Tally::MAX_RECORDS).min(self.settings.max_poll_records);
         let (records, end) = slot.take(most)?;
         self.metrics.count(&records);
         let tally = Arc::new(Tally::new(&records, end.epoch));
         let serial = slot.progress.hand_out(end, records.len(), Some(tally.clone()));
-        let part = Part { partition: slot.partition.clone(), records, leader_epoch: end.epoch };
+        slot.latest_share = Some(serial);
+        let (partition, topic_id) = (slot.partition.clone(), slot.topic_id());
+        let part = Part { partition, topic_id, records, leader_epoch: end.epoch };
         self.settle(ownership);
-        Some(Ok(Chunk { part, ownership, serial, tally }))
+        let share = Share { ownership, serial, parts: 0..1, start, end };
+        Some(Ok(Chunk { part, share, tally }))
     }
 
     /// Applies the items at the front of a partition's queue that need no reader, and tells whoever
     /// can go on now. It follows every change to a slot.
     pub(super) fn settle(&mut self, id: Ownership) {
-        let Some(slot) = self.slots.get_mut(&id) else { return };
-        loop {
-            match slot.queue.front() {
-                Some(&Item::Skip(mark)) => {
+        let slot = loop {
+            let Some(slot) = self.slots.get_mut(&id) else { return };
+            match slot.queue.pop_front() {
+                Some(Item::Skip(mark)) => {
                     slot.position = Position::At(mark);
                     slot.progress.skip_to(mark);
                 }
-                Some(&Item::Move(mark, reason)) => {
-                    let from = slot.position.mark().map(|mark| mark.offset);
-                    slot.move_to(mark);
-                    self.signals.watchers = true;
-                    if let Some(reason) = reason {
-                        let partition = slot.partition.clone();
-                        let reset = Reset { partition, from, to: mark.offset, reason };
-                        reset.log();
-                        if self.mode == Mode::Poll {
-                            self.notices.push_back(Notice::Reset(id, reset));
-                            self.signals.reader = true;
-                        }
-                    }
+                Some(Item::Move(mark, reason)) => self.apply_move(id, mark, reason),
+                Some(other) => {
+                    slot.queue.push_front(other);
+                    break slot;
                 }
-                _ => break,
+                None => break slot,
             }
-            slot.queue.pop_front();
-        }
+        };
         release_if_drained(&mut slot.queue);
         if !std::mem::replace(&mut slot.active, true) {
             self.active.insert(id);
         }
-        let is_readable = !slot.queue.is_empty() && !slot.paused;
+        let has_fault = slot.fault().is_some() && !slot.paused;
+        let is_readable = has_fault || (!slot.queue.is_empty() && slot.may_deliver());
         let is_at_stop = slot.is_at_stop();
         self.signals.reader |= is_at_stop;
         if self.mode == Mode::PartitionStreams {
@@ -397,6 +417,23 @@ impl Inbox {
             self.wake_below = 0;
             self.signals.fetcher = true;
         }
+    }
+
+    /// Takes in the answer to a lookup.
+    fn apply_move(&mut self, id: Ownership, mark: Mark, reason: Option<ResetReason>) {
+        let Some(slot) = self.slots.get_mut(&id) else { return };
+        let from = slot.position.mark().map(|mark| mark.offset);
+        slot.move_to(mark);
+        self.signals.watchers = true;
+        let Some(reason) = reason else { return };
+        let (partition, topic_id) = (slot.partition.clone(), slot.topic_id());
+        let reset = Reset { partition, topic_id, from, to: mark.offset, reason };
+        reset.log();
+        self.metrics.offsets_skipped += reset.offsets_skipped();
+        if self.mode == Mode::Poll {
+            self.notify(Notice::Reset(id, reset));
+        }
+        self.hold_for_start(id, mark, reason);
     }
 
     /// The heartbeat task may not have run since the lease ended, if the process was frozen.

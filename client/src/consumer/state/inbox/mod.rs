@@ -1,12 +1,15 @@
 //! The state that the application, the fetch task and the heartbeat task share.
 //!
 //! `ownership` adds and removes partitions, `positions` moves within them, and `delivery` hands
-//! their records and events to the application.
+//! their records and events to the application. `redelivery` takes unfinished records back, and
+//! `starts` holds a partition's first records until its starting position is committed.
 
 mod delivery;
 mod ownership;
 mod positions;
+mod redelivery;
 mod slot;
+mod starts;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -16,10 +19,11 @@ use tokio::time::Instant;
 pub(crate) use self::delivery::{Chunk, Next, Part, Taken};
 pub(crate) use self::ownership::not_assigned;
 pub(crate) use self::positions::Offset;
+pub(crate) use self::redelivery::{MAX_RETURNS, Reason};
 pub(crate) use self::slot::{Item, Run, Size, Slot};
 use super::budget::Budget;
 use super::group::Command;
-use super::position::{Ownership, Position};
+use super::position::{FirstSeen, Ownership, Position};
 use crate::consumer::events::{Lost, Reset};
 use crate::consumer::metrics::ConsumerMetrics;
 use crate::consumer::settings::Settings;
@@ -37,6 +41,13 @@ pub(crate) struct Inbox {
     rotation: VecDeque<Ownership>,
     /// The shares of `Records` that were dropped since the last poll or commit.
     dropped: Vec<(Ownership, u64)>,
+    /// Partitions that are delayed because a record keeps coming back, by the end of that delay.
+    backoffs: BTreeSet<(Instant, Ownership)>,
+    warned_of_return: Option<Instant>,
+    has_processed_any: bool,
+    /// Partitions whose starting position is not committed yet.
+    starting: BTreeSet<Ownership>,
+    may_commit_starts: bool,
     revocation: Option<Revocation>,
     /// Seeks that wait for the first assignment. `None` once that has come.
     early_seeks: Option<EarlySeeks>,
@@ -55,8 +66,8 @@ pub(crate) struct Inbox {
     /// The member has left for being too slow, and rejoins when the application is back.
     pub(crate) dormant: bool,
     pub(crate) identity: Option<Arc<GroupMetadata>>,
-    /// How many partitions each topic had when it was subscribed to. `None` without a subscription.
-    pub(crate) first_seen: Option<BTreeMap<Arc<str>, usize>>,
+    /// `None` without a subscription.
+    pub(crate) first_seen: Option<BTreeMap<Arc<str>, FirstSeen>>,
     /// Partitions for the fetcher to look at again.
     pub(crate) changed: BTreeSet<Ownership>,
     /// Partitions that need their committed offset.
@@ -143,6 +154,11 @@ impl Inbox {
             notices: VecDeque::new(),
             rotation: VecDeque::new(),
             dropped: Vec::new(),
+            backoffs: BTreeSet::new(),
+            warned_of_return: None,
+            has_processed_any: false,
+            starting: BTreeSet::new(),
+            may_commit_starts: false,
             revocation: None,
             early_seeks: Some(EarlySeeks::default()),
             stops: BTreeMap::new(),
@@ -271,6 +287,7 @@ impl Inbox {
         slot.progress.tallies().for_each(|tally| tally.close());
         self.unplaced.remove(&id);
         self.hungry.remove(&id);
+        self.starting.remove(&id);
         self.signals.streams.push(id);
         self.signals.watchers = true;
         self.tell_fetcher(id);

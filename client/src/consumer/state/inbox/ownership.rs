@@ -49,7 +49,10 @@ impl Inbox {
     }
 
     /// The application has dropped the token of that revocation.
-    pub(crate) fn release(&mut self, serial: u64) {
+    pub(crate) fn release(&mut self, serial: u64, is_panicking: bool) {
+        if !is_panicking {
+            self.mark_dropped();
+        }
         if let Some(revocation) = self.revocation.as_mut().filter(|it| it.serial == serial) {
             revocation.released = true;
             self.signals.group = true;

@@ -24,7 +24,7 @@ impl Inbox {
         self.check_open()?;
         let found = self.find(&partition);
         match found {
-            Ok(id) => self.restart(id, to),
+            Ok(id) => self.seek_owned(id, to),
             Err(_) if self.awaits_assignment() => {}
             Err(error) => return Err(error),
         }
@@ -38,13 +38,23 @@ impl Inbox {
     pub(crate) fn seek_all(&mut self, to: Position) -> Result<()> {
         self.check_open()?;
         for id in self.slots.keys().copied().collect::<Vec<_>>() {
-            self.restart(id, to);
+            self.seek_owned(id, to);
         }
         if let Some(seeks) = &mut self.early_seeks {
             seeks.each.clear();
             seeks.all = Some(to);
         }
         Ok(())
+    }
+
+    fn seek_owned(&mut self, id: Ownership, to: Position) {
+        let Some(slot) = self.slots.get_mut(&id) else { return };
+        if to.mark().zip(slot.position.mark()).is_some_and(|(to, from)| to.offset >= from.offset) {
+            slot.progress.seek_past();
+        }
+        slot.returns = Default::default();
+        self.restart(id, to);
+        self.release_start(id);
     }
 
     /// From now on a seek or a question needs a partition that is owned.
@@ -66,9 +76,10 @@ impl Inbox {
         offsets: &BTreeMap<TopicPartition, OffsetAndMetadata>,
     ) {
         for (partition, offset) in offsets {
-            if let Some(slot) = self.find(partition).ok().and_then(|id| self.slots.get_mut(&id)) {
-                // Under a new topic id the slot has no origin, and the offset is of the old topic.
-                slot.transacted = slot.origin.and(Some(offset.into()));
+            let Ok(id) = self.find(partition) else { continue };
+            if let Some(slot) = self.slots.get_mut(&id).filter(|it| !it.is_of_other_topic(offset)) {
+                slot.transacted = Some(offset.into());
+                self.confirm_start(id, offset.offset);
             }
         }
     }
@@ -86,10 +97,15 @@ impl Inbox {
             return;
         }
         (slot.origin, slot.transacted, slot.end, slot.stop) = (None, None, None, None);
+        (slot.committed, slot.returns) = Default::default();
         self.stops.remove(&slot.partition);
-        if matches!(slot.position, Position::At(_) | Position::Uncommitted) {
-            self.restart(id, Position::Recreated);
-        }
+        let to = match slot.position {
+            // The lookup that is out may be answered for the old topic.
+            Position::Committed | Position::Seeking(_) => slot.position,
+            _ => Position::Recreated,
+        };
+        self.restart(id, to);
+        self.release_start(id);
     }
 
     /// Fetches again what has not been handed out.
@@ -127,7 +143,12 @@ impl Inbox {
     }
 
     /// Takes in the answer to a lookup of the committed offset.
-    pub(crate) fn place(&mut self, id: Ownership, version: u64, found: Result<Option<Mark>>) {
+    pub(crate) fn place(
+        &mut self,
+        id: Ownership,
+        version: u64,
+        found: Result<Option<OffsetAndMetadata>>,
+    ) {
         let Some(slot) = self.slots.get_mut(&id).filter(|slot| slot.version == version) else {
             return;
         };
@@ -137,13 +158,17 @@ impl Inbox {
             Err(error) => return self.push(id, [Item::Fault(error)]),
         };
         // After a rewind, a second reset to the end would skip what came since the first.
-        match committed.or(slot.origin) {
+        match committed.as_ref().map(Mark::from).or(slot.origin) {
             Some(mark) => slot.move_to(mark),
             None => slot.position = Position::Uncommitted,
         }
-        slot.committed = committed.map(|mark| mark.offset);
+        let is_committed = committed.is_some();
+        slot.committed = committed.map(|it| it.in_topic(slot.topic_id()));
         self.signals.watchers = true;
         self.refetch(id);
+        if is_committed {
+            self.release_start(id);
+        }
         self.settle(id);
     }
 
@@ -197,30 +222,26 @@ impl Inbox {
         let mut offsets = Vec::new();
         self.active.retain(|&ownership| {
             let Some(slot) = self.slots.get_mut(&ownership) else { return false };
-            let due = slot.progress.processed().filter(|mark| Some(mark.offset) > slot.committed);
-            offsets.extend(due.map(|mark| Offset {
-                partition: slot.partition.clone(),
-                ownership,
-                version: slot.version,
-                value: mark.into(),
-            }));
+            let committed = slot.committed.as_ref().map(|it| it.offset);
+            let due = slot.progress.processed().filter(|mark| Some(mark.offset) > committed);
+            offsets.extend(due.map(|mark| slot.offset(ownership, mark.in_topic(slot.topic_id()))));
             slot.active = due.is_some() || slot.progress.window() > 0 || slot.abandoned;
             slot.active
         });
         offsets
     }
 
-    /// Has the next commit repeat the offsets that have not changed.
-    pub(crate) fn doubt_committed(&mut self) {
-        for (&id, slot) in &mut self.slots {
-            (slot.committed, slot.active) = (None, true);
-            self.active.insert(id);
-        }
+    /// What the group is known to have, for committing again before the broker expires it.
+    pub(crate) fn renewals(&self) -> impl Iterator<Item = Offset> {
+        self.slots.iter().filter(|(_, slot)| !slot.revoking).filter_map(|(&id, slot)| {
+            let transacted = slot.transacted.map(|mark| mark.in_topic(slot.topic_id()));
+            Some(slot.offset(id, transacted.or_else(|| slot.committed.clone())?))
+        })
     }
 
     /// Ties an offset of the application's choice to the present ownership.
-    pub(crate) fn offset(
-        &self,
+    pub(crate) fn chosen_offset(
+        &mut self,
         partition: TopicPartition,
         value: OffsetAndMetadata,
     ) -> Result<Offset> {
@@ -230,14 +251,24 @@ impl Inbox {
         }
         crate::config::require_short("the offset's metadata", &value.metadata)?;
         let ownership = self.find(&partition)?;
-        Ok(Offset { partition, ownership, version: self.slots[&ownership].version, value })
+        let slot = self.slots.get_mut(&ownership).ok_or_else(|| super::not_assigned(&partition))?;
+        if slot.is_of_other_topic(&value) {
+            return Ok(slot.offset(ownership, value));
+        }
+        slot.chosen_commit = value.offset;
+        let offset = slot.offset(ownership, value.in_topic(slot.topic_id()));
+        self.release_start(ownership);
+        Ok(offset)
     }
 
     /// A commit that failed may have been made all the same.
     pub(crate) fn note_committed(&mut self, offset: &Offset, is_confirmed: bool) {
         let Some(slot) = self.slots.get_mut(&offset.ownership) else { return };
         let is_known = is_confirmed && slot.version == offset.version;
-        (slot.committed, slot.active) = (is_known.then_some(offset.value.offset), true);
+        (slot.committed, slot.active) = (is_known.then(|| offset.value.clone()), true);
         self.active.insert(offset.ownership);
+        if is_confirmed && !slot.is_of_other_topic(&offset.value) {
+            self.confirm_start(offset.ownership, offset.value.offset);
+        }
     }
 }

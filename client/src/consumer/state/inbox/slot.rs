@@ -7,12 +7,15 @@ use ottla_codec::CheckedRecords;
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use super::Offset;
+use super::redelivery::Returns;
 use crate::consumer::events::ResetReason;
 use crate::consumer::state::budget::Charge;
-use crate::consumer::state::position::{Mark, Position};
+use crate::consumer::state::position::{Mark, Ownership, Position};
 use crate::consumer::state::progress::Progress;
 use crate::error::Error;
 use crate::ids::TopicPartition;
+use crate::offsets::OffsetAndMetadata;
 
 /// What the fetcher queues for a partition, in the order of the log.
 pub(crate) enum Item {
@@ -72,9 +75,17 @@ pub(crate) struct Slot {
     pub(super) active: bool,
     /// Whether its stream was dropped before its end.
     pub(super) abandoned: bool,
+    pub(super) has_stream_ended: bool,
     pub(super) progress: Progress,
     /// What the group is known to have, unless the position has jumped since.
-    pub(super) committed: Option<i64>,
+    pub(super) committed: Option<OffsetAndMetadata>,
+    /// The latest offset given to `commit_offsets`. No record before it comes again.
+    pub(super) chosen_commit: i64,
+    /// A starting position that must be committed before any record is handed out.
+    pub(super) start: Option<Mark>,
+    /// The serial number of the records that were handed out last, while `queue` follows on them.
+    pub(super) latest_share: Option<u64>,
+    pub(super) returns: Returns,
 }
 
 impl Slot {
@@ -98,9 +109,33 @@ impl Slot {
             queued: false,
             active: false,
             abandoned: false,
+            has_stream_ended: false,
             progress: Progress::default(),
             committed: None,
+            chosen_commit: 0,
+            start: None,
+            latest_share: None,
+            returns: Returns::default(),
         }
+    }
+
+    /// Nil if unknown.
+    pub(crate) fn topic_id(&self) -> Uuid {
+        self.topic_ids[0]
+    }
+
+    /// Whether the offset was read from a deleted topic of the same name.
+    pub(crate) fn is_of_other_topic(&self, offset: &OffsetAndMetadata) -> bool {
+        !offset.topic_id.is_nil() && offset.topic_id != self.topic_id()
+    }
+
+    pub(super) fn offset(&self, ownership: Ownership, value: OffsetAndMetadata) -> Offset {
+        Offset { partition: self.partition.clone(), ownership, version: self.version, value }
+    }
+
+    /// Whether its records may be handed out now.
+    pub(super) fn may_deliver(&self) -> bool {
+        !self.paused && self.start.is_none() && self.returns.backoff_until.is_none()
     }
 
     /// Drops what is queued, and disowns what is on its way.
@@ -108,14 +143,14 @@ impl Slot {
         self.version += 1;
         self.queue = VecDeque::new();
         (self.waiting, self.refill_below) = Default::default();
-        self.rests_until = None;
+        (self.rests_until, self.latest_share) = (None, None);
     }
 
     pub(super) fn move_to(&mut self, mark: Mark) {
         self.position = Position::At(mark);
         self.origin.get_or_insert(mark);
         self.progress.move_to(mark);
-        self.committed = None;
+        (self.committed, self.latest_share, self.chosen_commit) = (None, None, 0);
     }
 
     /// Takes up to `most` records from the first run, with their leader epoch, and moves the
