@@ -311,7 +311,10 @@ pub(crate) fn check_code(code: i16, explanation: Option<&str>) -> Result<()> {
 /// The name that Kafka's own docs and logs use, such as `NOT_LEADER_OR_FOLLOWER`.
 fn code_name(code: i16) -> String {
     let known = match ResponseError::try_from_code(code) {
-        None | Some(ResponseError::Unknown(_)) => return format!("error code {code}"),
+        None | Some(ResponseError::Unknown(_)) => {
+            let name = ottla_codec::newer::error_name(code);
+            return name.map_or_else(|| format!("error code {code}"), str::to_owned);
+        }
         Some(known) => format!("{known:?}"),
     };
     let mut name = String::new();
@@ -378,5 +381,6 @@ mod tests {
     #[test]
     fn an_unknown_code_shows_as_a_number() {
         assert_eq!(Error::from_code(9999, None).to_string(), "the broker answered error code 9999");
+        assert!(Error::from_code(134, None).to_string().ends_with("GROUP_DELETION_FAILED"));
     }
 }

@@ -1,11 +1,11 @@
 //! The requests that Ottla sends, and the versions of each that it speaks.
 
 use bytes::Bytes;
-use kafka_protocol::messages::{self, ApiVersionsResponse, ResponseHeader};
+use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
 
 use crate::frame::FrameWriter;
-use crate::{Error, Frame, ResponseError, decode_guarded};
+use crate::{Error, Frame, ResponseError, decode_guarded, newer};
 
 /// One kind of request, with the range of versions that Ottla speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,10 +77,10 @@ pub trait Request: Send + Sync + 'static {
 
 macro_rules! requests {
     ($($key:literal $name:literal $min:literal..=$max:literal
-        $request:ident -> $response:ident $(by $decode:ident)? $(, $unthrottled:ident)?;)*) => {$(
-        impl Request for messages::$request {
+        $request:ty => $response:ty $(, by $decode:ident)? $(: $throttle:ident)?;)*) => {$(
+        impl Request for $request {
             const API: Api = Api { key: $key, name: $name, min: $min, max: $max };
-            type Response = messages::$response;
+            type Response = $response;
 
             fn encode_frame(&self, version: i16, client_id: &str) -> Result<Frame, Error> {
                 encode(self, version, client_id)
@@ -91,50 +91,53 @@ macro_rules! requests {
             }
 
             fn throttle_time_ms(response: &Self::Response) -> i32 {
-                requests!(@throttle response $($unthrottled)?)
+                requests!(@throttle response $($throttle)?)
             }
         }
     )*};
     (@throttle $response:ident) => { $response.throttle_time_ms };
+    (@throttle $response:ident wrapped) => { $response.0.throttle_time_ms };
     (@throttle $response:ident unthrottled) => {{ let _ = $response; 0 }};
     (@decoder) => { decode };
     (@decoder $decode:ident) => { $decode };
 }
 
-// Produce has an encoder of its own.
+// Produce has an encoder of its own. Where a key is here twice, the first always takes topic names.
 requests! {
-    1 "Fetch" 4..=17 FetchRequest -> FetchResponse;
-    2 "ListOffsets" 1..=9 ListOffsetsRequest -> ListOffsetsResponse;
-    3 "Metadata" 4..=13 MetadataRequest -> MetadataResponse;
-    8 "OffsetCommit" 2..=9 OffsetCommitRequest -> OffsetCommitResponse;
-    9 "OffsetFetch" 1..=9 OffsetFetchRequest -> OffsetFetchResponse;
-    10 "FindCoordinator" 1..=4 FindCoordinatorRequest -> FindCoordinatorResponse;
-    11 "JoinGroup" 2..=9 JoinGroupRequest -> JoinGroupResponse;
-    12 "Heartbeat" 1..=4 HeartbeatRequest -> HeartbeatResponse;
-    13 "LeaveGroup" 1..=5 LeaveGroupRequest -> LeaveGroupResponse;
-    14 "SyncGroup" 1..=5 SyncGroupRequest -> SyncGroupResponse;
-    15 "DescribeGroups" 1..=6 DescribeGroupsRequest -> DescribeGroupsResponse;
-    16 "ListGroups" 1..=5 ListGroupsRequest -> ListGroupsResponse;
-    17 "SaslHandshake" 1..=1 SaslHandshakeRequest -> SaslHandshakeResponse, unthrottled;
-    18 "ApiVersions" 0..=4 ApiVersionsRequest -> ApiVersionsResponse by decode_api_versions;
-    19 "CreateTopics" 2..=7 CreateTopicsRequest -> CreateTopicsResponse;
-    20 "DeleteTopics" 1..=5 DeleteTopicsRequest -> DeleteTopicsResponse;
-    21 "DeleteRecords" 0..=2 DeleteRecordsRequest -> DeleteRecordsResponse;
-    22 "InitProducerId" 0..=5 InitProducerIdRequest -> InitProducerIdResponse;
-    23 "OffsetForLeaderEpoch" 2..=4 OffsetForLeaderEpochRequest -> OffsetForLeaderEpochResponse;
-    24 "AddPartitionsToTxn" 0..=3 AddPartitionsToTxnRequest -> AddPartitionsToTxnResponse;
-    25 "AddOffsetsToTxn" 0..=4 AddOffsetsToTxnRequest -> AddOffsetsToTxnResponse;
-    26 "EndTxn" 0..=5 EndTxnRequest -> EndTxnResponse;
-    28 "TxnOffsetCommit" 0..=5 TxnOffsetCommitRequest -> TxnOffsetCommitResponse;
-    32 "DescribeConfigs" 1..=4 DescribeConfigsRequest -> DescribeConfigsResponse;
-    33 "AlterConfigs" 0..=2 AlterConfigsRequest -> AlterConfigsResponse;
-    36 "SaslAuthenticate" 0..=2 SaslAuthenticateRequest -> SaslAuthenticateResponse, unthrottled;
-    37 "CreatePartitions" 0..=3 CreatePartitionsRequest -> CreatePartitionsResponse;
-    42 "DeleteGroups" 0..=2 DeleteGroupsRequest -> DeleteGroupsResponse;
-    44 "IncrementalAlterConfigs" 0..=1 IncrementalAlterConfigsRequest -> IncrementalAlterConfigsResponse;
-    47 "OffsetDelete" 0..=0 OffsetDeleteRequest -> OffsetDeleteResponse;
-    68 "ConsumerGroupHeartbeat" 0..=1 ConsumerGroupHeartbeatRequest -> ConsumerGroupHeartbeatResponse;
-    69 "ConsumerGroupDescribe" 0..=1 ConsumerGroupDescribeRequest -> ConsumerGroupDescribeResponse;
+    1 "Fetch" 4..=17 FetchRequest => FetchResponse;
+    2 "ListOffsets" 1..=9 ListOffsetsRequest => ListOffsetsResponse;
+    3 "Metadata" 4..=13 MetadataRequest => MetadataResponse;
+    8 "OffsetCommit" 2..=9 OffsetCommitRequest => OffsetCommitResponse;
+    8 "OffsetCommit" 2..=10 newer::OffsetCommitRequest => OffsetCommitResponse;
+    9 "OffsetFetch" 1..=9 OffsetFetchRequest => OffsetFetchResponse;
+    9 "OffsetFetch" 1..=10 newer::OffsetFetchRequest => OffsetFetchResponse;
+    10 "FindCoordinator" 1..=4 FindCoordinatorRequest => FindCoordinatorResponse;
+    11 "JoinGroup" 2..=9 JoinGroupRequest => JoinGroupResponse;
+    12 "Heartbeat" 1..=4 HeartbeatRequest => HeartbeatResponse;
+    13 "LeaveGroup" 1..=5 LeaveGroupRequest => LeaveGroupResponse;
+    14 "SyncGroup" 1..=5 SyncGroupRequest => SyncGroupResponse;
+    15 "DescribeGroups" 1..=6 DescribeGroupsRequest => DescribeGroupsResponse;
+    16 "ListGroups" 1..=5 ListGroupsRequest => ListGroupsResponse;
+    17 "SaslHandshake" 1..=1 SaslHandshakeRequest => SaslHandshakeResponse: unthrottled;
+    18 "ApiVersions" 0..=5 newer::ApiVersionsRequest => newer::ApiVersionsResponse, by decode_api_versions: wrapped;
+    19 "CreateTopics" 2..=7 CreateTopicsRequest => CreateTopicsResponse;
+    20 "DeleteTopics" 1..=5 DeleteTopicsRequest => DeleteTopicsResponse;
+    21 "DeleteRecords" 0..=2 DeleteRecordsRequest => DeleteRecordsResponse;
+    22 "InitProducerId" 0..=5 InitProducerIdRequest => InitProducerIdResponse;
+    23 "OffsetForLeaderEpoch" 2..=4 OffsetForLeaderEpochRequest => OffsetForLeaderEpochResponse;
+    24 "AddPartitionsToTxn" 0..=3 AddPartitionsToTxnRequest => AddPartitionsToTxnResponse;
+    25 "AddOffsetsToTxn" 0..=4 AddOffsetsToTxnRequest => AddOffsetsToTxnResponse;
+    26 "EndTxn" 0..=5 EndTxnRequest => EndTxnResponse;
+    28 "TxnOffsetCommit" 0..=6 newer::TxnOffsetCommitRequest => newer::TxnOffsetCommitResponse: wrapped;
+    32 "DescribeConfigs" 1..=4 DescribeConfigsRequest => DescribeConfigsResponse;
+    33 "AlterConfigs" 0..=2 AlterConfigsRequest => AlterConfigsResponse;
+    36 "SaslAuthenticate" 0..=2 SaslAuthenticateRequest => SaslAuthenticateResponse: unthrottled;
+    37 "CreatePartitions" 0..=3 CreatePartitionsRequest => CreatePartitionsResponse;
+    42 "DeleteGroups" 0..=2 DeleteGroupsRequest => DeleteGroupsResponse;
+    44 "IncrementalAlterConfigs" 0..=1 IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse;
+    47 "OffsetDelete" 0..=0 OffsetDeleteRequest => OffsetDeleteResponse;
+    68 "ConsumerGroupHeartbeat" 0..=1 ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse;
+    69 "ConsumerGroupDescribe" 0..=1 ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse;
 }
 
 /// What one broker speaks, from its ApiVersions response.
@@ -210,12 +213,12 @@ fn decode_api_versions(
     frame: Bytes,
     version: i16,
     flexible: bool,
-) -> Result<ApiVersionsResponse, Error> {
+) -> Result<newer::ApiVersionsResponse, Error> {
     let unsupported = ResponseError::UnsupportedVersion.code();
     if frame.get(4..6) != Some(&unsupported.to_be_bytes()) {
         return decode(api, frame, version, flexible);
     }
     // The list is only a hint, and the code is worth having without it.
-    Ok(decode(api, frame, 0, false)
-        .unwrap_or_else(|_| ApiVersionsResponse::default().with_error_code(unsupported)))
+    let bare = ApiVersionsResponse::default().with_error_code(unsupported);
+    Ok(decode(api, frame, 0, false).unwrap_or(newer::ApiVersionsResponse(bare)))
 }

@@ -8,6 +8,7 @@
 //! | Job | Start at |
 //! |---|---|
 //! | Frame requests, decode responses, choose versions | [`Request`], [`ApiVersions`] |
+//! | The versions that `kafka-protocol` lacks | [`newer`] |
 //! | Write record batches | [`BatchBuilder`], [`SealedBatch`], [`ProduceRequest`] |
 //! | Read record batches | [`RawBatch`], [`CheckedRecords`] |
 //! | gzip, snappy, lz4 and zstd | [`Compressor`], [`Decompressor`] |
@@ -24,6 +25,7 @@ mod error;
 mod frame;
 mod guard;
 pub mod member;
+pub mod newer;
 mod prefetch;
 mod produce;
 pub mod record;

@@ -11,6 +11,7 @@ mod recovery;
 mod refresh;
 mod retry;
 mod snapshot;
+pub(crate) mod topic_ids;
 mod watch;
 
 use std::sync::Arc;

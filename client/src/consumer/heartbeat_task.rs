@@ -180,7 +180,10 @@ async fn converse(
             Answer::Commit(member, results)
         }
         Call::Committed(partitions) => Answer::Committed(
-            async { offset_calls::committed(&open?, settings, &partitions).await }.await,
+            async {
+                offset_calls::committed(&open?, settings, &partitions, &Default::default()).await
+            }
+            .await,
         ),
     }
 }

@@ -31,7 +31,9 @@ impl Shared {
         let attempt = || async {
             let coordinator = self.cluster.find_coordinator(CoordinatorKind::Group, group).await?;
             let open = self.lookups.connect(&coordinator).await?;
-            let answers = offset_calls::committed(&open, &self.settings, &partitions).await?;
+            let answers =
+                offset_calls::committed(&open, &self.settings, &partitions, &BTreeMap::new())
+                    .await?;
             let found = partitions.iter().zip(answers).filter_map(|(partition, answer)| {
                 Some(answer.transpose()?.map(|offset| (partition.clone(), offset)))
             });

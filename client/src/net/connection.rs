@@ -42,7 +42,7 @@ impl Connection {
         &self.0.broker
     }
 
-    pub(super) fn context(&self) -> &Arc<Context> {
+    pub(crate) fn context(&self) -> &Arc<Context> {
         &self.0.context
     }
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use ottla_codec::messages::ApiVersionsRequest;
+use ottla_codec::newer::ApiVersionsRequest;
 use ottla_codec::{ApiVersions, Request, ResponseError, StrBytes};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
@@ -132,13 +132,15 @@ async fn greet(
 }
 
 async fn negotiate(connection: &Connection, deadline: Instant) -> Result<ApiVersions> {
-    let request = ApiVersionsRequest::default()
-        .with_client_software_name(StrBytes::from_static_str("ottla"))
-        .with_client_software_version(StrBytes::from_static_str(env!("CARGO_PKG_VERSION")));
-    let mut version = ApiVersionsRequest::API.max;
+    let request = ApiVersionsRequest {
+        client_software_name: StrBytes::from_static_str("ottla"),
+        client_software_version: StrBytes::from_static_str(env!("CARGO_PKG_VERSION")),
+        ..Default::default()
+    };
+    let mut version = ApiVersionsRequest::FIRST_VERSION_WITH_IDS - 1;
     loop {
         let left = deadline.saturating_duration_since(Instant::now());
-        let response = connection.send(&request, version, left).await?;
+        let response = connection.send(&request, version, left).await?.0;
         let versions = ApiVersions::from_response(&response);
         if response.error_code != ResponseError::UnsupportedVersion.code() || version == 0 {
             return check_code(response.error_code, None).map(|()| versions);

@@ -2,23 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use ottla_codec::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
-use ottla_codec::messages::txn_offset_commit_request::{
-    TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
-};
 use ottla_codec::messages::{
-    AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest,
-    TransactionalId, TxnOffsetCommitRequest,
+    self, AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, EndTxnRequest, InitProducerIdRequest,
+    TransactionalId,
 };
+use ottla_codec::newer::TxnOffsetCommitRequest;
 use ottla_codec::{Request, ResponseError};
 use parking_lot::Mutex;
 
 use super::settings::Settings;
 use super::shared::LastFault;
 use super::state::{GroupOffsets, Identity, Session, aborted};
+use crate::cluster::topic_ids::{self, Naming};
 use crate::cluster::{Cluster, CoordinatorKind, Recovery};
 use crate::config::{capped, millis};
 use crate::error::{Error, ErrorKind, Result, check_code};
@@ -31,6 +30,8 @@ const FIRST_V2_VERSION: i16 = 5;
 const FIRST_VERSION_THAT_BUMPS: i16 = 3;
 /// TxnOffsetCommit carries the member's identity from this version on (KIP-447).
 const FIRST_VERSION_WITH_MEMBER: i16 = 3;
+/// A coordinator may hear of a new topic a moment after its leader, so it is asked this often.
+const MAX_UNKNOWN_ID_ANSWERS: u32 = 4;
 const SKIPPED_EPOCH: &str = "this producer is fenced: a newer one may have taken its transactional.id, as the broker \
      skipped an epoch";
 
@@ -172,47 +173,52 @@ impl Coordinator {
         session: Session,
         offsets: &GroupOffsets,
     ) -> Result<()> {
-        let GroupOffsets { group, offsets } = offsets;
-        let entries = offsets.iter().map(|(partition, offset)| {
-            let entry = TxnOffsetCommitRequestPartition::default()
-                .with_partition_index(partition.partition)
-                .with_committed_offset(offset.offset)
-                .with_committed_leader_epoch(offset.leader_epoch)
-                .with_committed_metadata(Some(wire_string(&offset.metadata)));
-            (partition, entry)
-        });
-        let topics = by_topic(entries).map(|(name, entries)| {
-            TxnOffsetCommitRequestTopic::default()
-                .with_name(wire_string(name).into())
-                .with_partitions(entries)
-        });
-        let request = &TxnOffsetCommitRequest::default()
-            .with_transactional_id(self.wire_id())
-            .with_group_id(wire_string(&group.group_id).into())
-            .with_producer_id(session.identity.id.into())
-            .with_producer_epoch(session.identity.epoch)
-            .with_generation_id(group.generation)
-            .with_member_id(wire_string(&group.member_id))
-            .with_group_instance_id(group.instance_id.as_deref().map(wire_string))
-            .with_topics(topics.collect());
+        let group = &offsets.group;
+        let unknown_id_answers = &AtomicU32::new(0);
         let attempt = |open: Connection| async move {
-            let is_member = !group.member_id.is_empty();
-            if is_member && open.version::<TxnOffsetCommitRequest>()? < FIRST_VERSION_WITH_MEMBER {
-                let message = "a group member's offsets in a transaction need Kafka 2.5 or later";
-                return Err(Error::new(ErrorKind::Unsupported, message));
-            }
-            let reply = self.send(&open, request, version_cap(session)).await?;
-            let codes = reply.topics.iter().flat_map(|topic| {
-                topic
-                    .partitions
-                    .iter()
-                    .map(|p| ((topic.name.as_str(), p.partition_index), p.error_code))
-            });
-            check_each(offsets.keys(), codes.collect())
+            self.send_offsets(&open, session, offsets).await.map_err(|error| {
+                if error.code() != Some(ResponseError::UnknownTopicId)
+                    || unknown_id_answers.fetch_add(1, Relaxed) + 1 < MAX_UNKNOWN_ID_ANSWERS
+                {
+                    return error;
+                }
+                self.cluster.refresh();
+                // With the code one level down, it is no longer retried.
+                error.context("the offset is of a topic that has been deleted")
+            })
         };
         let limit = self.cluster.context().settings.api_timeout;
         let what = "commit offsets in the transaction";
         self.ask(CoordinatorKind::Group, &group.group_id, what, limit, attempt).await
+    }
+
+    async fn send_offsets(
+        &self,
+        open: &Connection,
+        session: Session,
+        GroupOffsets { group, offsets }: &GroupOffsets,
+    ) -> Result<()> {
+        const BY_ID: i16 = TxnOffsetCommitRequest::FIRST_VERSION_WITH_IDS;
+        let newest = open.version::<TxnOffsetCommitRequest>()?.min(version_cap(session));
+        if !group.member_id.is_empty() && newest < FIRST_VERSION_WITH_MEMBER {
+            let message = "a group member's offsets in a transaction need Kafka 2.5 or later";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let send = |naming, topics| async move {
+            let sender = messages::TxnOffsetCommitRequest::default()
+                .with_transactional_id(self.wire_id())
+                .with_group_id(wire_string(&group.group_id).into())
+                .with_producer_id(session.identity.id.into())
+                .with_producer_epoch(session.identity.epoch)
+                .with_generation_id(group.generation)
+                .with_member_id(wire_string(&group.member_id))
+                .with_group_instance_id(group.instance_id.as_deref().map(wire_string));
+            let cap = if naming == Naming::ById { newest } else { newest.min(BY_ID - 1) };
+            Ok(self.send(open, &TxnOffsetCommitRequest { sender, topics }, cap).await?.0)
+        };
+        let offsets = Vec::from_iter(offsets);
+        let results = topic_ids::commit_offsets(open, newest >= BY_ID, &offsets, send).await?;
+        worst(results.into_iter().filter_map(Result::err))
     }
 
     /// Tries until the answer is definite. It returns the identity for the next transaction, and
@@ -353,6 +359,10 @@ fn check_each<'a>(
         };
         Some(error.with_partition(partition))
     });
+    worst(errors)
+}
+
+fn worst(errors: impl Iterator<Item = Error>) -> Result<()> {
     // OPERATION_NOT_ATTEMPTED only points at another partition's error.
     let gravity = |error: &Error| {
         (

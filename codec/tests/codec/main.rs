@@ -6,6 +6,7 @@ mod damage;
 mod hostile;
 mod hostile_input;
 mod member;
+mod newer;
 mod produce;
 mod records;
 mod responses;

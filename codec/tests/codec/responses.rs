@@ -10,7 +10,7 @@ use ottla_codec::messages::fetch_response::{
 };
 use ottla_codec::messages::*;
 use ottla_codec::protocol::{self, Encodable, HeaderVersion};
-use ottla_codec::{Api, ApiVersions, Request};
+use ottla_codec::{Api, ApiVersions, Request, newer};
 
 use crate::hostile::replies::{each_request, reply};
 use crate::support::*;
@@ -160,11 +160,11 @@ fn byte_fields_and_numbers_may_be_larger_than_any_count() {
 #[test]
 fn a_refused_api_versions_request_is_read_whatever_was_asked() {
     let refusal = offering(18, 0, 2).with_error_code(35);
-    for version in 0..=4 {
+    for version in 0..=5 {
         let frame = reply(&refusal, 0);
-        let bare = ApiVersionsRequest::decode_response(frame.slice(..6), version).unwrap();
-        assert_eq!(bare.error_code, 35);
-        assert_eq!(ApiVersionsRequest::decode_response(frame, version).unwrap(), refusal);
+        let read = |frame| newer::ApiVersionsRequest::decode_response(frame, version).unwrap().0;
+        assert_eq!(read(frame.slice(..6)).error_code, 35);
+        assert_eq!(read(frame), refusal);
     }
 }
 
@@ -180,8 +180,9 @@ fn the_highest_shared_version_is_picked() {
 fn finalized_features_are_found_by_name() {
     let feature = FinalizedFeatureKey::default().with_name("a".into()).with_max_version_level(2);
     let frame = reply(&offering(1, 0, 9).with_finalized_features(vec![feature]), 4);
-    let versions =
-        ApiVersions::from_response(&ApiVersionsRequest::decode_response(frame, 4).unwrap());
+    let versions = ApiVersions::from_response(
+        &newer::ApiVersionsRequest::decode_response(frame, 5).unwrap().0,
+    );
     assert_eq!((versions.finalized_feature("a"), versions.finalized_feature("b")), (Some(2), None));
     assert_eq!(versions.range(1), Some((0, 9)));
 }

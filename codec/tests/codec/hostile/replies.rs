@@ -5,24 +5,28 @@ use std::fmt::Debug;
 use bytes::Bytes;
 use ottla_codec::messages::*;
 use ottla_codec::protocol::{Decodable, Encodable, HeaderVersion};
-use ottla_codec::{ProduceRequest, Request};
+use ottla_codec::{ProduceRequest, Request, newer};
 
 use super::{message_memory, within_memory};
 
-/// Calls a function that is generic over the request with each of `kafka-protocol`'s that we send.
+/// Calls a function that is generic over the request with each that we send, but for Produce.
 macro_rules! each_request {
     ($check:ident $arguments:tt) => {
         each_request!($check $arguments:
             FetchRequest ListOffsetsRequest MetadataRequest OffsetCommitRequest OffsetFetchRequest
             FindCoordinatorRequest JoinGroupRequest HeartbeatRequest LeaveGroupRequest
-            SyncGroupRequest ApiVersionsRequest CreateTopicsRequest DeleteTopicsRequest
+            SyncGroupRequest CreateTopicsRequest DeleteTopicsRequest
             InitProducerIdRequest OffsetForLeaderEpochRequest AddPartitionsToTxnRequest
-            AddOffsetsToTxnRequest EndTxnRequest TxnOffsetCommitRequest CreatePartitionsRequest
+            AddOffsetsToTxnRequest EndTxnRequest CreatePartitionsRequest
             ConsumerGroupHeartbeatRequest DescribeGroupsRequest ListGroupsRequest
             DeleteRecordsRequest DescribeConfigsRequest AlterConfigsRequest DeleteGroupsRequest
-            IncrementalAlterConfigsRequest OffsetDeleteRequest ConsumerGroupDescribeRequest)
+            IncrementalAlterConfigsRequest OffsetDeleteRequest ConsumerGroupDescribeRequest
+            newer::ApiVersionsRequest newer::OffsetCommitRequest newer::OffsetFetchRequest
+            newer::TxnOffsetCommitRequest)
     };
-    ($check:ident $arguments:tt: $($request:ident)*) => {{ $($check::<$request> $arguments;)* }};
+    ($check:ident $arguments:tt: $($first:ident $(:: $second:ident)?)*) => {{
+        $($check::<$first $(:: $second)?> $arguments;)*
+    }};
 }
 #[cfg(not(fuzzing))]
 pub(crate) use each_request;
@@ -67,6 +71,17 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
         .with_brokers(vec![Default::default()])
         .with_topics(vec![topic.with_partitions(vec![Default::default()])]);
     add::<MetadataRequest>(&mut seeds, &metadata);
+    let topic = offset_commit_response::OffsetCommitResponseTopic::default();
+    let committed = OffsetCommitResponse::default()
+        .with_topics(vec![topic.with_partitions(vec![Default::default()])]);
+    add::<newer::OffsetCommitRequest>(&mut seeds, &committed);
+    add::<newer::TxnOffsetCommitRequest>(&mut seeds, &newer::TxnOffsetCommitResponse(committed));
+    let topic = offset_fetch_response::OffsetFetchResponseTopics::default();
+    let group = offset_fetch_response::OffsetFetchResponseGroup::default()
+        .with_topics(vec![topic.with_partitions(vec![Default::default()])]);
+    let found = OffsetFetchResponse::default().with_groups(vec![group]);
+    let api = newer::OffsetFetchRequest::API;
+    seeds.push([&[api.key as u8, (api.max - api.min) as u8][..], &reply(&found, api.max)].concat());
     seeds
 }
 
@@ -85,7 +100,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
         let Ok(guarded) = within_memory(message_memory(input.len()), decode) else { return };
         *taken = true;
         // A refused ApiVersions request is answered in version 0, whatever was asked.
-        if R::API == ApiVersionsRequest::API && frame[4..].starts_with(&[0, 35]) {
+        if R::API == newer::ApiVersionsRequest::API && frame[4..].starts_with(&[0, 35]) {
             return;
         }
         // What the guard lets through must be safe without it, and mean the same.

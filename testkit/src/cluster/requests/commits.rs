@@ -1,21 +1,21 @@
 //! OffsetCommit, TxnOffsetCommit and OffsetFetch.
 
 use ottla_codec::{
-    ResponseError::{self, IllegalGeneration, StaleMemberEpoch},
+    ResponseError::{self, GroupIdNotFound, IllegalGeneration, StaleMemberEpoch},
     messages::{
-        OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse,
-        TopicName, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
+        OffsetCommitRequest, OffsetCommitResponse, OffsetFetchResponse, TopicName,
+        TxnOffsetCommitRequest,
+        offset_commit_request::OffsetCommitRequestTopic,
         offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic},
         offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopics},
         offset_fetch_response::{
             OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
             OffsetFetchResponseTopic, OffsetFetchResponseTopics,
         },
-        txn_offset_commit_response::{
-            TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
-        },
     },
+    newer,
 };
+use uuid::Uuid;
 
 use super::{Call, code};
 use crate::cluster::{
@@ -26,55 +26,66 @@ use crate::cluster::{
     transaction::{Participant, WriteRules},
 };
 
-/// The two commit requests have the same shape in different types. `$admit` checks the sender, and
-/// gives the producer id if the commit is transactional.
-macro_rules! commit_all {
-    ($state:ident, $call:ident, $request:ident, $topic:ident, $partition:ident, $admit:expr) => {{
-        let mut admitted = None;
-        let topics = $request.topics.iter().map(|topic| {
-            let partitions = topic.partitions.iter().filter_map(|wanted| {
-                let outcome = $call.partition(&topic.name, wanted.partition_index, || {
-                    $state.partition(&topic.name, wanted.partition_index)?;
-                    let producer_id = (*admitted.get_or_insert_with(|| $admit))?;
-                    let metadata = wanted.committed_metadata.clone().unwrap_or_default();
-                    if metadata.len() > $state.settings.offset_metadata_max_bytes {
-                        return Err(ResponseError::OffsetMetadataTooLarge);
-                    }
-                    let commit = Commit {
-                        offset: wanted.committed_offset,
-                        leader_epoch: wanted.committed_leader_epoch,
-                        metadata,
-                    };
-                    let group = $state.groups.entry($request.group_id.to_string()).or_default();
-                    group.offsets.commit(&topic.name, wanted.partition_index, commit, producer_id);
-                    Ok(())
-                })?;
-                Some(
-                    $partition::default()
-                        .with_partition_index(wanted.partition_index)
-                        .with_error_code(code(&outcome)),
-                )
-            });
-            $topic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+/// `admit` checks the sender, and gives the producer id if the commit is transactional.
+fn commit_all(
+    state: &mut State,
+    call: &Call,
+    group_id: &str,
+    topics: &[OffsetCommitRequestTopic],
+    by_id: bool,
+    admit: impl Fn(&mut State) -> Outcome<Option<i64>>,
+) -> OffsetCommitResponse {
+    let mut admitted = None;
+    let topics = topics.iter().map(|topic| {
+        let (name, is_known) = resolve(state, &topic.name, by_id.then_some(topic.topic_id));
+        let partitions = topic.partitions.iter().filter_map(|wanted| {
+            let outcome = call.partition(&name, wanted.partition_index, || {
+                is_known?;
+                state.partition(&name, wanted.partition_index)?;
+                let producer_id = (*admitted.get_or_insert_with(|| admit(state)))?;
+                let metadata = wanted.committed_metadata.clone().unwrap_or_default();
+                if metadata.len() > state.settings.offset_metadata_max_bytes {
+                    return Err(ResponseError::OffsetMetadataTooLarge);
+                }
+                let commit = Commit {
+                    offset: wanted.committed_offset,
+                    leader_epoch: wanted.committed_leader_epoch,
+                    metadata,
+                };
+                let group = state.groups.entry(group_id.to_owned()).or_default();
+                group.offsets.commit(&name, wanted.partition_index, commit, producer_id);
+                Ok(())
+            })?;
+            Some(
+                OffsetCommitResponsePartition::default()
+                    .with_partition_index(wanted.partition_index)
+                    .with_error_code(code(&outcome)),
+            )
         });
-        topics.collect()
-    }};
+        OffsetCommitResponseTopic::default()
+            .with_name(topic.name.clone())
+            .with_topic_id(topic.topic_id)
+            .with_partitions(partitions.collect())
+    });
+    OffsetCommitResponse::default().with_topics(topics.collect())
+}
+
+/// The name of a topic that a request gives by name or by id. An unknown id has the empty name.
+fn resolve(state: &State, name: &str, id: Option<Uuid>) -> (String, Outcome) {
+    match id.map_or(Some(name), |id| state.topic_name(id)) {
+        Some(name) => (name.to_owned(), Ok(())),
+        None => (String::new(), Err(ResponseError::UnknownTopicId)),
+    }
 }
 
 pub(super) fn offset_commit(
     state: &mut State,
     call: &Call,
-    request: OffsetCommitRequest,
+    newer::OffsetCommitRequest(request): newer::OffsetCommitRequest,
 ) -> OffsetCommitResponse {
-    let topics = commit_all!(
-        state,
-        call,
-        request,
-        OffsetCommitResponseTopic,
-        OffsetCommitResponsePartition,
-        admit(state, call, &request)
-    );
-    OffsetCommitResponse::default().with_topics(topics)
+    let by_id = call.version >= newer::OffsetCommitRequest::FIRST_VERSION_WITH_IDS;
+    let admit = |state: &mut State| admit(state, call, &request);
+    commit_all(state, call, &request.group_id, &request.topics, by_id, admit)
 }
 
 fn admit(state: &mut State, call: &Call, request: &OffsetCommitRequest) -> Outcome<Option<i64>> {
@@ -87,7 +98,7 @@ fn admit(state: &mut State, call: &Call, request: &OffsetCommitRequest) -> Outco
     };
     match state.groups.get_mut(request.group_id.as_str()) {
         None if claim.epoch < 0 => {}
-        None if call.version >= 9 => return Err(ResponseError::GroupIdNotFound),
+        None if call.version >= 9 => return Err(GroupIdNotFound),
         None => return Err(IllegalGeneration),
         Some(group)
             if call.version < 9 && !group.incremental.is_empty() && !claim.is_anonymous() =>
@@ -102,17 +113,15 @@ fn admit(state: &mut State, call: &Call, request: &OffsetCommitRequest) -> Outco
 pub(super) fn txn_offset_commit(
     state: &mut State,
     call: &Call,
-    request: TxnOffsetCommitRequest,
-) -> TxnOffsetCommitResponse {
-    let topics = commit_all!(
-        state,
-        call,
-        request,
-        TxnOffsetCommitResponseTopic,
-        TxnOffsetCommitResponsePartition,
-        admit_transactional(state, call, &request)
-    );
-    TxnOffsetCommitResponse::default().with_topics(topics)
+    newer::TxnOffsetCommitRequest { sender, topics }: newer::TxnOffsetCommitRequest,
+) -> newer::TxnOffsetCommitResponse {
+    let by_id = call.version >= newer::TxnOffsetCommitRequest::FIRST_VERSION_WITH_IDS;
+    let admit = |state: &mut State| match admit_transactional(state, call, &sender) {
+        // These two codes came with the ids.
+        Err(GroupIdNotFound | StaleMemberEpoch) if !by_id => Err(IllegalGeneration),
+        outcome => outcome,
+    };
+    newer::TxnOffsetCommitResponse(commit_all(state, call, &sender.group_id, &topics, by_id, admit))
 }
 
 fn admit_transactional(
@@ -139,8 +148,7 @@ fn admit_transactional(
         .get_mut(request.group_id.as_str())
         .map(|group| group.check_commit(claim, true))
     {
-        None if claim.epoch >= 0 => Err(IllegalGeneration),
-        Some(Err(StaleMemberEpoch)) => Err(IllegalGeneration),
+        None if claim.epoch >= 0 => Err(GroupIdNotFound),
         Some(Err(error)) => Err(error),
         _ => Ok(Some(producer.id)),
     }
@@ -149,7 +157,7 @@ fn admit_transactional(
 pub(super) fn offset_fetch(
     state: &mut State,
     call: &Call,
-    request: OffsetFetchRequest,
+    newer::OffsetFetchRequest(request): newer::OffsetFetchRequest,
 ) -> OffsetFetchResponse {
     let reply = OffsetFetchResponse::default();
     if call.version >= 8 {
@@ -194,9 +202,15 @@ fn fetch_group(
     request: OffsetFetchRequestGroup,
     stable: bool,
 ) -> OffsetFetchResponseGroup {
-    use ResponseError::{TopicAuthorizationFailed, UnknownTopicOrPartition, UnstableOffsetCommit};
+    use ResponseError as E;
     let of_the_group = |error| {
-        !matches!(error, TopicAuthorizationFailed | UnknownTopicOrPartition | UnstableOffsetCommit)
+        !matches!(
+            error,
+            E::TopicAuthorizationFailed
+                | E::UnknownTopicOrPartition
+                | E::UnknownTopicId
+                | E::UnstableOffsetCommit
+        )
     };
     let admitted = call.whole_if(of_the_group, || {
         state.check_coordinator(Role::Group, &request.group_id, call.broker)?;
@@ -220,13 +234,16 @@ fn fetch_group(
     }
     let none = Offsets::default();
     let offsets = state.groups.get(request.group_id.as_str()).map_or(&none, |group| &group.offsets);
-    let topics = request.topics.unwrap_or_else(|| everything(offsets)).into_iter().map(|topic| {
+    let by_id = call.version >= newer::OffsetFetchRequest::FIRST_VERSION_WITH_IDS;
+    let topics = request.topics.unwrap_or_else(|| everything(state, offsets));
+    let topics = topics.into_iter().map(|topic| {
+        let (name, is_known) = resolve(state, &topic.name, by_id.then_some(topic.topic_id));
         let partitions = topic.partition_indexes.iter().filter_map(|&index| {
-            let found = call.partition(&topic.name, index, || match admitted {
-                Ok(()) if stable && offsets.is_pending(&topic.name, index) => {
-                    Err(UnstableOffsetCommit)
+            let found = call.partition(&name, index, || match admitted.and(is_known) {
+                Ok(()) if stable && offsets.is_pending(&name, index) => {
+                    Err(E::UnstableOffsetCommit)
                 }
-                _ => admitted.map(|()| offsets.get(&topic.name, index)),
+                outcome => outcome.map(|()| offsets.get(&name, index)),
             })?;
             let partition = OffsetFetchResponsePartitions::default()
                 .with_partition_index(index)
@@ -242,19 +259,19 @@ fn fetch_group(
         OffsetFetchResponseTopics::default()
             .with_partitions(partitions.collect())
             .with_name(topic.name)
+            .with_topic_id(topic.topic_id)
     });
     reply.with_topics(topics.collect())
 }
 
-fn everything(offsets: &Offsets) -> Vec<OffsetFetchRequestTopics> {
+fn everything(state: &State, offsets: &Offsets) -> Vec<OffsetFetchRequestTopics> {
     let partitions: Vec<_> = offsets.all().map(|(partition, _)| partition).collect();
     let topics = partitions.chunk_by(|a, b| a.0 == b.0);
     topics
         .map(|run| {
-            wanted(
-                TopicName(run[0].0.clone().into()),
-                run.iter().map(|(_, index)| *index).collect(),
-            )
+            let (name, indexes) = (&run[0].0, run.iter().map(|(_, index)| *index));
+            wanted(TopicName(name.clone().into()), indexes.collect())
+                .with_topic_id(state.topics[name].id)
         })
         .collect()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use ottla_codec::messages::*;
+use ottla_codec::{messages::*, newer};
 
 pub(super) trait Decorate {
     fn set_throttle(&mut self, _millis: i32) {}
@@ -40,6 +40,22 @@ macro_rules! decorate {
     )*};
 }
 
+macro_rules! decorate_inner {
+    ($($reply:ty),*) => {$(
+        impl Decorate for $reply {
+            fn set_throttle(&mut self, millis: i32) {
+                self.0.set_throttle(millis);
+            }
+
+            fn add_unknown_tags(&mut self) {
+                self.0.add_unknown_tags();
+            }
+        }
+    )*};
+}
+
+decorate_inner!(newer::ApiVersionsResponse, newer::TxnOffsetCommitResponse);
+
 impl Decorate for ResponseHeader {
     fn add_unknown_tags(&mut self) {
         tag(&mut self.unknown_tagged_fields);
@@ -66,7 +82,6 @@ decorate! {
     AddPartitionsToTxnResponse { results_by_topic_v3_and_below { results_by_partition {} } }
     AddOffsetsToTxnResponse {}
     EndTxnResponse {}
-    TxnOffsetCommitResponse { topics { partitions {} } }
     CreatePartitionsResponse { results {} }
     ListGroupsResponse { groups {} }
     DescribeGroupsResponse { groups { members {} } }

@@ -3,8 +3,8 @@
 use ottla_codec::{
     ResponseError, StrBytes,
     messages::{
-        ApiVersionsRequest, ApiVersionsResponse, BrokerId, FindCoordinatorRequest,
-        FindCoordinatorResponse, MetadataRequest, MetadataResponse, TopicName,
+        ApiVersionsResponse, BrokerId, FindCoordinatorRequest, FindCoordinatorResponse,
+        MetadataRequest, MetadataResponse, TopicName,
         api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey},
         find_coordinator_response::Coordinator,
         metadata_request::MetadataRequestTopic,
@@ -12,6 +12,7 @@ use ottla_codec::{
             MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
         },
     },
+    newer,
 };
 use uuid::Uuid;
 
@@ -28,9 +29,15 @@ use crate::{
 pub(super) fn api_versions(
     state: &mut State,
     call: &Call,
-    _: ApiVersionsRequest,
-) -> ApiVersionsResponse {
-    if let Err(error) = call.whole(|| Ok(())) {
+    request: newer::ApiVersionsRequest,
+) -> newer::ApiVersionsResponse {
+    let is_meant = || match (request.cluster_id.as_deref(), request.node_id) {
+        (None, -1) => Ok(()),
+        (None, _) | (_, -1) => Err(ResponseError::InvalidRequest),
+        (Some(cluster), node) if cluster == state.cluster_id && node == call.broker => Ok(()),
+        _ => Err(ResponseError::RebootstrapRequired),
+    };
+    if let Err(error) = call.whole(is_meant) {
         return refuse_api_versions(state, call.broker, error);
     }
     let features =
@@ -46,21 +53,25 @@ pub(super) fn api_versions(
             .with_min_version_level(level)
             .with_max_version_level(level)
     });
-    ApiVersionsResponse::default()
+    let reply = ApiVersionsResponse::default()
         .with_api_keys(offered(state, call.broker).collect())
         .with_supported_features(supported.collect())
         .with_finalized_features_epoch(state.settings.transaction_version.into())
-        .with_finalized_features(finalized.collect())
+        .with_finalized_features(finalized.collect());
+    newer::ApiVersionsResponse(reply)
 }
 
-/// A refusal still says which versions of ApiVersions to try.
+/// A refusal of the version still says which versions of ApiVersions to try.
 pub(super) fn refuse_api_versions(
     state: &State,
     broker: i32,
     error: ResponseError,
-) -> ApiVersionsResponse {
-    let own = offered(state, broker).filter(|api| api.api_key == Api::ApiVersions.key());
-    ApiVersionsResponse::default().with_error_code(error.code()).with_api_keys(own.collect())
+) -> newer::ApiVersionsResponse {
+    let own = offered(state, broker).filter(|api| {
+        error == ResponseError::UnsupportedVersion && api.api_key == Api::ApiVersions.key()
+    });
+    let reply = ApiVersionsResponse::default().with_error_code(error.code());
+    newer::ApiVersionsResponse(reply.with_api_keys(own.collect()))
 }
 
 fn offered(state: &State, broker: i32) -> impl Iterator<Item = ApiVersion> {

@@ -4,6 +4,7 @@ use ottla_codec::{
         create_partitions_request::CreatePartitionsTopic,
         create_topics_request::CreatableTopicConfig, *,
     },
+    newer,
 };
 use tokio::io::AsyncWriteExt;
 
@@ -11,6 +12,7 @@ use crate::wire::*;
 
 super::on_both! {
     a_too_new_api_versions_request_gets_a_version_0_refusal,
+    a_broker_says_whether_it_is_the_one_that_is_meant,
     the_transaction_version_is_a_finalized_feature,
     an_unreadable_request_closes_the_connection,
     metadata_describes_a_topic_in_every_version,
@@ -28,6 +30,30 @@ async fn a_too_new_api_versions_request_gets_a_version_0_refusal(target: &Target
         reply.api_keys.iter().map(|api| (api.api_key, api.min_version)).collect::<Vec<_>>(),
         [(18, 0)]
     );
+}
+
+async fn a_broker_says_whether_it_is_the_one_that_is_meant(target: &Target) {
+    let mut broker = target.broker(2).await;
+    let ours = broker.call(12, &MetadataRequest::default()).await.cluster_id;
+    // All on one connection, which a refusal leaves open.
+    for (cluster_id, node_id, expected) in [
+        (Some(text("another")), 2, Some(RebootstrapRequired)),
+        (ours.clone(), 1, Some(RebootstrapRequired)),
+        (ours.clone(), -1, Some(InvalidRequest)),
+        (None, 2, Some(InvalidRequest)),
+        (None, -1, OK),
+        (ours, 2, OK),
+    ] {
+        let request = newer::ApiVersionsRequest {
+            client_software_name: text("raw"),
+            client_software_version: text("1"),
+            cluster_id,
+            node_id,
+        };
+        let reply = broker.call(5, &request).await.0;
+        assert_eq!(error(reply.error_code), expected, "{request:?}");
+        assert_eq!(reply.api_keys.is_empty(), expected.is_some());
+    }
 }
 
 async fn the_transaction_version_is_a_finalized_feature(target: &Target) {

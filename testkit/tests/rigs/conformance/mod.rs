@@ -6,6 +6,7 @@ mod fetch;
 mod metadata;
 pub(crate) mod offsets;
 mod produce;
+mod topic_ids;
 pub(crate) mod transactions;
 
 pub(crate) use classic_groups::Member;

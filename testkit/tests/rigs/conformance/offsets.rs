@@ -84,7 +84,7 @@ impl Group {
     }
 }
 
-fn at(offset: i64) -> OffsetCommitRequestPartition {
+pub(super) fn at(offset: i64) -> OffsetCommitRequestPartition {
     OffsetCommitRequestPartition::default().with_committed_offset(offset)
 }
 
