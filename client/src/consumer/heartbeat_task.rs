@@ -179,11 +179,11 @@ async fn converse(
                 async { offset_calls::commit(&open?, settings, &member, &offsets).await }.await;
             Answer::Commit(member, results)
         }
-        Call::Committed(partitions, _topic_ids) => Answer::Committed(
-            async { offset_calls::committed(&open?, settings, &partitions).await }.await,
+        Call::Committed(partitions, ids) => Answer::Committed(
+            async { offset_calls::committed(&open?, settings, &partitions, &ids).await }.await,
         ),
         Call::CommittedTopics => Answer::CommittedTopics(
-            async { group_calls::committed_topics(&open?, settings).await }.await,
+            async { offset_calls::committed_topics(&open?, settings).await }.await,
         ),
     }
 }
