@@ -14,7 +14,7 @@ pub(super) struct Batch {
     is_marked_by_iterating: bool,
     /// The records that the application has looked at.
     seen: Vec<Place>,
-    /// How many of them it has finished.
+    /// How many of them it has finished and marked.
     finished: usize,
     /// Whether the latest pass over the records only looked at them.
     is_previewed: bool,
@@ -42,9 +42,6 @@ impl Batch {
 
     /// Works on each record inside the loop over them.
     pub(super) async fn process(mut self) -> Result<(), Failure> {
-        if !self.is_marked_by_iterating {
-            return self.process_copies().await;
-        }
         self.is_previewed = false;
         for (index, record) in self.records.iter().enumerate() {
             if index == self.seen.len() {
@@ -52,8 +49,9 @@ impl Batch {
             }
             self.member.try_work().await?;
             self.member.processed(&self.seen[index]);
-            self.finished += 1;
+            self.finished += usize::from(self.is_marked_by_iterating);
         }
+        self.finish().await;
         Ok(())
     }
 
@@ -62,16 +60,28 @@ impl Batch {
         self.preview();
         self.member.try_work().await?;
         self.seen.iter().for_each(|place| self.member.processed(place));
-        (self.finished, self.is_previewed) = (self.seen.len(), false);
+        self.finish().await;
         Ok(())
+    }
+
+    async fn finish(mut self) {
+        (self.finished, self.is_previewed) = (self.seen.len(), false);
+        match self.member.world.dice.number(0..8) {
+            0 => _ = self.member.commit(self.records.commit()).await,
+            1..7 if self.is_marked_by_iterating => {}
+            _ => self.records.ack(),
+        }
     }
 }
 
 impl Drop for Batch {
     fn drop(&mut self) {
-        if self.is_previewed && self.is_marked_by_iterating {
-            // The last pass decides, and this one goes past nothing.
-            self.records.iter().next();
+        if self.is_previewed && self.is_marked_by_iterating && !thread::panicking() {
+            match self.member.world.dice.one_in(2) {
+                true => self.records.give_back(),
+                // The last pass decides, and this one goes past nothing.
+                false => _ = self.records.iter().next(),
+            }
         }
         let kept = if thread::panicking() { 0 } else { self.finished };
         self.seen[kept..].iter().for_each(|place| self.member.owner.gave_back(place));

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc};
 
 use futures_util::FutureExt;
 use ottla::{
-    Client, Properties,
+    Client,
     consumer::{Consumer, Event, Records, ResetReason, Revoking},
 };
 use tokio::{task::JoinSet, time::timeout};
@@ -31,9 +31,10 @@ struct Loop<'a> {
 pub(super) async fn live(member: Arc<Member>, client: Client) -> Option<()> {
     let (plan, dice) = (&member.world.plan, &member.world.dice);
     let (auto_commit, auto_store) = (!plan.has(CommitsByHand), !plan.has(Copies) || dice.one_in(3));
-    let properties = Properties::from_pairs([("enable.auto.offset.store", auto_store.to_string())]);
-    let builder =
-        member.builder(&client).enable_auto_commit(auto_commit).properties(&properties.unwrap());
+    let builder = member
+        .builder(&client)
+        .enable_auto_commit(auto_commit)
+        .enable_auto_offset_store(auto_store);
     let mut it = Loop {
         member: &member,
         consumer: member.build(builder).await?,
