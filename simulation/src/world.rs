@@ -9,7 +9,7 @@ use std::{
 };
 
 use ottla::{Error, ErrorKind};
-use ottla_testkit::{Anomaly, History, MockCluster, Report};
+use ottla_testkit::{Anomaly, Api, History, LoggedRequest, MockCluster, Report};
 use tokio::time::{Instant, timeout};
 
 use crate::{
@@ -118,7 +118,13 @@ impl World {
         if self.plan.has_consumers() {
             self.note_debts();
         }
-        let report = self.history.check();
+        let mut report = self.history.check();
+        // A fetch by name can read a new topic at an old offset. The consumer starts over when it
+        // sees the new id, so the order breaks, but nothing may be lost.
+        let is_by_name = |it: &LoggedRequest| it.api() == Api::Fetch && it.version() < 13;
+        if self.has_deleted_a_topic() && self.cluster.requests().iter().any(is_by_name) {
+            report = report.allow(Anomaly::Skipped).allow(Anomaly::Rewound);
+        }
         // A member that is evicted ahead of its session's end cannot know at once.
         if self.plan.patient { report } else { report.allow(Anomaly::Zombie) }
     }

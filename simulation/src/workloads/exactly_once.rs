@@ -78,8 +78,11 @@ async fn transform(
 }
 
 fn tolerate(member: &Member, error: &ottla::Error) {
+    let plan = &member.world.plan;
+    let stops_early = plan.has(Mischief::Fails) || plan.has(Mischief::FailsEarly);
     match error.kind() {
         ErrorKind::Fenced => transactions::tolerate(&member.world, member.name, error),
+        ErrorKind::InvalidState if stops_early && error.to_string().contains("records left") => {}
         // Its close has only the request timeout.
         ErrorKind::Timeout if error.to_string().contains("clos") => info!("close failed: {error}"),
         _ => member.tolerate("ExactlyOnce", error),

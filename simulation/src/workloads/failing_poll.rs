@@ -95,6 +95,10 @@ impl Loop<'_> {
     async fn take(&mut self, records: Records) {
         let world = &self.member.world;
         let mut batch = Batch::new(self.member, records, self.auto_store);
+        if !self.tasks.is_empty() {
+            // The history must know that these came before whatever a task gives back.
+            batch.preview();
+        }
         if world.does(FailsEarly, 4) {
             self.member.work().await;
             return info!("fails before it looks at the records");
