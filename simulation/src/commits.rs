@@ -113,6 +113,12 @@ impl World {
         let key = (place.log.clone(), place.partition);
         let is_repeat = state.handed_over.get(&key).is_some_and(|end| place.offset < *end);
         assert!(!is_repeat, "{place} comes again, though it was finished before a revocation");
+        // A consumer that has not noticed a new topic cannot have committed a start in it.
+        if state.started.contains(&key)
+            || (!state.committed.contains_key(&key) && self.may_mistake_a_topic())
+        {
+            return;
+        }
         self.note_start(state, &key, place.offset);
         state.started.insert(key);
     }

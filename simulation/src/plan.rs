@@ -108,6 +108,8 @@ pub(crate) struct Plan {
     pub(crate) brokers: i32,
     pub(crate) partitions: i32,
     pub(crate) transaction_version: i16,
+    /// Whether the brokers are too old to take topic ids in commits.
+    pub(crate) offsets_go_by_name: bool,
     /// Whether every deadline outlasts the storm, and every fault is one that a retry cures. The
     /// application may then see no error at all.
     pub(crate) patient: bool,
@@ -135,13 +137,14 @@ impl Plan {
             _ if is_tame => dice.pick(&[Eager, Cooperative, ConsumerProtocol]),
             _ => dice.pick(&[Eager, Cooperative, ConsumerProtocol, Assigned]),
         };
-        Self {
+        let mut plan = Self {
             workload,
             membership,
             session_timeout: Duration::from_secs(dice.pick(&[2, 3, 6])),
             brokers: dice.pick(&[1, 2, 3, 3]),
             partitions: dice.pick(&[1, 2, 3, 4]),
             transaction_version: dice.pick(&[1, 2]),
+            offsets_go_by_name: dice.one_in(3),
             patient: dice.one_in(3),
             storm: Duration::from_secs(dice.pick(if is_tame { &[2, 4, 8] } else { &[4, 8, 16] })),
             strikes: dice.pick(if is_tame { &[3, 8, 16, 24] } else { &[0, 0, 3, 16] }),
@@ -149,7 +152,15 @@ impl Plan {
             from_earliest: is_tame || dice.one_in(3),
             mischief: workload.mischief().into_iter().filter(|_| dice.one_in(rarity)).collect(),
             request_timeout: Duration::from_millis(dice.pick(&[300, 1000, 3000])),
+        };
+        // No client can keep a commit by name, which the network delays while its topic is deleted
+        // and made again, out of the new topic. Transactions of version 1 always commit by name.
+        let is_by_name = plan.offsets_go_by_name
+            || (workload == Workload::ExactlyOnce && plan.transaction_version == 1);
+        if is_by_name && plan.has(Mischief::RemakesTopics) {
+            plan.strikes = 0;
         }
+        plan
     }
 
     pub(crate) fn has(&self, mischief: Mischief) -> bool {

@@ -51,8 +51,7 @@ fn shape_cluster(world: &World) {
         // Above the largest record, so that batches are split and no record is refused.
         cluster.set_topic_config(INPUT, "max.message.bytes", 450).unwrap();
     }
-    if dice.one_in(3) {
-        info!("offsets go by topic name");
+    if world.plan.offsets_go_by_name {
         cluster.cap_version(Api::OffsetCommit, 9);
         cluster.cap_version(Api::OffsetFetch, 9);
         cluster.cap_version(Api::TxnOffsetCommit, 5);

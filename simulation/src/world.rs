@@ -103,6 +103,12 @@ impl World {
         (0..).find(|index| self.cluster.watermarks(topic, *index).is_err()).unwrap_or_default()
     }
 
+    /// Whether a fetch by name may have read a new topic for the one that it replaced.
+    pub(crate) fn may_mistake_a_topic(&self) -> bool {
+        let is_by_name = |it: &LoggedRequest| it.api() == Api::Fetch && it.version() < 13;
+        self.has_deleted_a_topic() && self.cluster.requests().iter().any(is_by_name)
+    }
+
     /// Takes an error that the storm can explain, and fails on any other.
     #[track_caller]
     pub(crate) fn tolerate(&self, what: &str, error: &Error) {
@@ -119,10 +125,8 @@ impl World {
             self.note_debts();
         }
         let mut report = self.history.check();
-        // A fetch by name can read a new topic at an old offset. The consumer starts over when it
-        // sees the new id, so the order breaks, but nothing may be lost.
-        let is_by_name = |it: &LoggedRequest| it.api() == Api::Fetch && it.version() < 13;
-        if self.has_deleted_a_topic() && self.cluster.requests().iter().any(is_by_name) {
+        // The consumer starts over when it sees the new id, so the order breaks. Nothing is lost.
+        if self.may_mistake_a_topic() {
             report = report.allow(Anomaly::Skipped).allow(Anomaly::Rewound);
         }
         // A member that is evicted ahead of its session's end cannot know at once.

@@ -266,6 +266,12 @@ impl Member {
 
     pub(super) fn check_memory(&self, consumer: &ConsumerHandle) {
         let (used, budget) = (consumer.metrics().buffer_bytes_used(), self.prefetch_bytes);
-        assert!(used <= budget + LARGEST_BATCH, "the consumer uses {used} bytes of {budget}");
+        // Each broker sends its first batch whole, and with a backlog they may do so at once.
+        let plan = &self.world.plan;
+        let batches = if plan.workload.has_mischief() { plan.brokers as usize } else { 1 };
+        assert!(
+            used <= budget + batches * LARGEST_BATCH,
+            "the consumer uses {used} bytes of {budget}"
+        );
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tracing::info;
 
 use crate::{
@@ -10,7 +10,10 @@ use crate::{
     world::World,
 };
 
-/// Ends with the storm at the latest, and leaves every topic in place.
+/// Longer than a request is on its way when there is no fault.
+const SHORTEST_ABSENCE: Duration = Duration::from_millis(30);
+
+/// Ends about when the storm does, and leaves every topic in place.
 pub(super) async fn run(world: &World) {
     let (dice, plan) = (&world.dice, &world.plan);
     let mut deeds = vec![AddsPartitions, DeletesRecords, RemakesTopics];
@@ -40,6 +43,7 @@ async fn remake(world: &World, topic: &'static str) {
     // Consumers get time to fetch a backlog, or to work it off.
     wait(world, dice.time(1000)).await;
     world.delete_topic(topic);
+    sleep(SHORTEST_ABSENCE).await;
     wait(world, dice.time(6000)).await;
     info!("{topic} is made again with {partitions} partitions");
     world.cluster.create_topic(topic, partitions).unwrap();
