@@ -112,7 +112,7 @@ impl<'a> ConsumerRecord<'a> {
     accessors!('a);
 
     /// A record that can outlive its [`Records`](super::Records), made without a copy. Holding it
-    /// does not hold commits back.
+    /// does not hold commits back: for that, keep the `Records`.
     #[inline]
     pub fn into_owned(self) -> OwnedRecord {
         OwnedRecord { part: self.part.clone(), fields: Fields::of(self.part, self.view) }

@@ -87,7 +87,7 @@ impl Program {
             Style::Handler => tokio::spawn(async move {
                 let handler = move |record: ottla::consumer::OwnedRecord| {
                     note(record.as_record());
-                    async { ottla::Result::Ok(()) }
+                    async { ottla::Result::<()>::Ok(()) }
                 };
                 _ = consumer.for_each_concurrent(4, Order::Key, handler).await;
             }),
@@ -98,7 +98,7 @@ impl Program {
                 tokio::spawn(async move {
                     let run = processor.run(async move |records, _| {
                         records.iter().for_each(&note);
-                        ottla::Result::Ok(())
+                        ottla::Result::<()>::Ok(())
                     });
                     _ = run.await;
                 })

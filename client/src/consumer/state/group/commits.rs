@@ -253,7 +253,7 @@ impl Commits {
     fn drop_hopeless(&mut self, turn: &mut Turn<'_>) {
         // A topic that was replaced has no offsets left to keep, so its waiters have lost nothing.
         self.queued.retain(|&id, entry| {
-            turn.inbox.slot(id).is_none_or(|slot| !slot.is_of_other_topic(&entry.offset.value))
+            turn.inbox.slot(id).is_none_or(|slot| !slot.is_of_former_topic(&entry.offset.value))
         });
         let hopeless = self.queued.iter().filter(|(id, entry)| {
             turn.inbox.slot(**id).is_none() || turn.has_reached(entry.deadline)

@@ -256,7 +256,8 @@ impl Inbox {
             return Ok(slot.offset(ownership, value));
         }
         slot.chosen_commit = value.offset;
-        let offset = slot.offset(ownership, value.in_topic(slot.topic_id()));
+        let topic_id = if value.topic_id.is_nil() { slot.topic_id() } else { value.topic_id };
+        let offset = slot.offset(ownership, value.in_topic(topic_id));
         self.release_start(ownership);
         Ok(offset)
     }

@@ -124,9 +124,14 @@ impl Slot {
         self.topic_ids[0]
     }
 
-    /// Whether the offset was read from a deleted topic of the same name.
-    pub(crate) fn is_of_other_topic(&self, offset: &OffsetAndMetadata) -> bool {
-        !offset.topic_id.is_nil() && offset.topic_id != self.topic_id()
+    /// Whether the offset was read from any other topic of the same name.
+    pub(super) fn is_of_other_topic(&self, offset: &OffsetAndMetadata) -> bool {
+        !offset.topic_id.is_nil() && !self.topic_id().is_nil() && offset.topic_id != self.topic_id()
+    }
+
+    /// Whether it was read from the topic that the present one has replaced.
+    pub(crate) fn is_of_former_topic(&self, offset: &OffsetAndMetadata) -> bool {
+        !offset.topic_id.is_nil() && offset.topic_id == self.topic_ids[1]
     }
 
     pub(super) fn offset(&self, ownership: Ownership, value: OffsetAndMetadata) -> Offset {
