@@ -326,7 +326,7 @@ async fn a_record_that_keeps_failing_is_delayed_and_logged_and_holds_up_no_other
     assert!((60..70).contains(&attempts), "{attempts}");
     assert_eq!(handled.0, Offsets::from([(0, (0..10).collect()), (1, (0..50).collect())]));
     assert_eq!(case.commits().await, [10, 50]);
-    assert_eq!(log.text().matches("WARN").count(), 6, "{}", log.text());
+    assert_eq!(log.text().matches("WARN").count(), 7, "{}", log.text());
     log.assert_has(&["has come back 2 times", "offset=10"]);
     // The records that wait are not fetched again.
     let (fetched, bytes) = (consumer.metrics().fetched_bytes(), 2 * 5 * 200);

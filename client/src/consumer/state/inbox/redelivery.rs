@@ -155,8 +155,8 @@ impl Inbox {
         let advice = match self.mode {
             _ if reason == Reason::Failed => "the application keeps failing on it",
             Mode::Poll if self.settings.auto_offset_store => {
-                "no iterator goes past it. If the program is done with its records without that, \
-                 as when it only counts or peeks, call Records::ack"
+                "no iterator goes past it. Either its handling keeps failing, or the program only \
+                 counts or peeks, and must then call Records::ack"
             }
             Mode::Poll => {
                 "enable.auto.offset.store is false, and its Records is dropped unmarked. Keep \
