@@ -95,7 +95,8 @@ fn in_the_answer(world: &World, api: Api) -> Fault {
     let (before, after, lasting) = errors(api);
     let fault = match dice.number(0..8) {
         0 => return Fault::throttle(dice.time(2000)),
-        1 => Fault::omit(),
+        // No client can notice what is missing from a list of all of a group's offsets.
+        1 if api != Api::OffsetFetch || world.plan.from_earliest => Fault::omit(),
         2..5 if !after.is_empty() => Fault::error_after_applying(dice.pick(after).code()),
         5 if !lasting.is_empty() && !world.plan.patient => Fault::error(dice.pick(lasting).code()),
         _ if before.is_empty() && after.is_empty() => Fault::disconnect(),

@@ -18,7 +18,9 @@ use crate::{
 
 pub(super) async fn live(member: Arc<Member>, client: Client) -> Option<()> {
     let (world, dice) = (&member.world, &member.world.dice);
-    let consumer = member.build(member.builder(&client)).await?;
+    // A batch that cannot be written within the shortest timeouts would be repeated for ever.
+    let builder = member.builder(&client).max_poll_records(dice.pick(&[1, 3, 8]));
+    let consumer = member.build(builder).await?;
     let (producer, sending) = transactions::build(world, member.name, &client).await?;
     let history = world.history.producer(member.name);
     let interval = Duration::from_millis(dice.pick(&[0, 100, 1000]));
@@ -71,7 +73,11 @@ async fn transform(
         }
         let (value, payload) = world.new_record();
         history.sent_for(value, value_of(record.value()));
-        drop(transaction.send(sending.record(OUTPUT, &payload)).await?);
+        let delivery = transaction.send(sending.record(OUTPUT, &payload)).await?;
+        if !world.is_stormy() {
+            // Nor may a backlog fill the producer faster than it can deliver.
+            delivery.await?;
+        }
         member.processed(&place);
     }
     Ok(())
