@@ -263,6 +263,22 @@ async fn a_topic_that_is_made_again_is_read_whole_also_after_a_rebalance(brokers
     brokers.each(inputs, run).await;
 }
 
+/// The coordinator may give the new topic's partition to another member without waiting for us.
+#[tokio::test(start_paused = true)]
+async fn under_kip_848_a_new_topic_is_not_read_before_the_coordinator_assigns_it() {
+    let case = Brokers::InMemory.case(1).await;
+    let mut consumer = built(member(&case.client, &case, Some(Protocol::Incremental))).await;
+    read_for(&mut consumer, secs(1)).await;
+    let heartbeats = case.mock().inject(Fault::hold_request().on(Api::ConsumerGroupHeartbeat));
+    case.recreate_topic().await;
+    write(&case, 0, "new", 5).await;
+    assert_quiet(&mut consumer, secs(10)).await;
+
+    heartbeats.remove();
+    heartbeats.release();
+    assert_eq!(read(&mut consumer, 5).await, each_of(0..1, 0..5));
+}
+
 /// Its backlog keeps the consumer from fetching, so only its commits meet the new topic.
 async fn commit_through_a_new_topic(case: Case, protocol: Option<Protocol>) {
     case.fill_batches(0..1, 4, 50).await;

@@ -172,6 +172,7 @@ impl Fetcher {
         let Some(cursor) = self.cursors.get_mut(&id) else { return };
         let topic = self.snapshot.topics.get(&cursor.partition.topic);
         let refusal = topic.and_then(|topic| topic.error());
+        let topic = topic.filter(|it| turn.inbox.slot(id).is_some_and(|slot| slot.may_read(it.id)));
         let partition = topic.and_then(|topic| topic.partition(cursor.partition.partition));
         let (Some(topic), Some(partition)) = (topic, partition) else {
             cursor.leader = None;

@@ -145,13 +145,14 @@ impl Incremental {
                 // It may still be held under the id of a deleted topic.
                 if !turn.inbox.owns(&partition) {
                     self.held.insert(*key, partition.clone());
-                    added.push(partition);
+                    added.push((partition, key.0));
                 }
             }
         }
         self.owes_report |= !added.is_empty();
         added.sort_unstable();
-        turn.inbox.assign(added);
+        turn.inbox.assign(added.iter().map(|(partition, _)| partition.clone()));
+        added.iter().for_each(|(partition, id)| turn.inbox.pin_topic_id(partition, *id));
         self.is_reconciling = false;
         if self.held.len() < self.target.len() {
             turn.actions.push(Action::RefreshMetadata);

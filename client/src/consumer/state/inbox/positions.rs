@@ -84,12 +84,19 @@ impl Inbox {
         }
     }
 
+    /// Ties a partition that has just been assigned to the topic with that id.
+    pub(crate) fn pin_topic_id(&mut self, partition: &TopicPartition, topic_id: Uuid) {
+        if let Some(slot) = self.by_name.get(partition).and_then(|id| self.slots.get_mut(id)) {
+            (slot.topic_ids[0], slot.is_pinned) = (topic_id, true);
+        }
+    }
+
     /// Under a new topic id, no offset of the old topic may be read from or committed. Both tasks
     /// call this, and either may have metadata from a broker that lags.
     pub(crate) fn follow_topic_id(&mut self, id: Ownership, topic_id: Uuid) {
         let Some(slot) = self.slots.get_mut(&id) else { return };
         let [known, former] = slot.topic_ids;
-        if topic_id.is_nil() || topic_id == known || topic_id == former {
+        if slot.is_pinned || topic_id.is_nil() || topic_id == known || topic_id == former {
             return;
         }
         slot.topic_ids = [topic_id, known];

@@ -50,6 +50,8 @@ pub(crate) struct Slot {
     pub(crate) position: Position,
     /// The id of the topic that the position is in, and of the one before it. Nil if unknown.
     pub(super) topic_ids: [Uuid; 2],
+    /// Whether it was assigned by topic id, so that a new topic of that name is not ours to read.
+    pub(super) is_pinned: bool,
     /// The first position of this ownership.
     pub(super) origin: Option<Mark>,
     /// What a transaction is known to have committed last, within this ownership.
@@ -95,6 +97,7 @@ impl Slot {
             version: 0,
             position,
             topic_ids: [Uuid::nil(); 2],
+            is_pinned: false,
             origin: None,
             transacted: None,
             queue: VecDeque::new(),
@@ -122,6 +125,11 @@ impl Slot {
     /// Nil if unknown.
     pub(crate) fn topic_id(&self) -> Uuid {
         self.topic_ids[0]
+    }
+
+    /// Whether this ownership covers the topic that now has its name.
+    pub(crate) fn may_read(&self, topic_id: Uuid) -> bool {
+        !self.is_pinned || topic_id == self.topic_id()
     }
 
     /// Whether the offset was read from any other topic of the same name.
