@@ -11,7 +11,9 @@ use ottla_codec::ResponseError;
 use tokio::time::Instant;
 
 use crate::config::{capped, require};
-use crate::consumer::{Consumer, Event, IsolationLevel, MAX_RETURNS, RENEW_EVERY, Records, Status};
+use crate::consumer::{
+    Consumer, Event, IsolationLevel, MAX_RETURNS, Outcome, RENEW_EVERY, Records,
+};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::TopicPartition;
 use crate::offsets::OffsetAndMetadata;
@@ -225,7 +227,7 @@ impl ExactlyOnce {
         if renews {
             self.renew_at = now + RENEW_EVERY;
         }
-        let offsets = self.consumer.offsets_to_keep(renews);
+        let offsets = self.consumer.idle_offsets(renews);
         if !offsets.is_empty() {
             self.include(offsets, stop).await?;
         }
@@ -239,12 +241,13 @@ impl ExactlyOnce {
         records: &Records,
         stop: &mut Stop<'_, impl Future<Output = ()>>,
     ) -> Result<()> {
-        match records.status() {
-            Status::Iterated | Status::Acknowledged => {
+        match records.outcome() {
+            Outcome::Acknowledged => return Ok(()),
+            Outcome::Passed(passed) if passed == records.len() => {
                 records.ack();
                 return Ok(());
             }
-            Status::GivenBack => {}
+            Outcome::GivenBack => {}
             _ => self.unfinished += 1,
         }
         records.give_back();
@@ -253,8 +256,8 @@ impl ExactlyOnce {
             return Ok(());
         }
         self.unfinished = 0;
-        let message = "the handler keeps returning Ok with records left. Iterate them to their \
-                       end, or call Records::ack if it is done with them without that";
+        let message = "the handler keeps returning Ok with records left. If it is done with them, \
+                       call Records::ack";
         Err(Error::new(ErrorKind::InvalidState, message))
     }
 

@@ -34,7 +34,7 @@ impl Shared {
 
     /// Such records cannot be committed for the caller, since their write may still be under way.
     pub(super) fn warn_of_held_records(&self) {
-        if self.iterated_and_held.load(Relaxed) == 0 {
+        if self.records_in_use.load(Relaxed) == 0 {
             return;
         }
         let times = self.partial_commits.fetch_add(1, Relaxed) + 1;

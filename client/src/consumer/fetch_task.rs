@@ -32,7 +32,6 @@ const WORTH_A_YIELD: usize = 128 << 10;
 const SESSION_CLOSE_WAIT: Duration = Duration::from_millis(500);
 
 enum Input {
-    Snapshot(Arc<Snapshot>),
     Fetched(i32, Result<FetchResponse>),
     Offsets(Vec<Ask<Target>>, Result<Vec<Result<i64>>>),
     EpochEnds(Vec<Ask<i32>>, Result<Vec<Result<Option<Mark>>>>),
@@ -74,12 +73,18 @@ impl FetchTask {
         let mailbox = self.mailbox.clone();
         let mut snapshots = self.cluster.snapshots();
         let mut alarm = Alarm::new();
-        let mut inputs = vec![Input::Snapshot(snapshots.borrow_and_update().clone())];
-        let mut actions = Vec::new();
+        let (mut inputs, mut actions, mut has_new_snapshot) = (Vec::new(), Vec::new(), true);
         let close_by = loop {
             let now = Instant::now();
             let turned = mailbox.with(|inbox| {
                 let mut turn = Turn::new(now, inbox, &mut actions);
+                // Read under the lock, so that it is no older than the heartbeat task's.
+                if std::mem::take(&mut has_new_snapshot)
+                    || snapshots.has_changed().is_ok_and(|it| it)
+                {
+                    let snapshot = snapshots.borrow_and_update().clone();
+                    self.handle_snapshot(snapshot, &mut turn);
+                }
                 inputs.drain(..).for_each(|input| self.handle(input, &mut turn));
                 if turn.inbox.check_open().is_err() {
                     return Err(turn.inbox.close_by);
@@ -104,9 +109,7 @@ impl FetchTask {
             }
             tokio::select! {
                 biased;
-                Ok(()) = snapshots.changed() => {
-                    inputs.push(Input::Snapshot(snapshots.borrow_and_update().clone()));
-                }
+                Ok(()) = snapshots.changed() => has_new_snapshot = true,
                 Some(input) = self.pending.next() => inputs.push(input),
                 () = mailbox.fetcher.notified() => {}
                 () = alarm.ring_at(deadline) => {}
@@ -116,12 +119,15 @@ impl FetchTask {
         Ok(())
     }
 
+    fn handle_snapshot(&mut self, snapshot: Arc<Snapshot>, turn: &mut Turn<'_>) {
+        match &snapshot.fatal {
+            Some(fatal) => turn.inbox.fail(fatal.clone()),
+            None => self.fetcher.handle_snapshot(snapshot, turn),
+        }
+    }
+
     fn handle(&mut self, input: Input, turn: &mut Turn<'_>) {
         match input {
-            Input::Snapshot(snapshot) => match &snapshot.fatal {
-                Some(fatal) => turn.inbox.fail(fatal.clone()),
-                None => self.fetcher.handle_snapshot(snapshot, turn),
-            },
             Input::Fetched(broker, reply) => self.fetcher.handle_fetch(broker, reply, turn),
             Input::Offsets(asks, answers) => {
                 for (ask, answer) in asks.iter().zip(each(answers, asks.len())) {

@@ -72,7 +72,7 @@ impl ConsumerHandle {
 
     /// Commits all that is processed: what was acknowledged, and what an iterator went past in a
     /// [`Records`](super::Records) that has been dropped. One that is still alive is left out, with
-    /// a warning; [`Records::commit`](super::Records::commit) includes it.
+    /// a warning if you have begun on it; [`Records::commit`](super::Records::commit) includes it.
     ///
     /// It fails with [`NotAssigned`](crate::ErrorKind::NotAssigned) if partitions were lost first. After a timeout, or
     /// if the future is dropped after its first poll, the commit may still be made.
@@ -122,8 +122,9 @@ impl ConsumerHandle {
     }
 
     /// Makes an owned partition go on from another place. Nothing that was fetched before is
-    /// handed out, and commits follow the new position, also backwards. Records that a seek forward
-    /// passes do not come again, even if they were left unfinished.
+    /// handed out, and commits follow the new position, also backwards. What the latest poll leaves
+    /// unfinished in that partition does not undo the seek. An earlier poll's records do, and so does
+    /// a stream's record that is dropped unacknowledged.
     ///
     /// Straight after subscribing, it applies if the first assignment has that partition.
     pub fn seek(&self, partition: impl Into<TopicPartition>, to: impl Into<SeekTo>) -> Result<()> {
@@ -267,7 +268,7 @@ impl ConsumerHandle {
 
     /// From now on the consumer commits nothing, by itself or when asked.
     pub(crate) fn forbid_commits(&self) {
-        self.shared.mailbox.with(|inbox| inbox.commits_forbidden = true);
+        self.shared.mailbox.with(Inbox::forbid_commits);
     }
 
     /// The member's identity now, provided that it still owns all that `poll` has said it does.
@@ -289,12 +290,9 @@ impl ConsumerHandle {
         self.shared.settings.isolation_level
     }
 
-    /// What a transaction must commit even with no records: starting positions, and with `renews`
-    /// the offsets that the group has.
-    pub(crate) fn offsets_to_keep(&self, renews: bool) -> Vec<(TopicPartition, OffsetAndMetadata)> {
+    pub(crate) fn idle_offsets(&self, renews: bool) -> Vec<(TopicPartition, OffsetAndMetadata)> {
         self.shared.mailbox.with(|inbox| {
-            let offsets = inbox.renewals().take_while(|_| renews).chain(inbox.starts());
-            offsets.map(|offset| (offset.partition, offset.value)).collect()
+            inbox.idle_offsets(renews).map(|offset| (offset.partition, offset.value)).collect()
         })
     }
 

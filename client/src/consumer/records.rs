@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::record::ConsumerRecord;
 use super::shared::Shared;
 use super::state::inbox::{Part, Reason, Taken};
+use super::state::passes::{Outcome, Pass, Passes};
 use crate::error::Result;
 use crate::ids::TopicPartition;
 use crate::offsets::{GroupMetadata, OffsetAndMetadata};
@@ -19,8 +20,8 @@ use crate::offsets::{GroupMetadata, OffsetAndMetadata};
 /// A record is done once an iterator has gone past it, to the next record or to the end. When this
 /// value is dropped, those that are done can be committed from the next `poll` or `commit` on, and
 /// **the rest come again**. So a loop that fails or is cancelled loses nothing. If you iterate more
-/// than once, the last pass decides, and of passes that overlap, the shortest. After a panic, all
-/// come again.
+/// than once, the shortest pass decides, other than an `iter().next()` before your loop. After a
+/// panic, all come again.
 ///
 /// The library cannot see work that goes on after the loop. Say how that ended:
 ///
@@ -42,29 +43,13 @@ use crate::offsets::{GroupMetadata, OffsetAndMetadata};
 pub struct Records {
     taken: Taken,
     shared: Arc<Shared>,
-    status: Mutex<Status>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Status {
-    Untouched,
-    /// `passed` is the least that any of the overlapping iterators had passed when it was dropped.
-    Iterating {
-        iterators: usize,
-        passed: usize,
-    },
-    /// The last pass stopped after this many records.
-    Stopped(usize),
-    /// The last pass went to the end.
-    Iterated,
-    Acknowledged,
-    GivenBack,
+    passes: Mutex<Passes>,
 }
 
 #[expect(clippy::len_without_is_empty, reason = "it is never empty")]
 impl Records {
     pub(super) fn new(taken: Taken, shared: Arc<Shared>) -> Self {
-        Self { taken, shared, status: Mutex::new(Status::Untouched) }
+        Self { taken, shared, passes: Mutex::default() }
     }
 
     /// How many records there are: from 1 to `max.poll.records`.
@@ -75,9 +60,8 @@ impl Records {
     /// The records, borrowed from the buffers that they arrived in.
     #[inline]
     pub fn iter(&self) -> RecordIter<'_> {
-        self.begin_pass();
-        let (first, parts) = (&self.taken.parts[0], self.taken.parts[1..].iter());
-        RecordIter { of: self, part: first, records: first.records.iter(), parts, has_ended: false }
+        let (part, parts) = (&self.taken.parts[0], self.taken.parts[1..].iter());
+        RecordIter { of: self, part, records: part.records.iter(), parts, pass: self.begin_pass() }
     }
 
     /// Marks all these records as processed, whether or not they were iterated. The next commit
@@ -86,7 +70,7 @@ impl Records {
     /// Of `ack` and [`give_back`](Self::give_back), only the first call counts.
     #[doc(alias = "mark_processed", alias = "store_offsets", alias = "acknowledge")]
     pub fn ack(&self) {
-        if self.decide(Status::Acknowledged) {
+        if self.change(|passes| passes.decide(Outcome::Acknowledged)) {
             self.shared.mailbox.with(|inbox| inbox.acknowledge(&self.taken));
         }
     }
@@ -99,7 +83,7 @@ impl Records {
     /// [retry backoff](crate::ClientBuilder::retry_backoff).
     #[doc(alias = "nack", alias = "redeliver")]
     pub fn give_back(&self) {
-        if self.decide(Status::GivenBack) {
+        if self.change(|passes| passes.decide(Outcome::GivenBack)) {
             self.leave(0, Reason::Failed);
         }
     }
@@ -130,48 +114,32 @@ impl Records {
         self.taken.identity.as_deref()
     }
 
-    pub(crate) fn status(&self) -> Status {
-        *self.status.lock()
+    /// What dropping this now would mean.
+    pub(crate) fn outcome(&self) -> Outcome {
+        match self.passes.lock().outcome() {
+            Outcome::Passed(_) if !self.shared.settings.auto_offset_store => Outcome::Unmarked,
+            outcome => outcome,
+        }
     }
 
-    fn begin_pass(&self) {
-        self.change(|old| match old {
-            Status::Acknowledged | Status::GivenBack => old,
-            Status::Iterating { iterators, passed } => {
-                Status::Iterating { iterators: iterators + 1, passed }
-            }
-            _ => Status::Iterating { iterators: 1, passed: self.len() },
-        });
+    fn begin_pass(&self) -> Pass {
+        self.change(Passes::begin)
     }
 
-    fn end_pass(&self, own: usize) {
-        self.change(|old| match old {
-            Status::Iterating { iterators, passed } => match (iterators - 1, passed.min(own)) {
-                (0, passed) if passed == self.len() => Status::Iterated,
-                (0, passed) => Status::Stopped(passed),
-                (iterators, passed) => Status::Iterating { iterators, passed },
-            },
-            _ => old,
-        });
+    fn end_pass(&self, pass: Pass, yielded: usize) {
+        self.passes.lock().end(pass, yielded);
     }
 
-    /// False if the application has decided before.
-    fn decide(&self, new: Status) -> bool {
-        let is_open = |status| !matches!(status, Status::Acknowledged | Status::GivenBack);
-        is_open(self.change(|old| if is_open(old) { new } else { old }))
-    }
-
-    /// Returns the old status.
-    fn change(&self, change: impl FnOnce(Status) -> Status) -> Status {
-        let mut status = self.status.lock();
-        let old = *status;
-        *status = change(old);
-        match (old == Status::Iterated, *status == Status::Iterated) {
-            (false, true) => _ = self.shared.iterated_and_held.fetch_add(1, Relaxed),
-            (true, false) => _ = self.shared.iterated_and_held.fetch_sub(1, Relaxed),
+    fn change<T>(&self, change: impl FnOnce(&mut Passes) -> T) -> T {
+        let mut passes = self.passes.lock();
+        let was_in_use = passes.is_in_use();
+        let result = change(&mut passes);
+        match (was_in_use, passes.is_in_use()) {
+            (false, true) => _ = self.shared.records_in_use.fetch_add(1, Relaxed),
+            (true, false) => _ = self.shared.records_in_use.fetch_sub(1, Relaxed),
             _ => {}
         }
-        old
+        result
     }
 
     /// Counts the first `passed` records as done, and has the rest come again.
@@ -183,13 +151,15 @@ impl Records {
 
 impl Drop for Records {
     fn drop(&mut self) {
-        match self.change(|_| Status::GivenBack) {
-            Status::Acknowledged | Status::GivenBack => {}
+        let outcome = self.outcome();
+        if !self.change(|passes| passes.decide(Outcome::GivenBack)) {
+            return;
+        }
+        match outcome {
             _ if std::thread::panicking() => self.leave(0, Reason::Failed),
-            _ if !self.shared.settings.auto_offset_store => self.leave(0, Reason::Unmarked),
-            Status::Untouched | Status::Iterating { .. } => self.leave(0, Reason::Unmarked),
-            Status::Stopped(passed) => self.leave(passed, Reason::Stopped),
-            Status::Iterated => self.shared.mailbox.with(|inbox| inbox.note_dropped(&self.taken)),
+            Outcome::Passed(passed) if passed < self.len() => self.leave(passed, Reason::Stopped),
+            Outcome::Passed(_) => self.shared.mailbox.with(|inbox| inbox.note_dropped(&self.taken)),
+            _ => self.leave(0, Reason::Unmarked),
         }
     }
 }
@@ -200,7 +170,9 @@ impl<'a> IntoIterator for &'a Records {
 
     #[inline]
     fn into_iter(self) -> RecordIter<'a> {
-        self.iter()
+        let mut iter = self.iter();
+        iter.pass.may_be_peek = false;
+        iter
     }
 }
 
@@ -216,7 +188,7 @@ pub struct RecordIter<'a> {
     part: &'a Part,
     records: ottla_codec::RecordIter<'a>,
     parts: slice::Iter<'a, Part>,
-    has_ended: bool,
+    pass: Pass,
 }
 
 impl<'a> Iterator for RecordIter<'a> {
@@ -227,7 +199,7 @@ impl<'a> Iterator for RecordIter<'a> {
         if self.records.len() == 0 {
             // No part is empty.
             let Some(part) = self.parts.next() else {
-                self.has_ended = true;
+                self.pass.has_ended = true;
                 return None;
             };
             (self.part, self.records) = (part, part.records.iter());
@@ -240,14 +212,25 @@ impl<'a> Iterator for RecordIter<'a> {
         let len = self.records.len() + self.parts.clone().map(|it| it.records.len()).sum::<usize>();
         (len, Some(len))
     }
+
+    fn count(mut self) -> usize {
+        self.pass.follows_peek = false;
+        self.fold(0, |count, _| count + 1)
+    }
+
+    fn last(mut self) -> Option<Self::Item> {
+        self.pass.follows_peek = false;
+        self.fold(None, |_, record| Some(record))
+    }
 }
 
 impl ExactSizeIterator for RecordIter<'_> {}
 
 impl Clone for RecordIter<'_> {
     fn clone(&self) -> Self {
+        let (records, parts) = (self.records.clone(), self.parts.clone());
         self.of.begin_pass();
-        Self { records: self.records.clone(), parts: self.parts.clone(), ..*self }
+        Self { records, parts, ..*self }
     }
 }
 
@@ -255,9 +238,7 @@ impl Drop for RecordIter<'_> {
     // Inlined, so that a loop keeps the iterator in registers.
     #[inline(always)]
     fn drop(&mut self) {
-        let yielded = self.of.len() - self.len();
-        // The record that was yielded last is still in hand.
-        self.of.end_pass(if self.has_ended { yielded } else { yielded.saturating_sub(1) });
+        self.of.end_pass(self.pass, self.of.len() - self.len());
     }
 }
 

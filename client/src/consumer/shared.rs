@@ -27,8 +27,8 @@ pub(super) struct Shared {
     /// For short questions, which must not wait behind a parked fetch or join.
     pub(super) lookups: Pool,
     pub(super) built: Instant,
-    /// How many `Records` are alive that were iterated to their end and not marked.
-    pub(super) iterated_and_held: AtomicUsize,
+    /// How many `Records` are alive that the application has begun on and not marked.
+    pub(super) records_in_use: AtomicUsize,
     /// How many commits have left such records out.
     pub(super) partial_commits: AtomicU64,
 }
@@ -45,7 +45,7 @@ impl Shared {
             mailbox,
             lookups: Pool::new(context),
             built,
-            iterated_and_held: 0.into(),
+            records_in_use: 0.into(),
             partial_commits: 0.into(),
         };
         shared.spawn("fetch task", FetchTask::new(&shared).run());

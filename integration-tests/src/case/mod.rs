@@ -46,7 +46,9 @@ impl Case {
     /// Creates the topic.
     pub async fn new(rig: Arc<Rig>, transaction_version: i16, partitions: i32) -> Self {
         let name: &str = unique("case").leak();
-        let observer = rig.client("observer".to_owned()).build().await.unwrap();
+        // Brokers that many cases share can be slow to learn of a topic.
+        let observer = rig.client("observer".to_owned()).unknown_topic_timeout(crate::secs(50));
+        let observer = observer.build().await.unwrap();
         observer.admin().create_topic(NewTopic::new(name).partitions(partitions)).await.unwrap();
         let client = rig.client(name.to_owned()).build().await.unwrap();
         Self { name, client, transaction_version, rig, observer }

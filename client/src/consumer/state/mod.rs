@@ -8,6 +8,7 @@ pub(super) mod budget;
 pub(super) mod fetch;
 pub(super) mod group;
 pub(super) mod inbox;
+pub(super) mod passes;
 pub(super) mod position;
 mod progress;
 pub(super) mod tally;

@@ -15,7 +15,9 @@ pub(super) struct Progress {
     spans: VecDeque<Span>,
     records: usize,
     last_serial: u64,
-    /// A seek forward has passed the spans up to this serial number, so none of them comes again.
+    /// The serial number of the latest poll's span.
+    latest_polled: u64,
+    /// A seek has said where to go on after that span, so what it leaves does not come again.
     sought_past: u64,
 }
 
@@ -50,6 +52,9 @@ impl Progress {
 
     /// Returns the serial number with which to [`finish`](Self::finish) them.
     pub(super) fn hand_out(&mut self, end: Mark, records: usize, tally: Option<Arc<Tally>>) -> u64 {
+        if tally.is_none() {
+            self.latest_polled = self.last_serial + 1;
+        }
         self.push(end, records, tally.map_or(State::Polled, State::Streamed))
     }
 
@@ -78,7 +83,7 @@ impl Progress {
     /// Ends an open span at `from`, after its first `kept` records, and forgets all later spans.
     /// Returns how many records are to be read again, or `None` if the span owes none.
     pub(super) fn take_back(&mut self, serial: u64, from: Mark, kept: usize) -> Option<usize> {
-        let at = self.find(serial).filter(|_| serial > self.sought_past)?;
+        let at = self.find(serial).filter(|_| serial != self.sought_past)?;
         let span = &mut self.spans[at];
         if matches!(span.state, State::Finished) || span.end.offset <= from.offset {
             return None;
@@ -95,9 +100,10 @@ impl Progress {
         Some(before - self.records)
     }
 
-    /// The application has sought past all that was handed out.
+    /// The application has sought while it may hold the latest poll's records. Earlier ones are in
+    /// other hands, and are still owed.
     pub(super) fn seek_past(&mut self) {
-        self.sought_past = self.last_serial;
+        self.sought_past = self.latest_polled;
     }
 
     /// Moves on over offsets that hold nothing to process.
@@ -118,7 +124,15 @@ impl Progress {
 
     /// Stops waiting for the records from `offset` on, which are going to be read again.
     pub(super) fn forget_from(&mut self, offset: i64) {
-        while self.spans.back().is_some_and(|span| span.end.offset > offset) {
+        while let Some(span) = self.spans.back().filter(|span| span.end.offset > offset) {
+            let before = self.spans.len().checked_sub(2).map(|at| self.spans[at].end);
+            if before.or(self.finished).is_some_and(|start| start.offset < offset) {
+                // Its records before that offset may still fail.
+                if let State::Streamed(tally) = &span.state {
+                    tally.void_from_offset(offset);
+                }
+                break;
+            }
             self.forget_last();
         }
         self.tallies().for_each(Tally::cut);

@@ -57,7 +57,7 @@ impl Tally {
     #[inline]
     pub(crate) fn land(&self) -> bool {
         let gate = self.gate.fetch_sub(ONE_IN_FLIGHT, SeqCst);
-        gate & IN_FLIGHT == ONE_IN_FLIGHT && (gate & CLOSED != 0 || gate & YIELDED == self.len)
+        gate & CLOSED != 0 || (gate & IN_FLIGHT == ONE_IN_FLIGHT && gate & YIELDED == self.len)
     }
 
     /// Whether an acknowledgement of that record no longer counts.
@@ -86,6 +86,12 @@ impl Tally {
     pub(super) fn void_from(&self, index: u32) {
         self.valid.fetch_min(index, SeqCst);
         self.close();
+    }
+
+    pub(super) fn void_from_offset(&self, offset: i64) {
+        self.void_from(
+            (0..self.len).take_while(|&index| self.offset(index) < offset).count() as u32
+        );
     }
 
     pub(super) fn has_records_in_flight(&self) -> bool {

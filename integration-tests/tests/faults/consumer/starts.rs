@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 use futures_util::StreamExt;
 use ottla::consumer::{ConsumerBuilder, ConsumerHandle, ConsumerRecord, Event, OffsetReset};
 use ottla::consumer::{Order, ResetReason, SeekTo};
-use ottla::{Client, ExactlyOnce, OffsetAndMetadata};
+use ottla::{Client, ErrorKind, ExactlyOnce, OffsetAndMetadata};
 use ottla_testkit::{Api, Fault};
 use support::consuming::{Protocol, each_of, next_records, poll_until, read, read_for};
-use support::{Brokers, Case, Log, eventually, ms, secs};
+use support::{Brokers, Case, Log, assert_error, eventually, ms, secs};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
@@ -208,7 +208,9 @@ async fn a_partition_that_was_added_before_a_restart_is_read_whole(brokers: Brok
 
 async fn a_topic_that_came_to_match_a_pattern_before_a_restart_is_read_whole(brokers: Brokers) {
     let run = async |protocol: Protocol| {
-        let case = brokers.case(1).await;
+        // A real broker may not list a topic at once.
+        let age = secs(brokers.pick(300, 2));
+        let case = brokers.case(1).await.with_client(|it| it.metadata_max_age(age)).await;
         let builder = protocol.default_member(&case.client, case.name);
         let builder = builder.subscribe_pattern(format!("{}.*", case.name));
         let mut first = built(builder.clone()).await;
@@ -288,6 +290,8 @@ async fn commit_through_a_new_topic(case: Case, protocol: Option<Protocol>) {
         seen.extend(texts.filter(|text| text.starts_with("new")));
     }
     assert_eq!(seen, values);
+    let by_hand = consumer.commit_offsets([((case.name, 0), OffsetAndMetadata::new(150))]).await;
+    assert_error(&by_hand.unwrap_err(), ErrorKind::InvalidState, &["made anew"]);
 }
 
 async fn no_offset_of_a_backlog_is_committed_to_the_topic_that_replaces_it(brokers: Brokers) {
@@ -303,6 +307,36 @@ async fn nor_on_brokers_that_commit_by_name() {
         case.mock().cap_version(Api::OffsetFetch, 9);
         commit_through_a_new_topic(case, protocol).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_kip_848_a_topic_made_again_is_read_only_once_it_is_assigned() {
+    let case = Brokers::InMemory.case(1).await;
+    let program = Program::start(&case, "first", (Style::Poll, Some(Protocol::Incremental))).await;
+    case.until_committed(&[0]).await;
+    let held = case.inject_into("first", Fault::hold_request().on(Api::ConsumerGroupHeartbeat));
+    case.recreate_topic().await;
+    let values = write(&case, 0, "new", 3).await;
+    sleep(secs(10)).await;
+    assert_eq!((program.handle.assignment().len(), program.handle.metrics().records()), (0, 0));
+    held.remove();
+    held.release();
+    program.until_it_has(&values).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_that_lists_only_the_deleted_topic_does_not_stall_its_successor() {
+    let case = Brokers::InMemory.case(1).await.with_client(|it| it.metadata_max_age(secs(1))).await;
+    let lagging = case.leader(0).await.unwrap() % 3 + 1;
+    case.mock().freeze_metadata(lagging).unwrap();
+    case.recreate_topic().await;
+    case.fill(0..1, 5).await;
+    let mut consumer = built(case.reader().group(case.name)).await;
+    read_for(&mut consumer, secs(60)).await;
+    case.mock().thaw_metadata(lagging).unwrap();
+    case.fill(0..1, 5).await;
+    read_for(&mut consumer, secs(60)).await;
+    assert_eq!(case.commits().await, [10]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -165,6 +165,18 @@ async fn a_pass_that_only_looks_does_not_hide_the_failure_of_another(brokers: Br
         handled
     })
     .await;
+    for count in [0, 10] {
+        after_the_first_poll(brokers, async |records| {
+            let mut handled = Handled::default();
+            handled.handle(&records, count).unwrap_err();
+            assert_eq!(
+                (records.iter().count(), records.iter().last().unwrap().offset()),
+                (100, 49)
+            );
+            handled
+        })
+        .await;
+    }
     after_the_first_poll(brokers, async |records| {
         let mut outer = records.iter();
         outer.next();
@@ -270,6 +282,50 @@ async fn a_stream_repeats_from_a_record_that_is_dropped_unacknowledged(brokers: 
         assert_eq!(case.commits().await, [50, 50]);
     };
     brokers.each(WAYS.into_iter().flat_map(|way| [(way, false), (way, true)]), run).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_peek_before_the_loop_costs_nothing() {
+    let (case, builder) = hundred(Brokers::InMemory, Way::Assign).await;
+    let mut consumer = with_all_fetched(builder).await;
+    let records = next_records(&mut consumer).await;
+    assert_eq!(records.iter().next().unwrap().offset(), 0);
+    Handled::default().handle(&records, 100).unwrap();
+    drop(records);
+    consumer.commit().await.unwrap();
+    assert_eq!(case.commits().await, [50, 50]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_seek_to_retry_one_record_leaves_an_earlier_one_owed() {
+    for seeks_first in [false, true] {
+        let (case, builder) = hundred(Brokers::InMemory, Way::Assign).await;
+        let consumer = built(builder).await;
+        consumer.pause([(case.name, 1)]).unwrap();
+        let (handle, mut stream) = (consumer.handle(), consumer.into_stream());
+        let mut records: Vec<_> = stream.by_ref().take(8).map(Result::unwrap).collect().await;
+        let (seventh, third) = (seeks_first.then_some(records.remove(7)), records.remove(3));
+        records.into_iter().for_each(|record| assert!(record.ack()));
+        handle.seek((case.name, 0), 7).unwrap();
+        drop(seventh);
+        handle.commit().await.unwrap();
+        assert_eq!(case.commits().await, [3, 0]);
+        drop(third);
+        assert_eq!(stream.next().await.unwrap().unwrap().offset(), 3);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn records_that_fail_newest_first_are_delayed_too() {
+    let (case, builder) = hundred(Brokers::InMemory, Way::Assign).await;
+    let consumer = built(builder).await;
+    consumer.pause([(case.name, 1)]).unwrap();
+    let (mut stream, start) = (consumer.into_stream(), Instant::now());
+    for _ in 0..6 {
+        let records: Vec<_> = stream.by_ref().take(20).map(Result::unwrap).collect().await;
+        records.into_iter().rev().for_each(drop);
+    }
+    case.assert_took(start, ms(2500)..secs(3));
 }
 
 #[tokio::test(start_paused = true)]

@@ -139,11 +139,11 @@ impl Fetcher {
         let is_new = first_seen.is_some_and(|topic| {
             topic.is_none_or(|topic| *partition as usize >= topic.old_partitions)
         });
-        // A topic that is made anew while no partition of it is owned shows only here.
-        let ids = first_seen.flatten().zip(turn.inbox.slot(id)).map(|(a, b)| [a.id, b.topic_id()]);
-        let is_recreated = ids.is_some_and(|[a, b]| !a.is_nil() && !b.is_nil() && a != b);
         let reason = match reason {
-            ResetReason::NoCommittedOffset if is_recreated => ResetReason::TopicRecreated,
+            // A topic that is made anew while no partition of it is owned shows only here.
+            ResetReason::NoCommittedOffset if turn.inbox.is_recreated(id) => {
+                ResetReason::TopicRecreated
+            }
             _ => reason,
         };
         let target = match (self.settings.auto_offset_reset, reason) {

@@ -123,7 +123,12 @@ impl Incremental {
         let before = self.held.len();
         self.held.retain(|_, partition| turn.inbox.owns(partition));
         self.owes_report |= self.held.len() != before;
-        let kept = self.held.iter().filter(|(key, _)| self.target.contains(key));
+        // The successor of a deleted topic is ours only once it is assigned under its own id.
+        let is_replaced = |key: &Key, partition: &TopicPartition| {
+            member.topics.get(&partition.topic).is_some_and(|it| !it.id.is_nil() && it.id != key.0)
+        };
+        let kept =
+            self.held.iter().filter(|(key, it)| self.target.contains(key) && !is_replaced(key, it));
         let kept: BTreeSet<_> = kept.map(|(_, it)| it).collect();
         let topics = names.iter().filter_map(|name| Some((member.topics.get(name)?.id, name)));
         let topics: BTreeMap<_, _> = topics.collect();

@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::{Inbox, Item, Notice};
 use crate::consumer::state::position::{Mark, Ownership, Position};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::ids::TopicPartition;
 use crate::offsets::OffsetAndMetadata;
 
@@ -49,9 +49,7 @@ impl Inbox {
 
     fn seek_owned(&mut self, id: Ownership, to: Position) {
         let Some(slot) = self.slots.get_mut(&id) else { return };
-        if to.mark().zip(slot.position.mark()).is_some_and(|(to, from)| to.offset >= from.offset) {
-            slot.progress.seek_past();
-        }
+        slot.progress.seek_past();
         slot.returns = Default::default();
         self.restart(id, to);
         self.release_start(id);
@@ -78,18 +76,18 @@ impl Inbox {
         for (partition, offset) in offsets {
             let Ok(id) = self.find(partition) else { continue };
             if let Some(slot) = self.slots.get_mut(&id).filter(|it| !it.is_of_other_topic(offset)) {
-                slot.transacted = Some(offset.into());
+                (slot.transacted, slot.renewal) = (Some(offset.into()), Some(offset.clone()));
                 self.confirm_start(id, offset.offset);
             }
         }
     }
 
     /// Under a new topic id, no offset of the old topic may be read from or committed. Both tasks
-    /// call this, and either may have metadata from a broker that lags.
+    /// call this, with the snapshot that is current while they hold the lock.
     pub(crate) fn follow_topic_id(&mut self, id: Ownership, topic_id: Uuid) {
         let Some(slot) = self.slots.get_mut(&id) else { return };
         let [known, former] = slot.topic_ids;
-        if topic_id.is_nil() || topic_id == known || topic_id == former {
+        if topic_id.is_nil() || topic_id == known {
             return;
         }
         slot.topic_ids = [topic_id, known];
@@ -97,15 +95,25 @@ impl Inbox {
             return;
         }
         (slot.origin, slot.transacted, slot.end, slot.stop) = (None, None, None, None);
-        (slot.committed, slot.returns) = Default::default();
+        (slot.committed, slot.renewal, slot.returns) = Default::default();
         self.stops.remove(&slot.partition);
         let to = match slot.position {
             // The lookup that is out may be answered for the old topic.
             Position::Committed | Position::Seeking(_) => slot.position,
+            // The change before this one came from a broker that lagged.
+            _ if topic_id == former => Position::Committed,
             _ => Position::Recreated,
         };
         self.restart(id, to);
         self.release_start(id);
+    }
+
+    /// Whether a partition's topic has been made anew since the consumer subscribed to it.
+    pub(crate) fn is_recreated(&self, id: Ownership) -> bool {
+        let Some(slot) = self.slots.get(&id) else { return false };
+        let first = self.first_seen.as_ref().and_then(|topics| topics.get(&slot.partition.topic));
+        let first = first.map_or(slot.topic_ids[1], |topic| topic.id);
+        !first.is_nil() && !slot.topic_id().is_nil() && first != slot.topic_id()
     }
 
     /// Fetches again what has not been handed out.
@@ -163,7 +171,8 @@ impl Inbox {
             None => slot.position = Position::Uncommitted,
         }
         let is_committed = committed.is_some();
-        slot.committed = committed.map(|it| it.in_topic(slot.topic_id()));
+        slot.committed = committed.as_ref().map(|it| it.offset);
+        slot.renewal = committed.map(|it| it.in_topic(slot.topic_id()));
         self.signals.watchers = true;
         self.refetch(id);
         if is_committed {
@@ -222,8 +231,7 @@ impl Inbox {
         let mut offsets = Vec::new();
         self.active.retain(|&ownership| {
             let Some(slot) = self.slots.get_mut(&ownership) else { return false };
-            let committed = slot.committed.as_ref().map(|it| it.offset);
-            let due = slot.progress.processed().filter(|mark| Some(mark.offset) > committed);
+            let due = slot.progress.processed().filter(|mark| Some(mark.offset) > slot.committed);
             offsets.extend(due.map(|mark| slot.offset(ownership, mark.in_topic(slot.topic_id()))));
             slot.active = due.is_some() || slot.progress.window() > 0 || slot.abandoned;
             slot.active
@@ -233,10 +241,8 @@ impl Inbox {
 
     /// What the group is known to have, for committing again before the broker expires it.
     pub(crate) fn renewals(&self) -> impl Iterator<Item = Offset> {
-        self.slots.iter().filter(|(_, slot)| !slot.revoking).filter_map(|(&id, slot)| {
-            let transacted = slot.transacted.map(|mark| mark.in_topic(slot.topic_id()));
-            Some(slot.offset(id, transacted.or_else(|| slot.committed.clone())?))
-        })
+        let owned = self.slots.iter().filter(|(_, slot)| !slot.revoking);
+        owned.filter_map(|(&id, slot)| Some(slot.offset(id, slot.renewal.clone()?)))
     }
 
     /// Ties an offset of the application's choice to the present ownership.
@@ -251,9 +257,19 @@ impl Inbox {
         }
         crate::config::require_short("the offset's metadata", &value.metadata)?;
         let ownership = self.find(&partition)?;
+        let is_recreated = self.is_recreated(ownership);
         let slot = self.slots.get_mut(&ownership).ok_or_else(|| super::not_assigned(&partition))?;
         if slot.is_of_other_topic(&value) {
             return Ok(slot.offset(ownership, value));
+        }
+        let is_ahead = slot.position.mark().is_none_or(|mark| mark.offset < value.offset);
+        if is_recreated && is_ahead && value.topic_id.is_nil() {
+            let message = format!(
+                "the topic was made anew, and has not been read up to offset {}, so that may be \
+                 an offset of the old one",
+                value.offset
+            );
+            return Err(Error::new(ErrorKind::InvalidState, message).with_partition(&partition));
         }
         slot.chosen_commit = value.offset;
         let topic_id = if value.topic_id.is_nil() { slot.topic_id() } else { value.topic_id };
@@ -266,9 +282,11 @@ impl Inbox {
     pub(crate) fn note_committed(&mut self, offset: &Offset, is_confirmed: bool) {
         let Some(slot) = self.slots.get_mut(&offset.ownership) else { return };
         let is_known = is_confirmed && slot.version == offset.version;
-        (slot.committed, slot.active) = (is_known.then(|| offset.value.clone()), true);
+        (slot.committed, slot.active) = (is_known.then_some(offset.value.offset), true);
+        let is_kept = is_confirmed && !slot.is_of_other_topic(&offset.value);
+        slot.renewal = is_kept.then(|| offset.value.clone());
         self.active.insert(offset.ownership);
-        if is_confirmed && !slot.is_of_other_topic(&offset.value) {
+        if is_kept {
             self.confirm_start(offset.ownership, offset.value.offset);
         }
     }

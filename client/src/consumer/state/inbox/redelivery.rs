@@ -26,9 +26,10 @@ pub(crate) enum Reason {
     Failed,
 }
 
-/// The record that a partition last went back to.
+/// A run of returns with no progress in between.
 #[derive(Default)]
 pub(super) struct Returns {
+    /// The furthest record that has come back. With several in work, they may fail in any order.
     offset: i64,
     in_a_row: u32,
     /// The partition delivers nothing until then.
@@ -165,9 +166,17 @@ impl Inbox {
             _ => "it is dropped unacknowledged. To go on past it, call StreamRecord::ack",
         };
         let Some(slot) = self.slots.get_mut(&id) else { return };
-        let times = if slot.returns.offset == offset { slot.returns.in_a_row } else { 0 };
+        if slot.returns.backoff_until.is_some() {
+            // It was handed out before the return that began the backoff.
+            return;
+        }
+        let times = if offset <= slot.returns.offset { slot.returns.in_a_row } else { 0 };
         let (times, partition) = (times.saturating_add(1), slot.partition.clone());
-        slot.returns = Returns { offset, in_a_row: times, backoff_until: None };
+        slot.returns = Returns {
+            offset: offset.max(slot.returns.offset),
+            in_a_row: times,
+            backoff_until: None,
+        };
         if times == 1 {
             return tracing::debug!(%partition, offset, "an unfinished record comes again");
         }

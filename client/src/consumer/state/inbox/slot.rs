@@ -78,7 +78,9 @@ pub(crate) struct Slot {
     pub(super) has_stream_ended: bool,
     pub(super) progress: Progress,
     /// What the group is known to have, unless the position has jumped since.
-    pub(super) committed: Option<OffsetAndMetadata>,
+    pub(super) committed: Option<i64>,
+    /// What the group is known to have, wherever the position is.
+    pub(super) renewal: Option<OffsetAndMetadata>,
     /// The latest offset given to `commit_offsets`. No record before it comes again.
     pub(super) chosen_commit: i64,
     /// A starting position that must be committed before any record is handed out.
@@ -112,6 +114,7 @@ impl Slot {
             has_stream_ended: false,
             progress: Progress::default(),
             committed: None,
+            renewal: None,
             chosen_commit: 0,
             start: None,
             latest_share: None,

@@ -3,7 +3,7 @@
 //! Without that, a process that fails before its first commit would reset again when it is back,
 //! and skip all that was written in between.
 
-use super::{Inbox, Mode, Offset};
+use super::{Inbox, Mode, Notice, Offset};
 use crate::consumer::events::ResetReason;
 use crate::consumer::settings::OffsetReset;
 use crate::consumer::state::position::{Mark, Ownership};
@@ -20,13 +20,33 @@ impl Inbox {
             // A program that chose its reset and commits nothing wants that reset at every start.
             (Some(_), _) => self.settings.auto_commit || self.commits_forbidden,
         };
-        if let Some(slot) = self.slots.get_mut(&id).filter(|_| is_needed) {
+        if let Some(slot) = self.slots.get_mut(&id).filter(|slot| is_needed && !slot.revoking) {
             slot.start = Some(start);
             self.starting.insert(id);
             // On `Assigned` or `Reset`, a poll loop may still find no commit and seek elsewhere.
             self.may_commit_starts = self.mode != Mode::Poll;
             self.signals.group = true;
         }
+    }
+
+    /// From now on only transactions commit, also the positions of resets that `poll` has yet to
+    /// report.
+    pub(crate) fn forbid_commits(&mut self) {
+        self.commits_forbidden = true;
+        let resets = self.notices.iter().filter_map(|notice| match notice {
+            Notice::Reset(id, reset) => Some((*id, Mark::at(reset.to), reset.reason)),
+            _ => None,
+        });
+        for (id, start, reason) in resets.collect::<Vec<_>>() {
+            self.hold_for_start(id, start, reason);
+        }
+    }
+
+    /// What a transaction must commit even with no records: starting positions, and with `renews`
+    /// the offsets that the group has. A partition that `poll` has not named could go unnoticed.
+    pub(crate) fn idle_offsets(&self, renews: bool) -> impl Iterator<Item = Offset> {
+        let offsets = self.renewals().take_while(move |_| renews).chain(self.starts());
+        offsets.filter(|it| self.slots.get(&it.ownership).is_some_and(|slot| slot.announced))
     }
 
     /// The application has heard of every reset, and wants records.
@@ -36,7 +56,7 @@ impl Inbox {
     }
 
     /// The starting positions that are not known to be committed.
-    pub(crate) fn starts(&self) -> impl Iterator<Item = Offset> {
+    fn starts(&self) -> impl Iterator<Item = Offset> {
         self.starting.iter().filter_map(|&id| {
             let slot = self.slots.get(&id)?;
             Some(slot.offset(id, slot.start?.in_topic(slot.topic_id())))
