@@ -1,4 +1,5 @@
-//! Record batches and compression, one batch an iteration: `cargo bench --bench codec`.
+//! Record batches and compression, one batch an iteration:
+//! `cargo bench -p ottla-benches --bench codec`.
 
 use std::hint::black_box;
 
