@@ -48,7 +48,9 @@ impl Connection {
     }
 
     pub(crate) async fn open(&self) -> Result<Session> {
-        let properties = self.properties()?;
+        let mut properties = self.properties()?;
+        // In an application's file, this is about that application's code.
+        properties.set("enable.auto.offset.store", "")?;
         Ok(Session { client: Client::builder().properties(&properties).build().await?, properties })
     }
 }

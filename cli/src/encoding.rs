@@ -1,6 +1,6 @@
 //! Text files as editors save them.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 pub(crate) const UTF8_BOM: &[u8] = b"\xef\xbb\xbf";
 
@@ -15,6 +15,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String> {
             return Ok(text.context("it is not UTF-8; save it in that encoding")?.to_owned());
         }
     };
-    let (units, _) = bytes[2..].as_chunks();
+    let (units, rest) = bytes[2..].as_chunks();
+    ensure!(rest.is_empty(), "it is UTF-16 that ends within a character");
     Ok(String::from_utf16(&Vec::from_iter(units.iter().copied().map(unit)))?)
 }

@@ -9,7 +9,7 @@ use ottla::admin::{Admin, GroupLag, GroupType};
 use serde_json::{Value, json};
 
 use crate::output::{Failures, Output, describe, note};
-use crate::text::{count, date, now_millis, or_dash, parse_interval};
+use crate::text::{count, counted, date, now_millis, or_dash, parse_interval};
 
 const CLEAR_SCREEN: &[u8] = b"\x1b[H\x1b[2J";
 
@@ -21,7 +21,7 @@ pub(crate) struct Args {
     #[arg(short, long)]
     watch: bool,
     /// The time between measurements
-    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = parse_interval)]
+    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = parse_interval, requires = "watch")]
     interval: Duration,
 }
 
@@ -92,8 +92,7 @@ fn show(lags: &[(String, GroupLag)], out: &mut Output) -> std::io::Result<()> {
             out.line("")?;
         }
         let state = or_dash(lag.description().map(|group| group.state()));
-        let (total, max) = (count(lag.total()), count(lag.max()));
-        out.line(format_args!("{id} ({state}): total lag {total}, maximum {max}"))?;
+        out.line(format_args!("{id} ({state}): {}", summary(lag)))?;
         let rows = lag.partitions().iter().map(|it| {
             [
                 it.topic_partition().topic().to_owned(),
@@ -110,6 +109,23 @@ fn show(lags: &[(String, GroupLag)], out: &mut Output) -> std::io::Result<()> {
     Ok(())
 }
 
+fn summary(lag: &GroupLag) -> String {
+    if lag.partitions().iter().all(|it| it.committed_offset().is_none()) {
+        return "lag unknown, as the group has no committed offsets".to_owned();
+    }
+    let figures = format!("total lag {}, maximum {}", count(lag.total()), count(lag.max()));
+    match uncounted(lag) {
+        0 => figures,
+        all if all == lag.partitions().len() => "lag unknown, as no log could be read".to_owned(),
+        some => format!("{figures}, without {} of unknown lag", counted(some as u64, "partition")),
+    }
+}
+
+/// How many partitions have no commit, or no known end.
+fn uncounted(lag: &GroupLag) -> usize {
+    lag.partitions().iter().filter(|it| it.lag().is_none()).count()
+}
+
 fn to_json(id: &str, lag: &GroupLag) -> Value {
     let partitions = lag.partitions().iter().map(|it| {
         json!({
@@ -118,9 +134,11 @@ fn to_json(id: &str, lag: &GroupLag) -> Value {
             "end_offset": it.end_offset(), "lag": it.lag(), "owner": it.owner().map(owner_json),
         })
     });
+    let is_known = uncounted(lag) < lag.partitions().len();
     json!({
         "group": id, "state": lag.description().map(|group| group.state().to_string()),
-        "total_lag": lag.total(), "max_lag": lag.max(), "partitions": Value::from_iter(partitions),
+        "total_lag": is_known.then(|| lag.total()), "max_lag": is_known.then(|| lag.max()),
+        "uncounted_partitions": uncounted(lag), "partitions": Value::from_iter(partitions),
     })
 }
 

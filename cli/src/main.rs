@@ -2,6 +2,7 @@
 
 mod connect;
 mod consume;
+mod destination;
 mod encoding;
 mod groups;
 mod lag;
@@ -24,7 +25,7 @@ use clap::Parser;
 use tracing::Level;
 
 use crate::connect::Connection;
-use crate::output::{Output, describe, note};
+use crate::output::{Output, describe, is_closed_pipe, note};
 
 /// Console tools and a consumer lag monitor for Apache Kafka.
 #[derive(Debug, Parser)]
@@ -97,11 +98,6 @@ async fn run(command: Command, connection: &Connection, out: &mut Output) -> Res
         Command::Perf(command) => perf::run(command, connection.open().await?, out).await,
         Command::Monitor(args) => monitor::run(args, connection, out).await,
     }
-}
-
-/// A broken socket comes wrapped in the library's error, so a bare one is standard output's.
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
 }
 
 #[test]

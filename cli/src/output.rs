@@ -1,17 +1,18 @@
 //! Standard output as tables or JSON lines, and notes on standard error.
 
 use std::fmt::Display;
-use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anyhow::{Result, anyhow};
 use unicode_width::UnicodeWidthStr;
 
+use crate::destination::Destination;
 use crate::text::printable;
 
 pub(crate) struct Output {
     pub(crate) json: bool,
     pub(crate) is_terminal: bool,
-    pub(crate) writer: BufWriter<Stdout>,
+    pub(crate) writer: BufWriter<Destination>,
 }
 
 impl Output {
@@ -20,7 +21,7 @@ impl Output {
         Self {
             json,
             is_terminal: stdout.is_terminal(),
-            writer: BufWriter::with_capacity(1 << 16, stdout),
+            writer: BufWriter::with_capacity(1 << 16, Destination::new(stdout)),
         }
     }
 
@@ -88,6 +89,15 @@ impl Output {
     pub(crate) fn flush(&mut self) -> io::Result<()> {
         self.writer.flush()
     }
+
+    pub(crate) fn destination(&self) -> &Destination {
+        self.writer.get_ref()
+    }
+}
+
+/// A broken socket comes wrapped in the library's error, so a bare one is standard output's.
+pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
 }
 
 /// Prints one line on standard error. If that is closed, there is nobody to tell.

@@ -89,11 +89,10 @@ pub(crate) struct ToProduce {
     pub(crate) value: Option<Blob<'static>>,
     pub(crate) headers: Option<Vec<HeaderJson<'static>>>,
     pub(crate) timestamp: Option<i64>,
+    pub(crate) timestamp_type: Option<IgnoredAny>,
     pub(crate) partition: Option<i32>,
     #[serde(default, rename = "topic")]
     _topic: IgnoredAny,
     #[serde(default, rename = "offset")]
     _offset: IgnoredAny,
-    #[serde(default, rename = "timestamp_type")]
-    _timestamp_type: IgnoredAny,
 }

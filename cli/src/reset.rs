@@ -137,7 +137,11 @@ async fn plan(
             _ if to.to_latest => end,
             _ => floor,
         };
-        plan.push((partition, wanted.max(floor).min(end)));
+        let nearest = wanted.max(floor).min(end);
+        if nearest != wanted {
+            note(format_args!("warning: {partition} has no offset {wanted}; {nearest} is nearest"));
+        }
+        plan.push((partition, nearest));
     }
     Ok(plan)
 }

@@ -1,24 +1,26 @@
 //! `ottla consume`.
 
+mod commits;
 mod format;
+mod logs;
 mod range;
+mod source;
 
-use std::collections::BTreeMap;
-
-use anyhow::{Result, ensure};
-use ottla::consumer::{
-    Consumer, ConsumerBuilder, ConsumerRecord, Event, OffsetReset, Records, ResetReason, SeekTo,
-};
-use ottla::consumer_offsets;
+use anyhow::{Context, Result, ensure};
+use ottla::consumer::{ConsumerBuilder, ConsumerRecord, Event, Records, SeekTo};
+use ottla::{ErrorKind, consumer_offsets};
 
 use self::format::{Format, Style};
+pub(crate) use self::logs::Logs;
 use self::range::{Bound, Range};
+pub(crate) use self::source::Source;
 use crate::connect::{Connection, Session};
 use crate::offsets::EntryPrinter;
-use crate::output::{Output, note};
+use crate::output::Output;
 use crate::record_json::Consumed;
-use crate::stop::Stop;
 use crate::text::Escaped;
+
+const CANNOT_WRITE: &str = "cannot write to standard output";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -32,7 +34,7 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "N")]
     partition: Vec<i32>,
     /// beginning, end, stored, N, -N (the last N), s@TIME, or e@TIME to stop before
-    /// [default: beginning, or stored with -G]
+    /// [default: stored with -G, then auto.offset.reset, then beginning]
     #[arg(short, long, allow_negative_numbers = true)]
     offset: Vec<Bound>,
     /// End after this many records
@@ -48,9 +50,9 @@ pub(crate) struct Args {
     /// Print the key and this before the value. Takes \t and \xNN
     #[arg(short = 'K', long, value_name = "DELIMITER", allow_hyphen_values = true)]
     key_delimiter: Option<Escaped>,
-    /// What to print after a record
-    #[arg(short = 'D', long, default_value = r"\n", allow_hyphen_values = true)]
-    delimiter: Escaped,
+    /// What to print after a record [default: \n]
+    #[arg(short = 'D', long, allow_hyphen_values = true)]
+    delimiter: Option<Escaped>,
     /// Print null keys and values as NULL
     #[arg(short = 'Z', long)]
     null: bool,
@@ -60,25 +62,36 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, connection: &Connection, out: &mut Output) -> Result<()> {
-    let is_formatted = args.format.is_some() || args.key_delimiter.is_some();
-    ensure!(!(out.json && is_formatted), "-f and -K do not go with --json");
+    let is_formatted =
+        args.format.is_some() || args.key_delimiter.is_some() || args.delimiter.is_some();
+    ensure!(!(out.json && is_formatted), "-f, -K and -D do not go with --json");
     let range = Range::new(&args.offset, args.group.is_some())?;
     let session = connection.open().await?;
-    let builder = consumer(&session, args.group.as_deref());
-    let builder = match (&args.group, &args.partition[..]) {
-        (Some(_), []) => builder.subscribe(&args.topic),
-        (None, []) => builder.assign_topics(&args.topic),
-        (_, indexes) => builder.assign(
-            args.topic.iter().flat_map(|topic| indexes.iter().map(move |&it| (topic.as_str(), it))),
-        ),
+    let stops = args.exit || range.until.is_some();
+    let look_up = async || match stops || range.needs_logs() {
+        true => Logs::look_up(&session, &args.topic, &args.partition).await,
+        false => Ok(Logs::default()),
     };
-    let consumer = builder.stop_at_end(args.exit || range.until.is_some()).build().await?;
+    // Before the first fetch, or a transaction that ends between the two would go unnoticed.
+    let logs = match look_up().await {
+        // The consumer waits for a topic that is new, and names one that is missing.
+        Err(e) if matches!(e.kind(), ErrorKind::UnknownTopic | ErrorKind::UnknownPartition) => None,
+        logs => Some(logs?),
+    };
+    let choose = |builder| args.choose_partitions(builder).stop_at_end(stops);
+    let source = Source::open(&session, args.group.as_deref(), choose).await?;
+    let logs = match logs {
+        Some(logs) => logs,
+        None => look_up().await?,
+    };
     let is_internal = args.topic.iter().any(|topic| topic == consumer_offsets::TOPIC);
     let decodes = is_internal && !(out.json || is_formatted || args.raw);
-    let plain = Format::plain(args.key_delimiter.as_ref(), &args.delimiter);
+    let delimiter = args.delimiter.unwrap_or(Escaped(b"\n".to_vec()));
+    let plain = Format::plain(args.key_delimiter.as_ref(), &delimiter);
     let mut reader = Reader {
-        consumer,
+        source,
         range,
+        logs,
         left: args.count.unwrap_or(u64::MAX),
         format: args.format.unwrap_or(plain),
         style: Style {
@@ -88,61 +101,26 @@ pub(crate) async fn run(args: Args, connection: &Connection, out: &mut Output) -
         entries: decodes.then(|| EntryPrinter::new(session.client.admin())),
     };
     let read = reader.read(&session, out).await;
-    read.and(finish(&reader.consumer, &session, args.group.is_some()).await)
+    reader.source.close(read, out).await
 }
 
-/// A console consumer's settings. Without `group` it commits nothing, even if the properties name
-/// a group: those are often an application's.
-pub(crate) fn consumer(session: &Session, group: Option<&str>) -> ConsumerBuilder {
-    let builder = session.client.consumer().auto_offset_reset(OffsetReset::Earliest);
-    // PROPS
-    match group {
-        Some(group) => builder.group(group),
-        None => builder.enable_auto_commit(false),
-    }
-}
-
-/// The next event, or `None` when it is time to end. Surprises go to standard error.
-pub(crate) async fn next_event(consumer: &mut Consumer, stop: &mut Stop) -> Result<Option<Event>> {
-    let event = tokio::select! {
-        biased;
-        () = stop.asked() => return Ok(None),
-        event = consumer.poll() => event?,
-    };
-    match &event {
-        Event::End(_) => return Ok(None),
-        Event::Lost(lost) => note(format_args!("warning: {lost}")),
-        Event::Reset(reset) if reset.reason() != ResetReason::NoCommittedOffset => {
-            note(format_args!("warning: {reset}"));
+impl Args {
+    fn choose_partitions(&self, builder: ConsumerBuilder) -> ConsumerBuilder {
+        let topics = self.topic.iter().map(String::as_str);
+        match (&self.group, &self.partition[..]) {
+            (Some(_), []) => builder.subscribe(topics),
+            (None, []) => builder.assign_topics(topics),
+            (_, indexes) => {
+                builder.assign(topics.flat_map(|topic| indexes.iter().map(move |&it| (topic, it))))
+            }
         }
-        _ => {}
     }
-    Ok(Some(event))
-}
-
-/// Keeps all but the first `used` of these records from being committed.
-pub(crate) fn give_back(consumer: &Consumer, records: &Records, used: usize) -> Result<()> {
-    if used == records.len() {
-        return Ok(());
-    }
-    let mut firsts = BTreeMap::new();
-    for record in records.iter().skip(used) {
-        firsts.entry(record.topic_partition()).or_insert(record.offset());
-    }
-    Ok(firsts.into_iter().try_for_each(|(partition, at)| consumer.handle().seek(partition, at))?)
-}
-
-/// Commits the records that have been dropped, and leaves the group.
-pub(crate) async fn finish(consumer: &Consumer, session: &Session, has_group: bool) -> Result<()> {
-    let handle = consumer.handle();
-    let commits = has_group && session.properties.get("enable.auto.commit") != Some("false");
-    let committed = if commits { handle.commit().await } else { Ok(()) };
-    Ok(committed.and(handle.close().await)?)
 }
 
 struct Reader {
-    consumer: Consumer,
+    source: Source,
     range: Range,
+    logs: Logs,
     left: u64,
     format: Format,
     style: Style,
@@ -151,20 +129,22 @@ struct Reader {
 
 impl Reader {
     async fn read(&mut self, session: &Session, out: &mut Output) -> Result<()> {
-        let (admin, mut stop) = (session.client.admin(), Stop::on_signal()?);
         while self.left > 0
-            && let Some(event) = next_event(&mut self.consumer, &mut stop).await?
+            && let Some(event) = self.source.next(out).await?
         {
             match event {
                 Event::Assigned(assigned) => {
-                    for (partition, to) in self.range.enter(assigned.partitions(), &admin).await? {
-                        self.consumer.handle().seek(partition, to)?;
+                    let places = self.range.enter(assigned.partitions(), &mut self.logs, session);
+                    for (partition, to) in places.await? {
+                        self.source.consumer().seek(partition, to)?;
                     }
                 }
                 Event::Records(records) => {
-                    let printed = self.print_all(&records, out).await;
-                    give_back(&self.consumer, &records, *printed.as_ref().unwrap_or(&0))?;
-                    printed?;
+                    let used = self.print_all(&records, out).await?;
+                    self.source.done(records, used)?;
+                }
+                Event::End(_) => {
+                    return Ok(self.logs.warn_of_open_transactions(self.source.consumer()).await?);
                 }
                 _ => {}
             }
@@ -181,13 +161,13 @@ impl Reader {
             }
             used += 1;
             if self.range.is_past_the_end(record.topic_partition(), record.offset()) {
-                self.consumer.handle().seek(record.topic_partition(), SeekTo::End)?;
+                self.source.consumer().seek(record.topic_partition(), SeekTo::End)?;
             } else {
-                self.print(&record, out).await?;
+                self.print(&record, out).await.context(CANNOT_WRITE)?;
                 self.left -= 1;
             }
         }
-        out.flush()?;
+        out.flush().context(CANNOT_WRITE)?;
         Ok(used)
     }
 

@@ -5,14 +5,18 @@ use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use ottla::TopicPartition;
-use ottla::admin::{Admin, OffsetSpec};
+use ottla::admin::OffsetSpec;
 use ottla::consumer::SeekTo;
 
+use super::logs::{Log, Logs};
+use crate::connect::Session;
+use crate::output::note;
 use crate::reset::offsets;
 use crate::text::parse_time;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Bound {
+    /// The group's offset, or else where `auto.offset.reset` says.
     Stored,
     Seek(SeekTo),
     /// This many offsets before the end.
@@ -55,42 +59,64 @@ impl Range {
             };
             ensure!(is_new, "-o takes one start and one end at most");
         }
-        let start =
-            start.unwrap_or(if has_group { Bound::Stored } else { Bound::Seek(SeekTo::Beginning) });
-        ensure!(has_group || !matches!(start, Bound::Stored), "-o stored needs -G");
+        ensure!(has_group || !matches!(start, Some(Bound::Stored)), "-o stored needs -G");
         ensure!(!has_group || until.is_none(), "-o e@TIME does not go with -G");
-        Ok(Self { start, until, limits: BTreeMap::new() })
+        Ok(Self { start: start.unwrap_or(Bound::Stored), until, limits: BTreeMap::new() })
+    }
+
+    /// Whether the start depends on the logs. It is then taken from them as they were at first, or
+    /// a partition that is assigned later would skip what was written meanwhile.
+    pub(super) fn needs_logs(&self) -> bool {
+        matches!(self.start, Bound::Last(_) | Bound::Seek(SeekTo::Offset(_) | SeekTo::End))
     }
 
     /// Where to seek in newly assigned partitions. One that comes back goes on from its commit.
     pub(super) async fn enter(
         &mut self,
         assigned: &[TopicPartition],
-        admin: &Admin,
+        logs: &mut Logs,
+        session: &Session,
     ) -> Result<Vec<(TopicPartition, SeekTo)>> {
         let new =
             Vec::from_iter(assigned.iter().filter(|it| !self.limits.contains_key(it)).cloned());
         let limits = match self.until {
-            Some(time) => offsets(admin, &new, OffsetSpec::Timestamp(time)).await?,
+            Some(time) => {
+                offsets(&session.client.admin(), &new, OffsetSpec::Timestamp(time)).await?
+            }
             None => vec![i64::MAX; new.len()],
         };
-        self.limits.extend(new.iter().cloned().zip(limits));
-        let (offset, from_end) = match self.start {
-            Bound::Seek(SeekTo::Offset(offset)) => (offset, false),
-            Bound::Last(count) => (-count, true),
-            Bound::Seek(to) => return Ok(new.into_iter().map(|it| (it, to)).collect()),
-            Bound::Stored | Bound::Until(_) => return Ok(Vec::new()),
-        };
-        // An offset outside the log would fall back on `auto.offset.reset`.
-        let starts = offsets(admin, &new, OffsetSpec::Earliest).await?;
-        let ends = offsets(admin, &new, OffsetSpec::Latest).await?;
-        let places = starts.into_iter().zip(ends).map(|(start, end)| {
-            SeekTo::Offset(if from_end { end + offset } else { offset }.max(start).min(end))
-        });
-        Ok(new.into_iter().zip(places).collect())
+        let mut places = Vec::new();
+        for (partition, limit) in new.into_iter().zip(limits) {
+            let to = match (self.start, logs.get(&partition)) {
+                (Bound::Last(count), Some(log)) => Some((log.end - count).max(log.start).into()),
+                (Bound::Seek(SeekTo::End), Some(log)) => Some(log.readable.into()),
+                (Bound::Seek(SeekTo::Offset(offset)), Some(log)) => {
+                    Some(within(log, offset, &partition, session)?.into())
+                }
+                (Bound::Seek(to), _) if !self.needs_logs() => Some(to),
+                _ => None,
+            };
+            places.extend(to.map(|to| (partition.clone(), to)));
+            logs.cut(&partition, limit);
+            self.limits.insert(partition, limit);
+        }
+        Ok(places)
     }
 
     pub(super) fn is_past_the_end(&self, partition: &TopicPartition, offset: i64) -> bool {
         self.until.is_some() && self.limits.get(partition).is_some_and(|&limit| offset >= limit)
     }
+}
+
+/// The nearest offset in the log. Left to `auto.offset.reset`, one past the end would read it all.
+fn within(log: Log, offset: i64, partition: &TopicPartition, session: &Session) -> Result<i64> {
+    let nearest = offset.max(log.start).min(log.end);
+    if nearest != offset {
+        let side = if offset > nearest { "past the end" } else { "before the start" };
+        let fault = format!("offset {offset} is {side} of {partition}, which is at {nearest}");
+        let may_move = session.properties.get("auto.offset.reset") != Some("none");
+        ensure!(may_move, "{fault}, and auto.offset.reset is none");
+        note(format_args!("warning: {fault}; reading from there"));
+    }
+    Ok(nearest)
 }

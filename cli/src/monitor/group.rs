@@ -34,11 +34,21 @@ pub(super) struct Summary {
     pub(super) time_lag: Option<TimeLag>,
     pub(super) rates: Option<Rates>,
     pub(super) lost: u64,
+    /// Whether it is of the latest poll.
+    is_fresh: bool,
 }
 
 impl Summary {
     fn unknown(reason: String) -> Self {
-        Self { status: Status::Unknown, reason, lag: None, time_lag: None, rates: None, lost: 0 }
+        Self {
+            status: Status::Unknown,
+            reason,
+            lag: None,
+            time_lag: None,
+            rates: None,
+            lost: 0,
+            is_fresh: false,
+        }
     }
 
     pub(super) fn catch_up_seconds(&self) -> Option<f64> {
@@ -88,7 +98,7 @@ impl Group {
 
     /// Whether the partitions are as of the latest poll.
     pub(super) fn is_fresh(&self) -> bool {
-        self.summary.lag.is_some()
+        self.summary.is_fresh
     }
 
     pub(super) fn status_of(&self, partition: &Partition) -> Status {
@@ -134,10 +144,12 @@ impl Group {
             age: a.age.max(b.age),
             is_measured: a.is_measured && b.is_measured,
         });
+        let is_known = self.partitions.values().any(|it| it.current().is_some());
         Summary {
+            is_fresh: true,
             status,
             reason,
-            lag: Some(all().map(lag).fold(0, u64::saturating_add)),
+            lag: is_known.then(|| all().map(lag).fold(0, u64::saturating_add)),
             time_lag,
             rates,
             lost: all().map(|it| it.lost).fold(0, u64::saturating_add),

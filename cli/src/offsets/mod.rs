@@ -9,15 +9,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use ottla::ErrorKind;
 use ottla::admin::Admin;
-use ottla::consumer::{ConsumerRecord, Event, SeekTo};
+use ottla::consumer::{ConsumerRecord, Event, OffsetReset};
 use ottla::consumer_offsets::{Entry, TOPIC, partition_for};
 use serde_json::{Value, json};
 
 use self::fields::{TopicNames, fields, kind};
 use crate::connect::Session;
-use crate::consume::{consumer, next_event};
+use crate::consume::{Logs, Source};
 use crate::output::Output;
-use crate::stop::Stop;
 use crate::text::{date, join};
 
 /// Ids of deleted topics never resolve, and must not cost a request each.
@@ -49,14 +48,21 @@ pub(crate) async fn run(args: Args, session: Session, out: &mut Output) -> Resul
         Some(group) => vec![partition_for(group, count).context("the topic has no partitions")?],
         None => (0..count).collect(),
     };
-    let builder = consumer(&session, None).assign(partitions.into_iter().map(|it| (TOPIC, it)));
-    let mut consumer = builder.stop_at_end(!args.follow).build().await?;
-    consumer.handle().seek_all(SeekTo::Beginning)?;
-
-    let (mut printer, mut stop) = (EntryPrinter::new(admin), Stop::on_signal()?);
+    let logs = Logs::look_up(&session, &[TOPIC], &partitions).await?;
+    let source = Source::open(&session, None, |builder| {
+        let builder = builder.assign(partitions.into_iter().map(|it| (TOPIC, it)));
+        builder.auto_offset_reset(OffsetReset::Earliest).stop_at_end(!args.follow)
+    });
+    let (mut source, mut printer) = (source.await?, EntryPrinter::new(admin));
     let mut newest = BTreeMap::new();
-    while let Some(event) = next_event(&mut consumer, &mut stop).await? {
-        let Event::Records(records) = event else { continue };
+    loop {
+        let records = match source.next(out).await? {
+            Some(Event::Records(records)) => records,
+            Some(Event::End(_)) => break logs.warn_of_open_transactions(source.consumer()).await?,
+            Some(_) => continue,
+            None if args.latest => bail!("interrupted before the newest records were read"),
+            None => break,
+        };
         for record in &records {
             let stored = Stored::from(&record);
             if args.group.as_deref().is_some_and(|group| !stored.may_be_of(group)) {
@@ -68,9 +74,6 @@ pub(crate) async fn run(args: Args, session: Session, out: &mut Output) -> Resul
             }
         }
         out.flush()?;
-    }
-    if args.latest && stop.is_asked() {
-        bail!("interrupted before the newest records were read");
     }
     let mut newest = Vec::from_iter(newest.into_values());
     newest.sort_by_key(|stored| (stored.partition, stored.offset));

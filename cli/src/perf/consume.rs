@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use ottla::consumer::{Consumer, Event};
+use ottla::consumer::Event;
 
 use super::{Latencies, Measured, progress, stride};
 use crate::connect::Session;
-use crate::consume::{consumer, finish, give_back, next_event};
-use crate::stop::Stop;
+use crate::consume::Source;
+use crate::output::Output;
 use crate::text::{count, now_millis, parse_seconds, span};
 
 #[derive(Debug, clap::Args)]
@@ -16,7 +16,7 @@ pub(crate) struct Args {
     /// The topic to read
     #[arg(short, long)]
     topic: String,
-    /// Join this group and commit [default: read from the beginning, in no group]
+    /// Join this group and commit [default: read in no group]
     #[arg(short = 'G', long)]
     group: Option<String>,
     /// How many records to read
@@ -27,25 +27,22 @@ pub(crate) struct Args {
     timeout: Duration,
 }
 
-pub(super) async fn run(args: Args, session: Session) -> Result<Measured> {
-    let builder = consumer(&session, args.group.as_deref());
-    let builder = match args.group {
+pub(super) async fn run(args: Args, session: Session, out: &Output) -> Result<Measured> {
+    let source = Source::open(&session, args.group.as_deref(), |builder| match args.group {
         Some(_) => builder.subscribe([&args.topic]),
         None => builder.assign_topics([&args.topic]),
-    };
-    let mut consumer = builder.build().await?;
-    let measured = read(&args, &mut consumer).await;
-    let finished = finish(&consumer, &session, args.group.is_some()).await;
-    measured.and_then(|measured| finished.map(|()| measured))
+    });
+    let mut source = source.await?;
+    let measured = read(&args, &mut source, out).await;
+    source.close(measured, out).await
 }
 
-async fn read(args: &Args, consumer: &mut Consumer) -> Result<Measured> {
-    let (bar, mut stop, stride) =
-        (progress(args.records)?, Stop::on_signal()?, stride(args.records));
+async fn read(args: &Args, source: &mut Source, out: &Output) -> Result<Measured> {
+    let (bar, stride) = (progress(args.records)?, stride(args.records));
     let (mut read, mut bytes, mut latencies) = (0, 0, Latencies::new()?);
     let (mut started, mut elapsed, mut next_sample) = (Instant::now(), Duration::ZERO, 0);
     while read < args.records {
-        let event = tokio::time::timeout(args.timeout, next_event(consumer, &mut stop)).await.ok();
+        let event = tokio::time::timeout(args.timeout, source.next(out)).await.ok();
         let event = event.with_context(|| {
             let (waited, wanted) = (span(args.timeout), count(args.records));
             format!("no record came for {waited}, after {} of {wanted}", count(read))
@@ -62,7 +59,10 @@ async fn read(args: &Args, consumer: &mut Consumer) -> Result<Measured> {
         };
         let used = (args.records - read).min(records.len() as u64) as usize;
         let mut now = None;
-        for record in records.iter().take(used) {
+        for record in &records {
+            if read == args.records {
+                break;
+            }
             bytes += (record.key().map_or(0, <[u8]>::len) + record.value().map_or(0, <[u8]>::len))
                 as u64;
             if read == next_sample {
@@ -73,7 +73,7 @@ async fn read(args: &Args, consumer: &mut Consumer) -> Result<Measured> {
             read += 1;
         }
         elapsed = started.elapsed();
-        give_back(consumer, &records, used)?;
+        source.done(records, used)?;
         bar.set_position(read);
     }
     Ok(Measured { records: read, bytes, elapsed, latencies })

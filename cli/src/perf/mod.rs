@@ -28,7 +28,7 @@ pub(crate) enum Command {
 pub(crate) async fn run(command: Command, session: Session, out: &mut Output) -> Result<()> {
     let measured = match command {
         Command::Produce(args) => produce::run(args, session).await?,
-        Command::Consume(args) => consume::run(args, session).await?,
+        Command::Consume(args) => consume::run(args, session, out).await?,
     };
     Ok(measured.print(out)?)
 }

@@ -77,6 +77,11 @@ impl Lines {
         Ok(())
     }
 
+    /// Whether bytes are left that no line has returned.
+    pub(super) fn has_rest(&self) -> bool {
+        self.start < self.buffer.len()
+    }
+
     /// The next whole line and its number. At the end of the input, a line needs no delimiter.
     pub(super) fn next(&mut self, at_end: bool) -> Option<(u64, &[u8])> {
         let (len, width) = (self.buffer.len(), self.delimiter.needle().len());

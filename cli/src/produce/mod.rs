@@ -1,22 +1,25 @@
 //! `ottla produce`.
 
+mod json;
 mod lines;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ottla::producer::Producer;
 use ottla::{Header, Record};
 
+use self::json::JsonSender;
 use self::lines::{Lines, read_stdin};
 use crate::connect::Session;
 use crate::output::{Output, describe};
-use crate::record_json::ToProduce;
 use crate::stop::Stop;
 use crate::text::{Escaped, counted};
 
 /// How soon a failed record is noticed while no input comes.
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
+/// How long input is still taken after a signal, which often ends its writer too.
+const LAST_INPUT: Duration = Duration::from_millis(250);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -43,9 +46,15 @@ pub(crate) struct Args {
     /// End after this many records
     #[arg(short, long, value_name = "N")]
     count: Option<u64>,
-    /// With --json, write each record to the partition that its line names
-    #[arg(long, conflicts_with = "partition")]
+    /// With --json, fail for a line that names no partition
+    #[arg(long, conflicts_with_all = ["partition", "repartition"])]
     keep_partition: bool,
+    /// With --json, place records by their keys, whatever partition their lines name
+    #[arg(long, conflicts_with = "partition")]
+    repartition: bool,
+    /// With --json, give records the time of their send, whatever their lines say
+    #[arg(long)]
+    new_timestamps: bool,
     /// Keep a byte order mark, and the carriage return of CRLF
     #[arg(long)]
     raw: bool,
@@ -76,7 +85,10 @@ impl Target {
 
 pub(crate) async fn run(args: Args, mut session: Session, out: &mut Output) -> Result<()> {
     ensure!(!out.json || args.key_delimiter.is_none(), "-K does not go with --json");
-    ensure!(out.json || !args.keep_partition, "--keep-partition needs --json");
+    ensure!(
+        out.json || !(args.keep_partition || args.repartition || args.new_timestamps),
+        "--keep-partition, --repartition and --new-timestamps need --json"
+    );
     let producer = args.target.producer(&mut session).await?;
     let largest = session.properties.get("max.request.size").and_then(|it| it.parse().ok());
     // In JSON, one byte can take six.
@@ -95,29 +107,36 @@ pub(crate) async fn run(args: Args, mut session: Session, out: &mut Output) -> R
 
 /// Ends early, with no error of its own, once a record has failed.
 async fn feed(args: &Args, producer: &Producer, json: bool, limit: usize) -> Result<()> {
-    let mut stop = Stop::on_signal()?;
+    let stop = Stop::on_signal()?;
     let (mut chunks, mut lines) = (read_stdin(args.raw), Lines::new(&args.delimiter.0, args.raw));
     let headers = Vec::from_iter(args.header.iter().map(|text| match text.split_once('=') {
         Some((name, value)) => Header::new(name, Some(value.as_bytes())),
         None => Header::new(text, None),
     }));
-    let mut left = args.count.unwrap_or(u64::MAX);
+    let mut json_sender = JsonSender { args, producer, headers: &headers, keeps_timestamps: false };
+    let (mut left, mut stopped) = (args.count.unwrap_or(u64::MAX), None);
     while left > 0 && producer.metrics().records_failed() == 0 {
-        let chunk = tokio::select! {
-            biased;
-            () = stop.asked() => break,
-            chunk = chunks.recv() => chunk.transpose().context("cannot read standard input")?,
-            () = tokio::time::sleep(CHECK_INTERVAL) => continue,
+        let chunk = match tokio::time::timeout(CHECK_INTERVAL, chunks.recv()).await {
+            Ok(chunk) => chunk.transpose().context("cannot read standard input")?,
+            Err(_) if stopped.is_some() => None,
+            Err(_) => {
+                stopped = stop.is_asked().then(Instant::now);
+                continue;
+            }
         };
         lines.push(chunk.as_deref().unwrap_or_default(), limit)?;
+        if stop.is_asked() {
+            let is_late = stopped.get_or_insert_with(Instant::now).elapsed() > LAST_INPUT;
+            // What a signal has cut short is no record.
+            let leaves_input = if chunk.is_some() { is_late } else { lines.has_rest() };
+            ensure!(!leaves_input, "interrupted before the end of the input");
+        }
         while left > 0
             && let Some((number, line)) = lines.next(chunk.is_none())
         {
             let sent = match json {
                 false if !line.is_empty() => send_text(args, producer, &headers, line).await,
-                true if !line.trim_ascii().is_empty() => {
-                    send_json(args, producer, &headers, line).await
-                }
+                true if !line.trim_ascii().is_empty() => json_sender.send(line).await,
                 _ => continue,
             };
             sent.with_context(|| format!("line {number}"))?;
@@ -152,28 +171,5 @@ async fn send_text(
     });
     let (key, value) = split.unwrap_or((None, line));
     producer.send(args.record(key, Some(value)).headers(headers.iter().copied())).await?;
-    Ok(())
-}
-
-async fn send_json(
-    args: &Args,
-    producer: &Producer,
-    headers: &[Header<'_>],
-    line: &[u8],
-) -> Result<()> {
-    ensure!(line.trim_ascii().starts_with(b"{"), "expected one JSON object on each line");
-    let parsed: ToProduce = serde_json::from_slice(line)
-        .map_err(|error| anyhow!(error.to_string().replace("at line 1 column", "at column")))?;
-    let (key, value) = (parsed.key.as_ref(), parsed.value.as_ref());
-    let mut record = args.record(key.map(|it| &*it.0), value.map(|it| &*it.0));
-    for header in parsed.headers.iter().flatten() {
-        let name = str::from_utf8(&header.key.0).context("a header's name is not UTF-8")?;
-        record = record.headers([Header::new(name, header.value.as_ref().map(|it| &*it.0))]);
-    }
-    if args.keep_partition {
-        record = record.partition(parsed.partition.context("it names no partition")?);
-    }
-    let record = parsed.timestamp.into_iter().fold(record, Record::timestamp);
-    producer.send(record.headers(headers.iter().copied())).await?;
     Ok(())
 }

@@ -1,10 +1,12 @@
 //! `topics`, `groups` and `lag`, and what all commands share.
 
+use ottla::OffsetAndMetadata;
+use ottla::consumer::Event;
 use ottla_testkit::Api;
 use serde_json::json;
 
 use crate::cluster::{Brokers, on_both};
-use crate::support::{NASTY, Ottla, commit, lines, member, next_line, step, until};
+use crate::support::{NASTY, Ottla, commit, ended, lines, member, next_line, step, until};
 
 async fn topics_come_and_go(brokers: Brokers) {
     let (_cluster, _, ottla) = brokers.start_with(3, 1).await;
@@ -26,6 +28,7 @@ async fn a_mistake_ends_with_one_line_that_names_it(brokers: Brokers) {
         ("topics describe nothing", "the topic does not exist"),
         ("produce -t t -z rar", "compression.type"),
         ("consume -t t -o stored", "needs -G"),
+        ("consume -t t --json -D ,", "do not go with --json"),
         // Before any question about a group, at which Kafka creates the topic.
         ("offsets", "does not exist yet"),
         ("lag nobody", "no such group"),
@@ -57,6 +60,8 @@ async fn a_reset_shows_its_plan_and_needs_execute(brokers: Brokers) {
         ottla.text(&format!("groups reset g {target} --execute")).await;
         assert_eq!(cluster.commits().await, [(0, offset)].into());
     }
+    let line = "groups reset g --to-offset 99 --execute --json";
+    assert!(ended(ottla.spawn(line)).await.1.contains("t-0 has no offset 99; 4 is nearest"));
     let _member = member(&client, "g", "t").build().await.unwrap();
     until("it has joined", async || !cluster.members().await.is_empty()).await;
     ottla.fails("groups reset g --to-earliest --execute", b"", "has 1 member").await;
@@ -84,7 +89,28 @@ async fn lag_shows_owners_and_follows_changes(brokers: Brokers) {
     until("it shows", async || next_line(&mut output).await.contains(r#""total_lag":2"#)).await;
 }
 
+async fn lag_without_commits_is_unknown_and_not_zero(brokers: Brokers) {
+    let (cluster, client, ottla) = brokers.start(2).await;
+    cluster.append("t", 0, &["a"]).await;
+    let mut consumer = member(&client, "g", "t").build().await.unwrap();
+    while !matches!(consumer.poll().await.unwrap(), Event::Assigned(_)) {}
+    let figures = async || {
+        let it = ottla.json("lag g").await.remove(0);
+        json!([it["total_lag"], it["max_lag"], it["uncounted_partitions"]])
+    };
+    assert!(ottla.text("lag g").await.contains("lag unknown, as the group has no committed"));
+    assert_eq!(figures().await, json!([null, null, 2]));
+    let monitor = ottla.monitor("--interval 0.2").await;
+    let it = monitor.group("g", |it| it["status"] == "OK").await;
+    assert_eq!(json!([it["lag"], it["partitions"][0]["status"]]), json!([null, "OK"]));
+
+    consumer.commit_offsets([(("t", 0), OffsetAndMetadata::new(0))]).await.unwrap();
+    assert!(ottla.text("lag g").await.contains("total lag 1, maximum 1, without 1 partition"));
+    assert_eq!(figures().await, json!([1, 1, 1]));
+}
+
 on_both!(
+    lag_without_commits_is_unknown_and_not_zero,
     topics_come_and_go,
     a_mistake_ends_with_one_line_that_names_it,
     a_reset_shows_its_plan_and_needs_execute,

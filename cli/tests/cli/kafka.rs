@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use ottla::consumer::{Consumer, Event, GroupProtocol, SeekTo};
 use ottla::{Client, Record};
-use ottla_testkit::Kafka;
+use ottla_testkit::{Kafka, Listener};
 use serde_json::{Value, json};
+use tempfile::NamedTempFile;
 use tokio::task::JoinSet;
 use tokio::time::{interval, sleep};
 
-use crate::support::{Ottla, commit, lines, member, next_line, step, terminate};
+use crate::support::{Ottla, built_alone, commit, lines, member, next_line, step, terminate};
 
 pub(crate) async fn connect(kafka: &Kafka) -> (Client, Ottla) {
     (Client::connect(kafka.bootstrap_servers()).await.unwrap(), Ottla(kafka.bootstrap_servers()))
@@ -82,8 +83,11 @@ async fn real_consumers_show_each_status_over_http() {
 }
 
 #[tokio::test]
-async fn the_console_agrees_with_kafkas_own_tools() {
-    let kafka = Kafka::builder().start().await.unwrap();
+async fn over_tls_with_sasl_the_console_agrees_with_kafkas_own_tools() {
+    let broker = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let (certificate, key) = (broker.cert.pem(), broker.signing_key.serialize_pem());
+    let secure = Listener::new("secure").tls(&certificate, &key).sasl();
+    let kafka = Kafka::builder().listener(secure).user("app", "secret").start().await.unwrap();
     let (client, ottla) = connect(&kafka).await;
     ottla.fails("offsets", b"", "does not exist yet").await;
     assert_eq!(ottla.json("topics list").await, [Value::Null; 0]);
@@ -94,7 +98,7 @@ async fn the_console_agrees_with_kafkas_own_tools() {
         topic["partitions"][1],
         json!({ "partition": 1, "leader": 1, "replicas": [1], "isr": [1] })
     );
-    ottla.feed("produce -t t -p 0 -z zstd", b"a\nb\nc\nd\ne").await.unwrap();
+    write_and_read_securely(&kafka, &certificate).await;
     ottla.feed("produce -t t -p 1", b"f\ng\nh").await.unwrap();
 
     let _members = make_groups(&client, newest_protocol(&kafka)).await;
@@ -131,6 +135,23 @@ async fn the_console_agrees_with_kafkas_own_tools() {
         assert_eq!(json!([entry["kind"], entry["offset"]]), json!(["offset-commit", offset]));
     }
     terminate(&mut follower).await;
+}
+
+/// Leaves five records in partition 0 of `t`.
+async fn write_and_read_securely(kafka: &Kafka, certificate: &str) {
+    let (ottla, trusted) = (Ottla(kafka.listener_servers("secure")), NamedTempFile::new().unwrap());
+    std::fs::write(&trusted, certificate).unwrap();
+    let login = format!(
+        "-X security.protocol=SASL_SSL -X ssl.ca.location={} -X sasl.mechanism=PLAIN \
+         -X sasl.username=app -X sasl.password=secret",
+        trusted.path().display()
+    );
+    // Only the C library has other levels than 1.
+    let level = if cfg!(feature = "zstd-c") || built_alone().is_some() { 19 } else { 1 };
+    let produce = format!("produce -t t -p 0 -z zstd -X compression.level={level} {login}");
+    let records = format!("{}\n", "record".repeat(50)).repeat(5);
+    ottla.feed(&produce, records.as_bytes()).await.unwrap();
+    assert_eq!(ottla.text(&format!("consume -t t -e {login}")).await, records);
 }
 
 /// Leaves two groups with a member, and two without. None writes anything more.

@@ -6,9 +6,14 @@ mod browser;
 #[cfg(feature = "burrow")]
 mod burrow;
 mod cluster;
+// Only Linux tells a pipe's writer how much is unread, and has `/dev/full`.
+#[cfg(target_os = "linux")]
+mod commits;
 mod console;
+mod copies;
 mod kafka;
 mod monitor;
+mod ranges;
 mod records;
 mod support;
 mod webhook;

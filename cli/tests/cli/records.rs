@@ -1,6 +1,5 @@
 //! `produce`, `consume` and `perf`.
 
-use ottla::{Header, Record};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
@@ -29,57 +28,6 @@ async fn text_is_the_same_however_it_was_saved(brokers: Brokers) {
     }
     ottla.feed("produce -t t --raw -c 1", windows.as_bytes()).await.unwrap();
     assert_eq!(ottla.text("consume -t t -e -D |").await, "é|b|é|b|é|b|\u{feff}é\r|");
-}
-
-async fn offsets_and_times_bound_what_is_read(brokers: Brokers) {
-    let (cluster, _, ottla) = brokers.start(1).await;
-    let line = |n| format!("{{\"value\":\"{n}\",\"timestamp\":{}}}\n", n * 1000);
-    let input = String::from_iter((0..9).map(line));
-    ottla.feed("produce -t t --json", input.as_bytes()).await.unwrap();
-    cluster.delete_records(1).await;
-    for (options, expected) in [
-        ("-o beginning -c 2", "12"),
-        ("-o 7 -e", "78"),
-        ("-o 99 -e", ""),
-        ("-o -3 -e", "678"),
-        ("-o -99 -c 1", "1"),
-        ("-o end -e", ""),
-        ("-o s@2500 -o e@6000", "345"),
-        ("-o s@7000 -o e@99000", "78"),
-        ("-G g -o -1 -e", "8"),
-    ] {
-        assert_eq!(
-            ottla.text(&format!("consume -t t -f %s {options}")).await,
-            expected,
-            "{options}"
-        );
-    }
-}
-
-async fn json_copies_every_byte_null_and_timestamp(brokers: Brokers) {
-    let (cluster, client, ottla) = brokers.start(2).await;
-    cluster.create_topic("copy", 2).await;
-    let producer = client.producer().build().await.unwrap();
-    let every_byte = Vec::from_iter(0..=255);
-    let fields = [None, Some(&b""[..]), Some(&every_byte[..]), Some("é\n\"".as_bytes())];
-    for (time, (key, value)) in (1..).zip(fields.iter().flat_map(|k| fields.map(|v| (*k, v)))) {
-        let record =
-            Record::to("t").partition(1).timestamp(time).nullable_key(key).nullable_value(value);
-        producer
-            .send(record.headers([Header::new("h", key), Header::new("h", value)]))
-            .await
-            .unwrap();
-    }
-    producer.close().await.unwrap();
-    let dump = ottla.feed("consume -t t -e --json", b"").await.unwrap();
-    ottla.feed("produce -t copy --json --keep-partition", &dump).await.unwrap();
-    let (copies, originals) = (cluster.records("copy", 1).await, cluster.records("t", 1).await);
-    assert_eq!((copies.len(), originals.len()), (16, 16));
-    for (a, b) in copies.iter().zip(&originals) {
-        assert_eq!((a.key(), a.value(), a.timestamp()), (b.key(), b.value(), b.timestamp()));
-        let headers = [a, b].map(|it| Vec::from_iter(it.headers().map(|h| (h.key(), h.value()))));
-        assert_eq!(headers[0], headers[1]);
-    }
 }
 
 async fn records_flow_while_the_pipes_are_open_and_a_closed_one_ends_quietly(brokers: Brokers) {
@@ -161,8 +109,6 @@ async fn perf_moves_exactly_the_records_asked_for(brokers: Brokers) {
 on_both!(
     kcats_options_shape_records_both_ways,
     text_is_the_same_however_it_was_saved,
-    offsets_and_times_bound_what_is_read,
-    json_copies_every_byte_null_and_timestamp,
     records_flow_while_the_pipes_are_open_and_a_closed_one_ends_quietly,
     a_group_commits_exactly_what_was_printed,
     a_producer_fails_if_any_record_does,

@@ -15,18 +15,38 @@ use tokio::time::{Instant, sleep, timeout};
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 pub(crate) const NASTY: &str = "<script>\"x\"\n/";
 
+/// A binary to test in place of cargo's, which has the features of every crate in the build.
+pub(crate) fn built_alone() -> Option<std::ffi::OsString> {
+    std::env::var_os("OTTLA_BINARY")
+}
+
 /// The binary, pointed at some brokers unless the text is empty.
 pub(crate) struct Ottla(pub(crate) String);
 
 impl Ottla {
     /// `line` is split at spaces.
-    pub(crate) fn spawn(&self, line: &str) -> Child {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_ottla"));
+    pub(crate) fn command(&self, line: &str) -> Command {
+        let own = || env!("CARGO_BIN_EXE_ottla").into();
+        let mut command = Command::new(built_alone().unwrap_or_else(own));
         command.args(line.split(' ')).env_clear().kill_on_drop(true);
         if !self.0.is_empty() {
             command.args(["-b", &self.0]);
         }
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub(crate) fn spawn(&self, line: &str) -> Child {
+        self.command(line).spawn().unwrap()
+    }
+
+    /// Expects success with this output, and with one line that holds `warning` unless it is empty.
+    pub(crate) async fn prints(&self, line: &str, expected: &str, warning: &str) {
+        let ended = timeout(PATIENCE, self.spawn(line).wait_with_output()).await.unwrap().unwrap();
+        let [stdout, stderr] =
+            [ended.stdout, ended.stderr].map(|it| String::from_utf8(it).unwrap());
+        let warns = stderr.contains(warning) && stderr.lines().count() == warning.len().min(1);
+        assert!(ended.status.success() && stdout == expected && warns, "{line}: {stdout} {stderr}");
     }
 
     /// Standard output, or if it fails standard error.
@@ -79,10 +99,21 @@ pub(crate) async fn next_line(lines: &mut Lines<BufReader<ChildStdout>>) -> Stri
     timeout(PATIENCE, lines.next_line()).await.unwrap().unwrap().expect("the output ended")
 }
 
-/// Sends SIGTERM, and expects a clean end.
-pub(crate) async fn terminate(child: &mut Child) {
+/// Whether it succeeded, and its standard error.
+pub(crate) async fn ended(child: Child) -> (bool, String) {
+    let output = timeout(PATIENCE, child.wait_with_output()).await.unwrap().unwrap();
+    (output.status.success(), String::from_utf8(output.stderr).unwrap())
+}
+
+/// Sends SIGTERM.
+pub(crate) async fn interrupt(child: &Child) {
     let kill = format!("kill {}", child.id().unwrap());
     assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+}
+
+/// Sends SIGTERM, and expects a clean end.
+pub(crate) async fn terminate(child: &mut Child) {
+    interrupt(child).await;
     assert!(timeout(PATIENCE, child.wait()).await.unwrap().unwrap().success());
 }
 
