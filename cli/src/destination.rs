@@ -51,7 +51,13 @@ impl Destination {
 
 impl Write for Destination {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.stdout.write(bytes).inspect(|&len| self.written += len as u64)
+        // `Stdout` reports success for a descriptor that is not open for writing.
+        #[cfg(unix)]
+        let len = rustix::io::write(&self.stdout, bytes)?;
+        #[cfg(not(unix))]
+        let len = self.stdout.write(bytes)?;
+        self.written += len as u64;
+        Ok(len)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -74,6 +74,10 @@ pub(crate) struct Target {
 impl Target {
     /// Fails if the topic is missing, before any input is read.
     pub(crate) async fn producer(&self, session: &mut Session) -> Result<Producer> {
+        ensure!(
+            session.properties.get("transactional.id").is_none(),
+            "this command writes no transactions; unset transactional.id with -X transactional.id="
+        );
         if let Some(codec) = &self.compression {
             session.properties.set("compression.type", codec)?;
         }

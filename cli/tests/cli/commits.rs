@@ -61,6 +61,7 @@ async fn a_full_disk_is_an_error_and_commits_nothing(brokers: Brokers) {
     let into = |file: File| ottla.command("consume -t t -G g -e").stdout(file).spawn().unwrap();
     let (is_success, stderr) = ended(into(File::create("/dev/full").unwrap())).await;
     assert!(!is_success && stderr.contains("standard output: No space left"), "{stderr}");
+    assert!(!ended(into(File::open("/dev/null").unwrap())).await.0, "it is read-only");
     assert_eq!(cluster.commits().await, [].into());
 
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -75,7 +76,11 @@ async fn an_error_halfway_commits_what_was_printed(brokers: Brokers) {
     let mut consumer = ottla.spawn("consume -t t -G g");
     let mut output = lines(&mut consumer);
     until("all is printed", async || next_line(&mut output).await == "b").await;
-    let _refusals = cluster.inject(Fault::error(29).on(Api::Fetch));
+    let _damage = cluster.inject(Fault::corrupt_records().on(Api::Fetch));
+    // A fetch that is already waiting would escape the fault.
+    let fetches = cluster.request_count(Api::Fetch);
+    until("it fetches again", async || cluster.request_count(Api::Fetch) > fetches).await;
+    cluster.append("t", 0, &["c"]).await;
     assert!(!ended(consumer).await.0);
     assert_eq!(cluster.commits().await[&0], 2);
 }

@@ -27,6 +27,7 @@ async fn a_mistake_ends_with_one_line_that_names_it(brokers: Brokers) {
         ("topics list -F no-such.properties", "no-such.properties"),
         ("topics describe nothing", "the topic does not exist"),
         ("produce -t t -z rar", "compression.type"),
+        ("produce -t t -X transactional.id=x", "writes no transactions"),
         ("consume -t t -o stored", "needs -G"),
         ("consume -t t --json -D ,", "do not go with --json"),
         // Before any question about a group, at which Kafka creates the topic.

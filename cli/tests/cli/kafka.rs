@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ottla::consumer::{Consumer, Event, GroupProtocol, SeekTo};
+use ottla::consumer::{Consumer, GroupProtocol, SeekTo};
 use ottla::{Client, Record};
 use ottla_testkit::{Kafka, Listener};
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 use tokio::task::JoinSet;
 use tokio::time::{interval, sleep};
 
-use crate::support::{Ottla, built_alone, commit, lines, member, next_line, step, terminate};
+use crate::support::{Ottla, built_alone, commit, lines, member, next_line, read, step, terminate};
 
 pub(crate) async fn connect(kafka: &Kafka) -> (Client, Ottla) {
     (Client::connect(kafka.bootstrap_servers()).await.unwrap(), Ottla(kafka.bootstrap_servers()))
@@ -166,11 +166,7 @@ async fn make_groups(client: &Client, newest: GroupProtocol) -> Vec<Consumer> {
     let mut consumer =
         member(client, "transactional", "t").max_poll_records(1).build().await.unwrap();
     for commits in [false, true] {
-        let records = loop {
-            if let Event::Records(records) = consumer.poll().await.unwrap() {
-                break records;
-            }
-        };
+        let records = read(&mut consumer).await;
         let transaction = producer.begin().await.unwrap();
         transaction
             .send_offsets(records.next_offsets(), records.group_metadata().unwrap())

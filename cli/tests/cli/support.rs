@@ -3,7 +3,7 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use ottla::consumer::{Consumer, ConsumerBuilder, Event, OffsetReset};
+use ottla::consumer::{Consumer, ConsumerBuilder, Event, OffsetReset, Records};
 use ottla::{Client, OffsetAndMetadata};
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -181,6 +181,16 @@ pub(crate) fn member(client: &Client, group: &str, topic: &str) -> ConsumerBuild
 
 /// Reads one poll's records, and commits them.
 pub(crate) async fn step(consumer: &mut Consumer) {
-    while !matches!(consumer.poll().await.unwrap(), Event::Records(_)) {}
+    drop(read(consumer).await);
     consumer.commit().await.unwrap();
+}
+
+/// One poll's records, which have been iterated.
+pub(crate) async fn read(consumer: &mut Consumer) -> Records {
+    loop {
+        if let Event::Records(records) = consumer.poll().await.unwrap() {
+            records.iter().for_each(drop);
+            return records;
+        }
+    }
 }
