@@ -38,7 +38,7 @@ async fn main() -> Result {
         if is_urgent {
             record = record.header("urgent", "yes");
         }
-        let partition = producer.send(record).await?.await?.partition();
+        let partition = producer.send_and_wait(record).await?.partition();
         println!("{customer} (urgent: {is_urgent}) went to partition {partition}");
         assert_eq!(partition == 3, is_urgent);
     }

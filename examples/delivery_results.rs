@@ -16,11 +16,11 @@ async fn main() -> Result {
     let producer = client.producer().build().await?;
     let order = |value| Record::to(&topic).value(value);
 
-    // 1. Await it. The first await ends when the record is accepted, the second when it is written.
-    let written = producer.send(order("2 lamps")).await?.await?;
+    // 1. Wait until it is written.
+    let written = producer.send_and_wait(order("2 lamps")).await?;
     println!("awaited: partition {}, offset {:?}", written.partition(), written.offset());
 
-    // 2. Await it for a while. After a timeout the record is still on its way.
+    // 2. `send` only queues it. Await its delivery for a while: after a timeout it still goes on.
     let mut delivery = producer.send(order("1 desk")).await?;
     let written = delivery.wait_timeout(Duration::from_secs(10)).await?;
     println!("awaited with a timeout: offset {:?}", written.offset());
@@ -32,7 +32,7 @@ async fn main() -> Result {
     });
     producer.flush().await?;
 
-    // 4. Drop it. The broker refuses the large one, which the next flush reports.
+    // 4. Drop it. The broker refuses the large one, which is logged, and the next flush reports.
     let too_large = "x".repeat(2000);
     producer.send(order(&too_large)).await?;
     producer.send(order("1 rug")).await?;

@@ -42,7 +42,7 @@ async fn main() -> Result {
 async fn write_one(client: Client) -> Result {
     let topic = new_topic(&client, "secrets", 1).await?;
     let producer = client.producer().build().await?;
-    let written = producer.send(Record::to(&topic).value("hello")).await?.await?;
+    let written = producer.send_and_wait(Record::to(&topic).value("hello")).await?;
     println!("wrote offset {:?} of {topic}", written.offset());
     Ok(producer.close().await?)
 }

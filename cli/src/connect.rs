@@ -49,7 +49,9 @@ impl Connection {
 
     pub(crate) async fn open(&self) -> Result<Session> {
         let properties = self.properties()?;
-        Ok(Session { client: Client::builder().properties(&properties).build().await?, properties })
+        // Each command closes what it opens, and a second Ctrl-C must end the process at once.
+        let client = Client::builder().exit_timeout(std::time::Duration::ZERO);
+        Ok(Session { client: client.properties(&properties).build().await?, properties })
     }
 }
 

@@ -11,8 +11,8 @@
 //! let client = Client::connect("localhost:9092").await?;
 //!
 //! let producer = client.producer().build().await?;
-//! let delivery = producer.send(Record::to("orders").key("ann").value("2 lamps")).await?;
-//! println!("written at {:?}", delivery.await?.offset());
+//! let written = producer.send_and_wait(Record::to("orders").key("ann").value("2 lamps")).await?;
+//! println!("written at {:?}", written.offset());
 //!
 //! let mut consumer = client.consumer().group("billing").subscribe(["orders"]).build().await?;
 //! loop {
@@ -38,6 +38,7 @@ mod config;
 mod context;
 mod error;
 mod exactly_once;
+mod exit;
 #[cfg(feature = "metrics")]
 mod export;
 #[cfg(any(test, fuzzing))]

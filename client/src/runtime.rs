@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use tokio::runtime::Handle;
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, Sleep};
 
@@ -21,21 +21,26 @@ struct Inner {
     /// `None` runs jobs inline.
     job_slots: Option<Arc<Semaphore>>,
     /// Dropping this ends our own thread.
-    _stop: Option<oneshot::Sender<()>>,
+    stop: Option<oneshot::Sender<()>>,
 }
 
 impl Runtime {
     pub(crate) fn new(given: Option<Handle>, max_cpu_jobs: usize) -> Result<Self> {
         let slots = max_cpu_jobs.min(Semaphore::MAX_PERMITS);
         let job_slots = (slots > 0).then(|| Arc::new(Semaphore::new(slots)));
-        let (handle, _stop) = match given {
+        let (handle, stop) = match given {
             Some(handle) => (handle, None),
             None => start_thread().map(|(handle, stop)| (handle, Some(stop))).map_err(|e| {
                 Error::new(ErrorKind::Internal, "could not start the client's thread")
                     .with_source(e)
             })?,
         };
-        Ok(Self(Arc::new(Inner { handle, job_slots, _stop })))
+        Ok(Self(Arc::new(Inner { handle, job_slots, stop })))
+    }
+
+    /// Whether its tasks run only while a thread of the application's drives it.
+    pub(crate) fn is_driven_by_caller(&self) -> bool {
+        self.0.stop.is_none() && self.0.handle.runtime_flavor() == RuntimeFlavor::CurrentThread
     }
 
     /// The time on this runtime's clock, whichever thread asks. Either clock may be paused.

@@ -31,7 +31,7 @@ async fn main() -> Result {
     let is_once = std::env::args().any(|argument| argument == "--once");
     if is_once {
         let producer = client.producer().build().await?;
-        producer.send(Record::to(&topic).value("1 desk")).await?;
+        producer.send_and_wait(Record::to(&topic).value("1 desk")).await?;
         producer.close().await?;
     }
     serve(client, topic, unique("billing"), listener, is_once).await
@@ -95,8 +95,7 @@ async fn serve(
 
 /// Answers only once the order is written.
 async fn accept(producer: Producer, topic: String, order: Bytes) -> (StatusCode, String) {
-    let written = async { producer.send(Record::to(&topic).value(&order)).await?.await };
-    match written.await {
+    match producer.send_and_wait(Record::to(&topic).value(&order)).await {
         Ok(written) => (StatusCode::CREATED, format!("in partition {}\n", written.partition())),
         Err(error) if error.kind() == ErrorKind::RecordTooLarge => {
             (StatusCode::PAYLOAD_TOO_LARGE, "too large\n".to_owned())

@@ -66,7 +66,7 @@ impl Cluster {
             }
             let mut cause = snapshot.last_failure.clone();
             let is_known =
-                snapshot.topics.get(name).is_some_and(|it| lacks(it, partition).is_none());
+                snapshot.topics.get(name).is_some_and(|it| it.lacks(partition).is_none());
             let is_refusal = |error: &mut Error| error.kind() == ErrorKind::Authentication;
             if is_fresh
                 && !is_known
@@ -75,7 +75,7 @@ impl Cluster {
                 return Err(refusal);
             }
             if let Some(topic) = snapshot.topics.get(name) {
-                let fault = match lacks(topic, partition) {
+                let fault = match topic.lacks(partition) {
                     None => return Ok(topic.clone()),
                     Some(fault) => fault,
                 };
@@ -102,19 +102,22 @@ impl Cluster {
     }
 }
 
-fn lacks(topic: &Topic, partition: Option<i32>) -> Option<Error> {
-    if let Some(error) = topic.error() {
-        return Some(match error.kind() {
-            ErrorKind::UnknownTopic => {
-                error.context("the topic does not exist").with_topic(topic.name.clone())
-            }
-            _ => error,
-        });
+impl Topic {
+    /// Why the topic, or this partition of it, cannot be used.
+    pub(crate) fn lacks(&self, partition: Option<i32>) -> Option<Error> {
+        if let Some(error) = self.error() {
+            return Some(match error.kind() {
+                ErrorKind::UnknownTopic => {
+                    error.context("the topic does not exist").with_topic(self.name.clone())
+                }
+                _ => error,
+            });
+        }
+        let index = partition.filter(|&index| self.partition(index).is_none())?;
+        let message = format!("the topic has only partitions 0 to {}", self.partitions.len() - 1);
+        let error = Error::new(ErrorKind::UnknownPartition, message);
+        Some(error.with_partition(&(&self.name, index).into()))
     }
-    let index = partition.filter(|&index| topic.partition(index).is_none())?;
-    let message = format!("the topic has only partitions 0 to {}", topic.partitions.len() - 1);
-    let error = Error::new(ErrorKind::UnknownPartition, message);
-    Some(error.with_partition(&(&topic.name, index).into()))
 }
 
 impl Drop for TopicWatch {

@@ -117,6 +117,17 @@ impl ClientBuilder {
         self
     }
 
+    /// How long the end of the process may wait for this client's producers and consumers.
+    ///
+    /// When `main` returns or [`std::process::exit`] is called, each one that is still open is
+    /// closed: accepted records are written, an open transaction is aborted, and consumers commit
+    /// and leave their groups. What is given up is printed on standard error. Zero turns all of
+    /// that off. Default: 10 s.
+    pub fn exit_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.exit_timeout = capped(timeout);
+        self
+    }
+
     /// Whether using an unknown topic asks the broker to create it. Default: false.
     #[doc(alias = "allow.auto.create.topics")]
     pub fn allow_auto_create_topics(mut self, allow: bool) -> Self {
@@ -175,6 +186,9 @@ impl ClientBuilder {
     ///
     /// By default the client has one thread of its own, so a handler that blocks its thread cannot
     /// stop heartbeats. On a runtime that you share with it, one can.
+    ///
+    /// The client's tasks end with this runtime, which `#[tokio::main]` shuts down before the
+    /// [end of the process](Self::exit_timeout) can wait for them. So await each `close` first.
     pub fn runtime(mut self, handle: Handle) -> Self {
         self.runtime = Some(handle);
         self

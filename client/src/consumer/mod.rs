@@ -30,6 +30,7 @@ mod alarm;
 mod builder;
 mod concurrent;
 mod events;
+mod exit;
 mod fetch_calls;
 mod fetch_task;
 mod group_calls;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::exit::awaited_at_exit;
 use super::fetch_task::FetchTask;
 use super::heartbeat_task::HeartbeatTask;
 use super::mailbox::Mailbox;
@@ -36,7 +37,7 @@ impl Shared {
         let mailbox = Arc::new(Mailbox::new(inbox));
         let shared = Self { cluster, settings, mailbox, lookups: Pool::new(context), built };
         shared.spawn("fetch task", FetchTask::new(&shared).run());
-        shared.spawn("heartbeat task", HeartbeatTask::new(&shared).run());
+        shared.spawn("heartbeat task", awaited_at_exit(&shared, HeartbeatTask::new(&shared).run()));
         Arc::new(shared)
     }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::Relaxed};
 use ottla_codec::{BATCH_HEADER_LEN, BatchBuilder, RecordFields, lone_record_len};
 use parking_lot::Mutex;
 
-use super::budget::Charge;
+use super::budget::{Account, Charge, Need};
 use super::delivery::{Delivery, Outcome};
 use super::inbox::{Event, Token};
 use super::shared::Shared;
@@ -30,6 +30,7 @@ pub(super) struct PartitionQueue {
     pub(super) available: AtomicBool,
     /// Batches that are not yet settled.
     pub(super) backlog: AtomicU32,
+    pub(super) account: Arc<Account>,
 }
 
 #[derive(Default)]
@@ -56,14 +57,16 @@ pub(super) struct Appended {
 }
 
 pub(super) enum Refusal {
-    /// It needs this many bytes from the budget.
-    Memory(usize),
+    Memory(Need),
     Failed(Error),
 }
 
 impl PartitionQueue {
     pub(super) fn new(slot: Slot, partition: TopicPartition, leader: Option<i32>) -> Self {
+        let account = Arc::<Account>::default();
+        account.set_cut_off(leader.is_none());
         Self {
+            account,
             open: Mutex::default(),
             slot,
             partition,
@@ -161,7 +164,11 @@ impl PartitionQueue {
                 let batch = open.batch.insert(batch);
                 let capacity = size_class(len, limit);
                 let more = capacity.saturating_sub(batch.charge.bytes());
-                batch.charge.absorb(charge(shared, credit, more, more)?);
+                batch.charge.absorb(self.charge(
+                    shared,
+                    credit,
+                    Need { least: more, wanted: more },
+                )?);
                 batch.builder.grow_to(capacity);
                 return Ok(batch);
             }
@@ -169,7 +176,8 @@ impl PartitionQueue {
                 open.batch = full;
                 *wake |= self.hand_over(open, shared);
                 let wanted = size_class(alone.max(open.last_len.min(limit)), limit);
-                let charge = charge(shared, credit, size_class(alone, limit), wanted)?;
+                let need = Need { least: size_class(alone, limit), wanted };
+                let charge = self.charge(shared, credit, need)?;
                 let outcome =
                     Arc::new(Outcome::new(self.partition.clone(), shared.callbacks.clone()));
                 let opened = shared.inbox.open(self, token, &outcome, shared.runtime());
@@ -187,6 +195,23 @@ impl PartitionQueue {
         Ok(open.batch.insert(batch))
     }
 
+    /// The caller's credit if that is enough, or else a new charge.
+    fn charge(
+        &self,
+        shared: &Shared,
+        credit: &mut Option<Charge>,
+        need: Need,
+    ) -> Result<Charge, Refusal> {
+        let Need { least, wanted } = need;
+        match credit.take().filter(|credit| credit.bytes() >= least) {
+            Some(mut credit) => {
+                credit.shrink_to(if credit.bytes() >= wanted { wanted } else { least });
+                Ok(credit)
+            }
+            None => shared.budget.try_charge(&self.account, need).ok_or(Refusal::Memory(need)),
+        }
+    }
+
     /// Whether there was a batch to hand to the sender.
     #[cold]
     fn hand_over(&self, open: &mut Open, shared: &Shared) -> bool {
@@ -195,6 +220,11 @@ impl PartitionQueue {
 
     pub(super) fn is_available(&self) -> bool {
         self.available.load(Relaxed)
+    }
+
+    pub(super) fn set_available(&self, is_available: bool) {
+        self.available.store(is_available, Relaxed);
+        self.account.set_cut_off(!is_available);
     }
 }
 
@@ -217,22 +247,6 @@ impl Batch {
 /// Buffers come in few sizes, so that they can be reused.
 fn size_class(len: usize, limit: usize) -> usize {
     if len > limit { len } else { len.next_power_of_two().min(limit) }.max(MIN_BUFFER)
-}
-
-/// `wanted` bytes, or the caller's credit if that is at least `least`.
-fn charge(
-    shared: &Shared,
-    credit: &mut Option<Charge>,
-    least: usize,
-    wanted: usize,
-) -> Result<Charge, Refusal> {
-    match credit.take().filter(|credit| credit.bytes() >= least) {
-        Some(mut credit) => {
-            credit.shrink_to(if credit.bytes() >= wanted { wanted } else { least });
-            Ok(credit)
-        }
-        None => shared.budget.try_charge(wanted).ok_or(Refusal::Memory(wanted)),
-    }
 }
 
 fn check_size(shared: &Shared, record_len: usize) -> Result<(), Error> {

@@ -70,7 +70,8 @@ impl ProducerBuilder {
     }
 
     /// The most bytes, before compression, in all batches that are not yet acknowledged.
-    /// Default: 32 MiB.
+    /// A sixteenth is kept for partitions that hold little, so that one which cannot be written
+    /// to does not block the others. Default: 32 MiB.
     #[doc(alias = "buffer.memory")]
     pub fn buffer_memory(mut self, bytes: usize) -> Self {
         self.settings.buffer_memory = bytes;

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::callbacks::{Callback, Callbacks};
+use super::failures::Failure;
 use super::state::{Piece, Pieces};
 use crate::config::capped;
 use crate::error::{Error, Result};
@@ -19,8 +20,9 @@ use crate::ids::TopicPartition;
 /// The result of a record that the producer has accepted.
 ///
 /// Await it, hand it to [`on_complete`](Self::on_complete), or drop it. Dropping it never stops the
-/// record, and if the record then fails, [`flush`](super::Producer::flush) and
-/// [`close`](super::Producer::close) report that.
+/// record. If that record fails, the failure is logged at `ERROR`, and
+/// [`flush`](super::Producer::flush) and [`close`](super::Producer::close) report it. In a
+/// transaction, the commit reports it instead.
 ///
 /// A record ends in one of three ways: written (`Ok`), not written, or unknown
 /// ([`Error::may_be_written`]).
@@ -47,8 +49,8 @@ pub(super) struct Outcome {
     pieces: OnceLock<Pieces>,
     partition: TopicPartition,
     records: AtomicU32,
-    /// Failed records whose failure a caller has seen.
-    failures_seen: AtomicU32,
+    /// Set before `pieces`, if any record failed.
+    failure: OnceLock<Box<Failure>>,
     waiters: Mutex<Waiters>,
     callbacks: Arc<Callbacks>,
 }
@@ -119,8 +121,10 @@ impl Delivery {
                 timestamp: written.log_append_time.unwrap_or(self.timestamp),
             }),
             Err(error) => {
-                if std::mem::replace(&mut self.waker_slot, FAILURE_SEEN) != FAILURE_SEEN {
-                    self.outcome.failures_seen.fetch_add(1, Relaxed);
+                if std::mem::replace(&mut self.waker_slot, FAILURE_SEEN) != FAILURE_SEEN
+                    && let Some(failure) = self.outcome.failure.get()
+                {
+                    failure.note_seen();
                 }
                 Err(error.clone())
             }
@@ -193,7 +197,7 @@ impl Outcome {
             pieces: OnceLock::new(),
             partition,
             records: AtomicU32::new(0),
-            failures_seen: AtomicU32::new(0),
+            failure: OnceLock::new(),
             waiters: Mutex::default(),
             callbacks,
         }
@@ -209,7 +213,10 @@ impl Outcome {
     }
 
     /// `memory` stays charged until the callbacks have run, so that they cannot pile up.
-    pub(super) fn settle(&self, pieces: Pieces, memory: Option<Bytes>) {
+    pub(super) fn settle(&self, pieces: Pieces, failure: Option<Failure>, memory: Option<Bytes>) {
+        if let Some(failure) = failure {
+            let _ = self.failure.set(Box::new(failure));
+        }
         let mut waiters = self.waiters.lock();
         let _ = self.pieces.set(pieces);
         let Waiters { wakers, callbacks } = std::mem::take(&mut *waiters);
@@ -222,8 +229,7 @@ impl Outcome {
     }
 
     /// How many records failed, and the error to show for them: a doubtful one if there is any.
-    pub(super) fn failure(&self) -> Option<(u32, Error)> {
-        let pieces = self.pieces.get()?;
+    pub(super) fn count_failed(&self, pieces: &Pieces) -> Option<(u32, Error)> {
         let ends = pieces.iter().skip(1).map(|next| next.first).chain([self.records()]);
         let failed = pieces.iter().zip(ends).filter_map(|(piece, end)| {
             Some((end.saturating_sub(piece.first), piece.result.as_ref().err()?))
@@ -232,10 +238,6 @@ impl Outcome {
             (count + more, if shown.may_be_written() { shown } else { other })
         })?;
         Some((count, error.clone()))
-    }
-
-    pub(super) fn failures_seen(&self) -> u32 {
-        self.failures_seen.load(Relaxed)
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::delivery::Outcome;
+use super::error_log::ErrorLog;
 use crate::error::{Error, Result};
 
 /// Beyond this many, the oldest entries are folded into one.
@@ -14,8 +15,21 @@ const MAX_ENTRIES: usize = 256;
 /// How far into the log a handle has reported.
 pub(super) type Mark = u64;
 
-#[derive(Default)]
-pub(super) struct FailureLog(Mutex<Log>);
+pub(super) struct FailureLog {
+    log: Mutex<Log>,
+    /// `None` for transactions, whose commit answers for their records.
+    errors: Option<Arc<ErrorLog>>,
+}
+
+/// A batch's failed records. It is dropped with the batch's last `Delivery`, and then logs those
+/// that nobody saw. That way, dropping a delivery has no work of its own to do.
+pub(super) struct Failure {
+    /// Those that were not logged when they failed.
+    records: u32,
+    seen: Arc<AtomicU32>,
+    error: Error,
+    errors: Option<Arc<ErrorLog>>,
+}
 
 #[derive(Default)]
 struct Log {
@@ -29,18 +43,26 @@ struct Entry {
     mark: Mark,
     records: u64,
     error: Error,
-    /// Tells how many of the records a caller has awaited since. Folded entries have none.
-    outcome: Option<Arc<Outcome>>,
+    /// How many of the records a caller has awaited since. Folded entries have none.
+    seen: Option<Arc<AtomicU32>>,
 }
 
 impl FailureLog {
-    /// Returns how many of the batch's records failed.
-    pub(super) fn note(&self, outcome: Arc<Outcome>) -> u32 {
-        let Some((records, error)) = outcome.failure() else { return 0 };
-        let mut log = self.0.lock();
+    pub(super) fn new(errors: Option<Arc<ErrorLog>>) -> Self {
+        Self { log: Mutex::default(), errors }
+    }
+
+    /// Takes in the failed `records` of a batch that has at most `deliveries` left.
+    pub(super) fn note(&self, records: u32, error: Error, deliveries: usize) -> Failure {
+        let held = records.min(deliveries.try_into().unwrap_or(u32::MAX));
+        if let Some(errors) = &self.errors {
+            errors.note(records - held, &error);
+        }
+        let (seen, errors) = (Arc::<AtomicU32>::default(), self.errors.clone());
+        let failure = Failure { records: held, seen: seen.clone(), error: error.clone(), errors };
+        let mut log = self.log.lock();
         log.last += 1;
-        let entry =
-            Entry { mark: log.last, records: records.into(), error, outcome: Some(outcome) };
+        let entry = Entry { mark: log.last, records: records.into(), error, seen: Some(seen) };
         log.entries.push_back(entry);
         if log.entries.len() > MAX_ENTRIES {
             log.entries.retain(|entry| entry.unseen() > 0);
@@ -49,21 +71,31 @@ impl FailureLog {
                 log.entries.push_front(folded);
             }
         }
-        records
+        failure
+    }
+
+    /// Logs the failures that are being held back to spare the log.
+    pub(super) fn flush_errors(&self) {
+        self.errors.iter().for_each(|errors| errors.flush());
+    }
+
+    /// The failed records that nobody has awaited and no flush has reported, and their first error.
+    pub(super) fn unreported(&self) -> Option<(u64, Error)> {
+        let log = self.log.lock();
+        log.unseen_after(log.reported).map(|all| (all.records, all.error))
     }
 
     /// Where a new handle starts: it reports what no handle has reported yet.
     pub(super) fn first_mark(&self) -> Mark {
-        self.0.lock().reported
+        self.log.lock().reported
     }
 
     /// Reports the unawaited failures after `mark`, and moves it past them.
     pub(super) fn report(&self, mark: &Mutex<Mark>) -> Result<()> {
-        let mut log = self.0.lock();
+        let mut log = self.log.lock();
         log.reported = log.last;
         let since = std::mem::replace(&mut *mark.lock(), log.last);
-        let unseen = log.entries.iter().filter(|entry| entry.mark > since && entry.unseen() > 0);
-        let Some(all) = unseen.map(Entry::frozen).reduce(Entry::fold) else { return Ok(()) };
+        let Some(all) = log.unseen_after(since) else { return Ok(()) };
         Err(all.error.context(match all.records {
             1 => "a record failed".to_owned(),
             count => format!("{count} records failed, the first of them with"),
@@ -71,20 +103,42 @@ impl FailureLog {
     }
 }
 
+impl Failure {
+    /// A caller has been given one record's error.
+    pub(super) fn note_seen(&self) {
+        self.seen.fetch_add(1, Relaxed);
+    }
+}
+
+impl Drop for Failure {
+    fn drop(&mut self) {
+        if let Some(errors) = &self.errors {
+            errors.note(self.records.saturating_sub(self.seen.load(Relaxed)), &self.error);
+        }
+    }
+}
+
+impl Log {
+    fn unseen_after(&self, mark: Mark) -> Option<Entry> {
+        let unseen = self.entries.iter().filter(|entry| entry.mark > mark && entry.unseen() > 0);
+        unseen.map(Entry::frozen).reduce(Entry::fold)
+    }
+}
+
 impl Entry {
     fn unseen(&self) -> u64 {
-        let seen = self.outcome.as_ref().map_or(0, |outcome| outcome.failures_seen());
+        let seen = self.seen.as_ref().map_or(0, |seen| seen.load(Relaxed));
         self.records.saturating_sub(seen.into())
     }
 
     fn frozen(&self) -> Self {
-        Self { mark: self.mark, records: self.unseen(), error: self.error.clone(), outcome: None }
+        Self { mark: self.mark, records: self.unseen(), error: self.error.clone(), seen: None }
     }
 
     fn fold(self, later: Self) -> Self {
         let records = self.unseen() + later.unseen();
         let doubt = self.error.may_be_written() || later.error.may_be_written();
-        Self { mark: later.mark, records, error: self.error.with_doubt(doubt), outcome: None }
+        Self { mark: later.mark, records, error: self.error.with_doubt(doubt), seen: None }
     }
 }
 
@@ -93,25 +147,26 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::super::callbacks::Callbacks;
-    use super::super::delivery::Delivery;
+    use super::super::delivery::{Delivery, Outcome};
     use super::super::state::Piece;
     use super::*;
     use crate::runtime::Runtime;
 
-    fn failed(records: u32, doubt: bool) -> Arc<Outcome> {
+    fn fail(log: &FailureLog, records: u32, doubt: bool) -> Arc<Outcome> {
         let runtime = Runtime::new(Some(tokio::runtime::Handle::current()), 0).unwrap();
         let outcome = Outcome::new(("t", 0).into(), Callbacks::new(runtime));
         outcome.set_records(records);
-        let result = Err(Error::timeout("late", None).with_doubt(doubt));
-        outcome.settle([Piece { first: 0, result }].into(), None);
+        let error = Error::timeout("late", None).with_doubt(doubt);
+        let failure = log.note(records, error.clone(), 0);
+        outcome.settle([Piece { first: 0, result: Err(error) }].into(), Some(failure), None);
         Arc::new(outcome)
     }
 
     #[tokio::test]
     async fn each_handle_hears_of_a_failure_once() {
-        let log = FailureLog::default();
+        let log = FailureLog::new(None);
         let (a, b) = (Mutex::new(log.first_mark()), Mutex::new(log.first_mark()));
-        log.note(failed(2, false));
+        fail(&log, 2, false);
         assert!(log.report(&a).is_err());
         assert!(log.report(&a).is_ok());
         assert!(log.report(&b).is_err());
@@ -120,8 +175,8 @@ mod tests {
 
     #[tokio::test]
     async fn an_awaited_failure_is_not_reported_again() {
-        let (log, outcome) = (FailureLog::default(), failed(2, false));
-        log.note(outcome.clone());
+        let log = FailureLog::new(None);
+        let outcome = fail(&log, 2, false);
         let mut first = Delivery::new(outcome.clone(), 0, 0);
         for _ in 0..2 {
             assert!((&mut first).now_or_never().unwrap().is_err());
@@ -133,9 +188,9 @@ mod tests {
 
     #[tokio::test]
     async fn a_long_outage_keeps_its_count_and_its_doubt_in_bounded_memory() {
-        let log = FailureLog::default();
-        (0..10_000).for_each(|n| assert_eq!(log.note(failed(3, n == 77)), 3));
-        assert!(log.0.lock().entries.len() <= MAX_ENTRIES);
+        let log = FailureLog::new(None);
+        (0..10_000).for_each(|n| drop(fail(&log, 3, n == 77)));
+        assert!(log.log.lock().entries.len() <= MAX_ENTRIES);
         let error = log.report(&Mutex::new(0)).unwrap_err();
         assert!(error.to_string().starts_with("30000 records") && error.may_be_written());
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::delivery::Delivery;
+use super::delivery::{Delivery, RecordMetadata};
 use super::failures::Mark;
 use super::inbox::Token;
 use super::metrics::ProducerMetrics;
@@ -15,9 +15,10 @@ use crate::serialize::{Serializer, TypedRecord};
 
 /// Writes records. Get one from [`Client::producer`](crate::Client::producer).
 ///
-/// Clones share the batches and connections, so one producer can serve a whole process. Await
-/// [`close`](Self::close) before the process ends: dropping the last clone only starts a close in
-/// the background, and logs a warning if records are unsent.
+/// Clones share the batches and connections, so one producer can serve a whole process. Dropping
+/// the last clone starts a close in the background, and the end of the process
+/// [waits for it](crate::ClientBuilder::exit_timeout). Await [`close`](Self::close) to get its
+/// result.
 pub struct Producer {
     shared: Arc<Shared>,
     running: Arc<Running>,
@@ -30,8 +31,19 @@ impl Producer {
         Self { reported: Mutex::new(shared.failures.first_mark()), shared, running }
     }
 
-    /// Copies the record into its partition's batch. Records that one task sends to one partition
-    /// are written in that order.
+    /// Sends the record and waits for the broker's acknowledgement, so `Ok` means that it is
+    /// written. Calls from many tasks share batches.
+    ///
+    /// After an error, [`may_be_written`](crate::Error::may_be_written) says whether sending it
+    /// again could make a duplicate. If the future is dropped, the record may still be written.
+    #[inline]
+    pub async fn send_and_wait(&self, record: Record<'_>) -> Result<RecordMetadata> {
+        self.send(record).await?.await
+    }
+
+    /// Copies the record into its partition's batch. `Ok` means only that it is accepted: the
+    /// [`Delivery`] tells whether it is written, as [`send_and_wait`](Self::send_and_wait) does.
+    /// Records that one task sends to one partition are written in that order.
     ///
     /// It waits, for up to [`max_block`](super::ProducerBuilder::max_block), only while the topic's
     /// metadata is missing or the buffer is full. After an error, or if the future is dropped, the
@@ -59,6 +71,16 @@ impl Producer {
         record: TypedRecord<'_, K, V>,
     ) -> Result<Delivery> {
         self.shared.send_typed(record, Token::PLAIN).await
+    }
+
+    /// Serializes a record, then does as [`send_and_wait`](Self::send_and_wait) does. If the future
+    /// is dropped, the record may still be written.
+    #[inline]
+    pub async fn send_typed_and_wait<K: Serializer, V: Serializer>(
+        &self,
+        record: TypedRecord<'_, K, V>,
+    ) -> Result<RecordMetadata> {
+        self.send_typed(record).await?.await
     }
 
     /// Serializes a record, then does as [`try_send`](Self::try_send) does.

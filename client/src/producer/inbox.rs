@@ -166,14 +166,16 @@ impl Inbox {
         self.0.lock().admits.take_if(|admitted| *admitted == token);
     }
 
-    /// Refuses all later batches with `reason`, unless there is an earlier one. It returns how many
-    /// batches are unsettled.
-    pub(super) fn close(&self, reason: Error, deadline: Instant) -> usize {
+    /// Refuses all later batches with `reason`, unless there is an earlier one.
+    pub(super) fn close(&self, reason: Error, deadline: Instant) {
         self.with_wake(|state| {
             state.closed.get_or_insert(reason);
             state.events.push(Event::Close { deadline });
-            state.unsettled.len()
-        })
+        });
+    }
+
+    pub(super) fn count_unsettled(&self) -> usize {
+        self.0.lock().unsettled.len()
     }
 
     fn with_wake<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {

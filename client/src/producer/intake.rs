@@ -3,12 +3,13 @@
 use std::cell::Cell;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ottla_codec::{EncodedHeaders, MAX_HEADERS, RecordFields, put_header};
 use tokio::time::Instant;
 
-use super::accumulator::Refusal;
-use super::budget::Charge;
+use super::accumulator::{PartitionQueue, Refusal};
+use super::budget::{Account, Charge, Need};
 use super::delivery::Delivery;
 use super::inbox::Token;
 use super::partitioner::{Choice, PartitionQuery, Route};
@@ -23,6 +24,8 @@ const SENDS_PER_YIELD_CHECK: u8 = 32;
 const MAX_KEPT_SCRATCH: usize = 64 * 1024;
 /// How many topics `try_send` may be looking up, or keeping a failed lookup for.
 const MAX_LOOKUPS: usize = 1024;
+/// How long a keyless record waits for memory before it looks for another partition.
+const STICKY_PATIENCE: Duration = Duration::from_millis(100);
 
 thread_local! {
     static SENDS: Cell<u8> = const { Cell::new(0) };
@@ -32,8 +35,15 @@ thread_local! {
 /// Why a record was not accepted at once.
 enum Stall {
     Metadata,
-    Memory { bytes: usize, choice: Choice },
+    /// Boxed, so that the result of every send stays small.
+    Memory(Box<Shortage>),
     Failed(Error),
+}
+
+struct Shortage {
+    need: Need,
+    choice: Choice,
+    account: Arc<Account>,
 }
 
 impl Shared {
@@ -61,7 +71,12 @@ impl Shared {
         self.offer(record, token, None, &mut None).map_err(|stall| match stall {
             Stall::Failed(error) => error,
             Stall::Metadata => self.look_up_in_background(record, token),
-            Stall::Memory { .. } => self.inbox.check_admits(token).err().unwrap_or_else(|| {
+            Stall::Memory(short) => self.inbox.check_admits(token).err().unwrap_or_else(|| {
+                // Or the next try would meet the same partition, which may be dead.
+                let table = self.routes.table();
+                if let Some(route) = table.get(record.topic).filter(|_| short.choice.sticky) {
+                    route.move_on(short.choice.partition);
+                }
                 self.inbox.hurry();
                 let limit = self.settings.buffer_memory;
                 Error::new(ErrorKind::WouldBlock, format!("buffer.memory ({limit}) is full"))
@@ -122,7 +137,11 @@ impl Shared {
                 }
                 Ok(appended.delivery)
             }
-            Err(Refusal::Memory(bytes)) => Err(Stall::Memory { bytes, choice }),
+            Err(Refusal::Memory(need)) => Err(Stall::Memory(Box::new(Shortage {
+                need,
+                choice,
+                account: queue.account.clone(),
+            }))),
             Err(Refusal::Failed(error)) => Err(Stall::Failed(error)),
         }
     }
@@ -156,9 +175,13 @@ impl Shared {
                         .await?;
                     (None, None)
                 }
-                Stall::Memory { bytes, choice } => {
-                    (Some(choice), self.wait_for_memory(bytes, deadline).await?)
-                }
+                Stall::Memory(short) => tokio::select! {
+                    biased;
+                    credit = self.wait_for_memory(&short, deadline) => (Some(short.choice), credit?),
+                    other = self.find_room(record.topic, &short), if short.choice.sticky => {
+                        (Some(other), None)
+                    }
+                },
             };
             match self.offer(record, token, chosen, &mut credit) {
                 Ok(delivery) => return Ok(delivery),
@@ -168,14 +191,29 @@ impl Shared {
     }
 
     /// `None` if the producer closes meanwhile, which the next offer then reports.
-    async fn wait_for_memory(&self, bytes: usize, deadline: Instant) -> Result<Option<Charge>> {
+    async fn wait_for_memory(&self, short: &Shortage, deadline: Instant) -> Result<Option<Charge>> {
         let _short = self.inbox.short_of_memory();
-        self.runtime().until(deadline, self.budget.charge(bytes)).await.ok_or_else(|| {
+        let charge = self.budget.charge(&short.account, short.need);
+        self.runtime().until(deadline, charge).await.ok_or_else(|| {
             let (memory, limit) = (self.settings.buffer_memory, self.settings.max_block);
             let message =
                 format!("buffer.memory ({memory}) stayed full for max.block.ms ({limit:?})");
             Error::timeout(message, self.last_fault.lock().clone()).with_doubt(false)
         })
+    }
+
+    /// Waits until another partition has memory for a record that may go to any.
+    async fn find_room(&self, topic: &str, short: &Shortage) -> Choice {
+        let has_room = |queue: &PartitionQueue| self.budget.has_room(&queue.account, short.need);
+        loop {
+            self.runtime().sleep_until(self.runtime().now() + STICKY_PATIENCE).await;
+            let table = self.routes.table();
+            let found =
+                table.get(topic).and_then(|it| it.move_to(short.choice.partition, has_room));
+            if let Some(partition) = found {
+                return Choice { partition, sticky: true };
+            }
+        }
     }
 
     async fn look_up(&self, name: &str, partition: Option<i32>, deadline: Instant) -> Result<()> {

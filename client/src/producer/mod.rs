@@ -7,11 +7,10 @@
 //! let client = Client::connect("localhost:9092").await?;
 //! let producer = client.producer().build().await?;
 //!
-//! // The first await ends when the record is accepted, the second when it is written.
-//! let delivery = producer.send(Record::to("orders").key("k1").value("2 lamps")).await?;
-//! println!("offset {:?}", delivery.await?.offset());
+//! let written = producer.send_and_wait(Record::to("orders").key("k1").value("2 lamps")).await?;
+//! println!("offset {:?}", written.offset());
 //!
-//! // A delivery may be dropped. If its record fails, `flush` or `close` says so.
+//! // For throughput, `send` only queues. If a record then fails, `flush` or `close` says so.
 //! for order in ["1 desk", "4 chairs"] {
 //!     producer.send(Record::to("orders").value(order)).await?;
 //! }
@@ -29,6 +28,8 @@ mod builder;
 mod callbacks;
 mod coordinator;
 mod delivery;
+mod error_log;
+mod exit;
 mod failures;
 mod handle;
 mod inbox;

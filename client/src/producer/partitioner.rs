@@ -197,6 +197,19 @@ impl Route {
             .map_or_else(|now| now, |_| to)
     }
 
+    /// Sends keyless records to the first partition after `from` that `suits`, if there is one.
+    pub(super) fn move_to(
+        &self,
+        from: i32,
+        suits: impl Fn(&PartitionQueue) -> bool,
+    ) -> Option<i32> {
+        let count = self.queues.len();
+        let mut others = (1..count).map(|step| (from as usize + step) % count);
+        let to = others.find(|&index| suits(&self.queues[index]))?;
+        self.sticky.store(to, Relaxed);
+        Some(to as i32)
+    }
+
     /// The next available partition, or just the next if none is available.
     fn next_in_turn(&self) -> usize {
         let count = self.queues.len();

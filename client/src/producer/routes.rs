@@ -10,9 +10,11 @@ use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 
 use super::accumulator::PartitionQueue;
+use super::budget::Budget;
 use super::partitioner::Route;
 use super::state::Leader;
 use crate::cluster::{Cluster, Snapshot, Topic, TopicWatch};
+use crate::error::{Error, ErrorKind};
 use crate::ids::TopicPartition;
 
 type Table = BTreeMap<Arc<str>, Arc<Route>>;
@@ -28,6 +30,7 @@ thread_local! {
 
 pub(super) struct Routes {
     cluster: Cluster,
+    budget: Arc<Budget>,
     /// Read for every record, so it is replaced whole and never locked.
     table: ArcSwap<Table>,
     /// Changes after `table` has.
@@ -56,9 +59,30 @@ pub(super) struct Changes {
     pub(super) leaders: Vec<(Arc<PartitionQueue>, Option<Leader>)>,
     /// Topics that are gone and have no records waiting. Their metadata is no longer refreshed.
     pub(super) retired: Vec<Arc<str>>,
+    pub(super) missing: Vec<Missing>,
+}
+
+/// Partitions that have records waiting, and that the brokers do not know: all of a topic's, or
+/// those from `first` on if it was made again with fewer.
+pub(super) struct Missing {
+    pub(super) topic: Arc<str>,
+    pub(super) first: i32,
+    pub(super) queues: Vec<Arc<PartitionQueue>>,
+    pub(super) error: Error,
 }
 
 pub(super) struct TableGuard(Option<(u64, Arc<Table>)>);
+
+impl Entry {
+    fn missing(&self, topic: &Topic) -> Option<Missing> {
+        let first = if topic.error_code == 0 { topic.partitions.len() } else { 0 };
+        let waiting = self.queues.get(first..)?.iter().filter(|it| it.backlog.load(Relaxed) > 0);
+        let queues = Vec::from_iter(waiting.cloned());
+        let error = topic.lacks(Some(queues.first()?.partition.partition))?;
+        matches!(error.kind(), ErrorKind::UnknownTopic | ErrorKind::UnknownPartition)
+            .then(|| Missing { topic: topic.name.clone(), first: first as i32, queues, error })
+    }
+}
 
 impl TableGuard {
     #[inline(always)]
@@ -75,9 +99,9 @@ impl Drop for TableGuard {
 }
 
 impl Routes {
-    pub(super) fn new(cluster: Cluster) -> Self {
+    pub(super) fn new(cluster: Cluster, budget: Arc<Budget>) -> Self {
         let edition = EDITIONS.fetch_add(1, Relaxed).into();
-        Self { cluster, table: ArcSwap::default(), edition, registry: Mutex::default() }
+        Self { cluster, budget, table: ArcSwap::default(), edition, registry: Mutex::default() }
     }
 
     #[inline]
@@ -121,13 +145,10 @@ impl Routes {
         let Registry { topics, slots } = &mut *registry;
         for (name, entry) in topics {
             let Some(topic) = snapshot.topics.get(name) else { continue };
+            changes.missing.extend(entry.missing(topic));
             if topic.error_code != 0 {
-                let is_idle = entry.queues.iter().all(|queue| queue.backlog.load(Relaxed) == 0);
-                if is_idle && entry.watch.take().is_some() {
-                    self.edit_table(|table| drop(table.remove(name)));
-                    changes.retired.push(name.clone());
-                    // Or a leader that dies would be dialled for ever.
-                    changes.leaders.extend(entry.queues.iter().map(|queue| (queue.clone(), None)));
+                if entry.queues.iter().all(|queue| queue.backlog.load(Relaxed) == 0) {
+                    self.retire_entry(name, entry, &mut changes);
                 }
                 continue;
             }
@@ -148,6 +169,22 @@ impl Routes {
         changes
     }
 
+    /// Makes a deleted topic's next records look it up, as for any topic that is new to us.
+    pub(super) fn retire(&self, name: &Arc<str>, changes: &mut Changes) {
+        if let Some(entry) = self.registry.lock().topics.get_mut(name) {
+            self.retire_entry(name, entry, changes);
+        }
+    }
+
+    fn retire_entry(&self, name: &Arc<str>, entry: &mut Entry, changes: &mut Changes) {
+        if entry.watch.take().is_some() {
+            self.edit_table(|table| drop(table.remove(name)));
+            changes.retired.push(name.clone());
+            // Or a leader that dies would be dialled for ever.
+            changes.leaders.extend(entry.queues.iter().map(|queue| (queue.clone(), None)));
+        }
+    }
+
     /// Lets go of the metadata, once the producer has ended.
     pub(super) fn stop_watching(&self) {
         self.registry.lock().topics.values_mut().for_each(|entry| entry.watch = None);
@@ -159,6 +196,7 @@ impl Routes {
             entry.queues.push(Arc::new(PartitionQueue::new(*slots, name, partition.leader)));
             *slots += 1;
         }
+        self.budget.set_partitions(*slots);
         let count = topic.partitions.len();
         if self.table().get(&topic.name).is_none_or(|route| route.queues.len() != count) {
             let seed = self.cluster.context().fork_rng().u64(..);

@@ -2,15 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tracing::warn;
+use tokio::sync::Semaphore;
 
 use super::budget::Budget;
 use super::callbacks::Callbacks;
 use super::coordinator::Coordinator;
+use super::error_log::ErrorLog;
+use super::exit::CALLBACK_PATIENCE;
 use super::failures::FailureLog;
 use super::inbox::{Inbox, Token, Unsettled};
 use super::metrics::ProducerMetrics;
@@ -22,6 +25,7 @@ use super::state::{Piece, Pieces, Serial};
 use crate::cluster::Cluster;
 use crate::config::capped;
 use crate::error::{Error, Result};
+use crate::exit::ExitGuard;
 use crate::runtime::Runtime;
 use crate::watch;
 
@@ -49,6 +53,9 @@ pub(super) struct Shared {
     /// Kept up to date only while a flush watches it.
     pub(super) settled_below: watch::Sender<Serial>,
     pub(super) phase: watch::Sender<Phase>,
+    pub(super) is_close_called: AtomicBool,
+    /// One permit, which the sender holds until a transaction has ended.
+    pub(super) turn: Arc<Semaphore>,
 }
 
 #[derive(Clone)]
@@ -77,43 +84,49 @@ impl Running {
         };
         let runtime = cluster.context().runtime.clone();
         let admits = settings.transactional_id.is_none().then_some(Token::PLAIN);
+        let errors = settings.transactional_id.is_none().then(|| ErrorLog::new(runtime.clone()));
+        let budget = Budget::new(settings.buffer_memory, settings.batch_size);
         let shared = Arc::new(Shared {
             batch_limit: settings.batch_limit(),
             partitioner,
-            routes: Routes::new(cluster.clone()),
+            routes: Routes::new(cluster.clone(), budget.clone()),
             lookups: Mutex::default(),
-            budget: Budget::new(settings.buffer_memory),
+            budget,
             inbox: Box::new(Inbox::new(admits)),
             callbacks: Callbacks::new(runtime.clone()),
-            failures: FailureLog::default(),
+            failures: FailureLog::new(errors),
             last_fault,
             built: cluster.context().runtime.now(),
             metrics: Box::default(),
             settled_below: watch::Sender::new(0),
             phase: watch::Sender::new(Phase::Running),
+            is_close_called: AtomicBool::new(false),
+            turn: Arc::new(Semaphore::new(1)),
             cluster,
             settings,
         });
-        let (for_task, for_death) = (shared.clone(), shared.clone());
+        let exit = Arc::new(ExitGuard::new(shared.cluster.context(), shared.clone()));
+        let (for_death, exit_for_death) = (shared.clone(), exit.clone());
+        let for_task = shared.clone();
         let task = async move {
             let result = Sender::new(for_task.clone(), coordinator, session).run().await;
-            for_task.end(result, false);
+            for_task.end(result.clone(), false);
+            let _ = for_task.wait_for_callbacks(for_task.runtime().now() + CALLBACK_PATIENCE).await;
+            for_task.note_losses(&exit, &result);
         };
-        runtime.supervise("sender task", task, move |cause| for_death.end(Err(cause), true));
+        runtime.supervise("sender task", task, move |cause| {
+            if !matches!(*for_death.phase.borrow(), Phase::Ended(_)) {
+                for_death.end(Err(cause.clone()), true);
+            }
+            for_death.note_losses(&exit_for_death, &Err(cause));
+        });
         Ok(Arc::new(Self(shared)))
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let batches = self.0.start_closing(self.0.settings.delivery_timeout);
-        if batches > 0 {
-            warn!(
-                batches,
-                "a producer was dropped with records unsent. They are sent for as long as the \
-                 process lives, but nobody will hear of a failure: await close() first"
-            );
-        }
+        self.0.start_closing(self.0.settings.delivery_timeout);
     }
 }
 
@@ -143,6 +156,7 @@ impl Shared {
 
     pub(super) async fn close(&self, timeout: Duration) -> Result<()> {
         let deadline = self.runtime().now() + capped(timeout);
+        self.is_close_called.store(true, Relaxed);
         self.start_closing(timeout);
         let mut phase = self.phase.subscribe();
         // The sender keeps the deadline.
@@ -160,9 +174,8 @@ impl Shared {
         finished.ok_or_else(|| Error::timeout("delivery callbacks are still running", None))
     }
 
-    /// Returns how many batches are unsettled.
-    fn start_closing(&self, timeout: Duration) -> usize {
-        let unsettled = self.inbox.close(Self::closed(), self.runtime().now() + capped(timeout));
+    pub(super) fn start_closing(&self, timeout: Duration) {
+        self.inbox.close(Self::closed(), self.runtime().now() + capped(timeout));
         self.budget.close();
         self.phase.send_if_modified(|phase| {
             let was_running = matches!(phase, Phase::Running);
@@ -171,7 +184,6 @@ impl Shared {
             }
             was_running
         });
-        unsettled
     }
 
     pub(super) fn settle(
@@ -186,14 +198,22 @@ impl Shared {
         if memory.is_none() {
             queue.take(serial);
         }
-        queue.backlog.fetch_sub(1, std::sync::atomic::Ordering::Relaxed);
+        queue.backlog.fetch_sub(1, Relaxed);
         let records = outcome.records();
         let name = |piece: Piece| Piece {
             result: piece.result.map_err(|error| error.with_partition(&queue.partition)),
             ..piece
         };
-        outcome.settle(pieces.into_iter().map(name).collect(), memory);
-        let failed = self.failures.note(outcome);
+        let pieces = pieces.into_iter().map(name).collect();
+        let (failed, failure) = match outcome.count_failed(&pieces) {
+            // Every delivery holds the outcome, and so do we.
+            Some((failed, error)) => {
+                (failed, Some(self.failures.note(failed, error, Arc::strong_count(&outcome) - 1)))
+            }
+            None => (0, None),
+        };
+        self.budget.note_result(&queue.account, failed == 0);
+        outcome.settle(pieces, failure, memory);
         let mut metrics = self.metrics.lock();
         metrics.records_written += u64::from(records - failed);
         metrics.records_failed += u64::from(failed);
@@ -208,6 +228,7 @@ impl Shared {
             self.settle(serial, batch, [Piece { first: 0, result }].into(), None);
         }
         self.budget.close();
+        self.failures.flush_errors();
         self.routes.stop_watching();
         self.settled_below.send_replace(Serial::MAX);
         self.phase.send_replace(Phase::Ended(result));

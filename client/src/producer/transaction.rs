@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::delivery::Delivery;
 use super::inbox::Token;
@@ -38,13 +38,12 @@ use crate::watch;
 #[derive(Clone)]
 pub struct TransactionalProducer {
     running: Arc<Running>,
-    /// One permit, which the sender holds until a transaction has ended.
-    turn: Arc<Semaphore>,
 }
 
 /// An open transaction. Clones can send within it from several tasks.
 ///
-/// Dropping the last clone aborts it, unless [`commit`](Self::commit) has been called.
+/// Dropping the last clone aborts it, unless [`commit`](Self::commit) has been called. So does the
+/// end of the process.
 #[derive(Clone)]
 pub struct Transaction(Arc<Open>);
 
@@ -77,7 +76,7 @@ impl Command {
 
 impl TransactionalProducer {
     pub(super) fn new(running: Arc<Running>) -> Self {
-        Self { running, turn: Arc::new(Semaphore::new(1)) }
+        Self { running }
     }
 
     /// Opens a transaction, once the one before has ended. It waits for that for up to
@@ -106,7 +105,7 @@ impl TransactionalProducer {
     async fn open(&self, is_managed: bool) -> Result<Transaction> {
         let shared = &self.running.0;
         let (runtime, limit) = (shared.runtime(), shared.settings.max_block);
-        let turn = runtime.until(runtime.now() + limit, self.turn.clone().acquire_owned()).await;
+        let turn = runtime.until(runtime.now() + limit, shared.turn.clone().acquire_owned()).await;
         let Some(Ok(turn)) = turn else {
             let message =
                 format!("the last transaction did not end within max.block.ms ({limit:?})");

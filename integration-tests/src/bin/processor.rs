@@ -27,7 +27,8 @@ async fn main() {
 
 async fn process([servers, protocol, input, output, id]: &[String; 5]) -> ottla::Result<()> {
     let client = Client::builder().bootstrap_servers(servers).request_timeout(secs(8));
-    let client = client.build().await?;
+    // Its exits stand for crashes.
+    let client = client.exit_timeout(secs(0)).build().await?;
     let producer = client.producer().transactional_id(id).transaction_timeout(secs(15));
     let producer = producer.build_transactional().await?;
     let consumer = client.consumer().group(input).subscribe([input]).session_timeout(secs(6));

@@ -250,7 +250,7 @@ async fn retries_limits_the_attempts() {
 
 async fn records_follow_a_topic_that_is_deleted_and_made_again(brokers: Brokers) {
     let run = async |(partitions, pause)| {
-        let case = brokers.case(3).await;
+        let case = brokers.case(3).await.with_client(|it| it.unknown_topic_timeout(secs(60))).await;
         let producer = small_batches(&case.client).await;
         let send_all = async |values: Vec<String>| {
             for value in values {

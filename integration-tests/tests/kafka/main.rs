@@ -6,7 +6,7 @@ mod connections;
 mod consumer_offsets;
 mod consuming;
 mod exactly_once;
-
+mod exit;
 mod groups;
 mod java_client;
 mod leader_kill;

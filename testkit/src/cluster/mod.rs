@@ -54,12 +54,14 @@ impl MockCluster {
         MockClusterBuilder::default()
     }
 
-    /// A client builder that is pointed at this cluster.
+    /// A client builder that is pointed at this cluster. The end of the process does not wait for
+    /// its producers and consumers, since the cluster is gone by then.
     ///
     /// For an in-memory cluster it also has the connector, the cluster's runtime, no CPU threads, a
     /// seed drawn from the cluster's, and a wall clock that follows tokio's.
     pub fn client(&self) -> ottla::ClientBuilder {
-        self.shared.client(ottla::Client::builder().bootstrap_servers(self.bootstrap_servers()))
+        let client = ottla::Client::builder().exit_timeout(std::time::Duration::ZERO);
+        self.shared.client(client.bootstrap_servers(self.bootstrap_servers()))
     }
 
     /// Every broker's `host:port`, joined by commas. Those of an in-memory cluster mean something

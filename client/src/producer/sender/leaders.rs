@@ -23,14 +23,17 @@ impl Sender {
     pub(super) fn sync_leaders(&mut self) -> Result<()> {
         let snapshot = self.shared.cluster.snapshot();
         snapshot.fatal.clone().map_or(Ok(()), Err)?;
-        let changes = self.shared.routes.sync(&snapshot);
+        let mut changes = self.shared.routes.sync(&snapshot);
+        for topic in self.fail_missing(&snapshot, std::mem::take(&mut changes.missing)) {
+            self.shared.routes.retire(&topic, &mut changes);
+        }
         self.retired_topics.extend(changes.retired);
         for (queue, leader) in changes.leaders {
             self.remember(&queue);
             self.dispatch.handle_leader(self.now, queue.slot, leader);
             queue.leader.store(leader.map_or(-1, |leader| leader.id), Relaxed);
             let is_available = leader.is_some_and(|leader| self.dispatch.is_reachable(leader.id));
-            queue.available.store(is_available, Relaxed);
+            queue.set_available(is_available);
         }
         Ok(())
     }
@@ -58,13 +61,13 @@ impl Sender {
         }
         if result.is_ok() != was_reachable {
             let led = self.queues.iter().flatten().filter(|queue| queue.leader.load(Relaxed) == id);
-            led.for_each(|queue| queue.available.store(result.is_ok(), Relaxed));
+            led.for_each(|queue| queue.set_available(result.is_ok()));
         }
         self.dispatch.handle_connected(self.now, id, result);
     }
 
     /// Whether it is new.
-    fn remember(&mut self, queue: &Arc<PartitionQueue>) -> bool {
+    pub(super) fn remember(&mut self, queue: &Arc<PartitionQueue>) -> bool {
         if queue.slot >= self.queues.len() {
             self.queues.resize(queue.slot + 1, None);
         }

@@ -2,6 +2,7 @@
 
 mod closing;
 mod leaders;
+mod missing;
 mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,6 +19,7 @@ use ottla_codec::SealedBatch;
 use tokio::time::{Instant, sleep_until};
 use tracing::debug;
 
+use self::missing::Absence;
 use self::transactions::TransactionDriver;
 use super::accumulator::{Batch, PartitionQueue};
 use super::coordinator::Coordinator;
@@ -45,6 +47,7 @@ pub(super) struct Sender {
     /// By slot. Every partition that `dispatch` knows is here.
     queues: Vec<Option<Arc<PartitionQueue>>>,
     retired_topics: BTreeSet<Arc<str>>,
+    absences: BTreeMap<Arc<str>, Absence>,
     work: FuturesUnordered<BoxFuture<'static, Done>>,
     close_by: Option<Instant>,
     /// How many requests have failed of late, and when the last did.
@@ -96,6 +99,7 @@ impl Sender {
             connections: BTreeMap::new(),
             queues: Vec::new(),
             retired_topics: BTreeSet::new(),
+            absences: BTreeMap::new(),
             work: FuturesUnordered::new(),
             close_by: None,
             failed_writes: None,
@@ -237,6 +241,7 @@ impl Sender {
             }
         }
         *self.shared.last_fault.lock() = fault;
+        self.note_written(&attempts);
         self.dispatch.handle_reply(self.now, broker, attempts, connection_failed);
         if !hints.is_empty() {
             self.shared.cluster.hint_leaders(&hints, hinted_brokers);

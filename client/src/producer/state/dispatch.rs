@@ -203,6 +203,10 @@ impl Dispatch {
         }
     }
 
+    pub(in crate::producer) fn fail_partition(&mut self, now: Instant, slot: Slot, error: &Error) {
+        self.fail_through(now, slot, Serial::MAX, error);
+    }
+
     /// Whether every batch is settled.
     pub(in crate::producer) fn is_settled(&self) -> bool {
         self.unsettled.is_empty() && self.actions.is_empty()

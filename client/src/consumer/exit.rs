@@ -1,0 +1,61 @@
+//! A consumer's last commit, when the process ends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::mailbox::Mailbox;
+use super::shared::Shared;
+use crate::error::Result;
+use crate::exit::{Closable, ExitGuard, is_exiting};
+use crate::runtime::Runtime;
+
+struct Member {
+    mailbox: Arc<Mailbox>,
+    runtime: Runtime,
+    last_commit: String,
+}
+
+/// Notes the loss if the heartbeat task's runtime drops it.
+struct Unfinished(ExitGuard, Option<String>);
+
+/// Has the end of the process close the consumer, and wait for `heartbeats`, which commits.
+pub(super) fn awaited_at_exit<F: Future<Output = Result<()>>>(
+    shared: &Shared,
+    heartbeats: F,
+) -> impl Future<Output = Result<()>> + use<F> {
+    let unfinished = shared.settings.group_id.as_ref().map(|group| {
+        let last_commit = format!("the last commit of a consumer in the group {group:?}");
+        let loss = format!("{last_commit}: its runtime shut down");
+        let (mailbox, runtime) = (shared.mailbox.clone(), shared.runtime().clone());
+        let member = Arc::new(Member { mailbox, runtime, last_commit: last_commit.clone() });
+        (Unfinished(ExitGuard::new(shared.cluster.context(), member), Some(loss)), last_commit)
+    });
+    async move {
+        let outcome = heartbeats.await;
+        if let Some((mut unfinished, last_commit)) = unfinished {
+            // Before the exit, an error has gone to whoever awaited the close.
+            let error = outcome.as_ref().err().filter(|_| is_exiting());
+            unfinished.1 = error.map(|error| format!("{last_commit}: {error}"));
+        }
+        outcome
+    }
+}
+
+impl Closable for Member {
+    fn start_close(&self, limit: Duration) {
+        let deadline = self.runtime.now() + limit;
+        self.mailbox.with(|inbox| inbox.close(deadline));
+    }
+
+    fn unfinished(&self) -> Option<String> {
+        Some(self.last_commit.clone())
+    }
+}
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        if let Some(loss) = self.1.take() {
+            self.0.note_loss(loss);
+        }
+    }
+}
