@@ -250,7 +250,12 @@ async fn retries_limits_the_attempts() {
 
 async fn records_follow_a_topic_that_is_deleted_and_made_again(brokers: Brokers) {
     let run = async |(partitions, pause)| {
-        let case = brokers.case(3).await.with_client(|it| it.unknown_topic_timeout(secs(60))).await;
+        // On Kafka, a write can reach the new topic before any refresh has shown it.
+        let max_age = brokers.pick(secs(300), secs(5));
+        let case = brokers.case(3).await;
+        let case = case
+            .with_client(|it| it.unknown_topic_timeout(secs(60)).metadata_max_age(max_age))
+            .await;
         let producer = small_batches(&case.client).await;
         let send_all = async |values: Vec<String>| {
             for value in values {
@@ -266,7 +271,8 @@ async fn records_follow_a_topic_that_is_deleted_and_made_again(brokers: Brokers)
         case.create_topic_again(partitions).await;
         producer.flush().await.unwrap();
         assert_eq!(case.values(0).await, numbers(30..60));
-        assert_eq!(producer.partition_count(case.name).await.unwrap(), partitions);
+        let is_known = async || producer.partition_count(case.name).await.unwrap() == partitions;
+        case.within(ms(1), eventually("a refresh", is_known)).await;
     };
     brokers.each([(1, 0), (1, 20), (5, 0), (5, 20)], run).await;
 }
