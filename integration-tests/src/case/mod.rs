@@ -39,6 +39,8 @@ impl Rig {
             Self::Real(_, proxy) => Client::builder().bootstrap_servers(proxy.bootstrap_servers()),
         }
         .client_id(id)
+        // Cases leave their faults in force.
+        .exit_timeout(Duration::ZERO)
     }
 }
 

@@ -37,16 +37,16 @@ async fn a_failure_is_logged_if_its_delivery_is_dropped_before_or_after(brokers:
     let producer = case.client.producer().build().await.unwrap();
     let send = async |suffix| {
         let topic = case.add_topic_with(suffix, |it| it.config("max.message.bytes", "100")).await;
-        producer.send(Record::to(topic).value(&[0; 100])).await.unwrap()
+        producer.send(Record::to(topic).value(&[0; 100])).await
     };
-    send("awaited").await.await.unwrap_err();
-    send("callback").await.on_complete(drop);
-    let held = send("after").await;
+    send("awaited").await.unwrap().await.unwrap_err();
+    send("callback").await.unwrap().on_complete(drop);
+    let held = send("after").await.unwrap();
     eventually("all fail", async || producer.metrics().records_failed() == 3).await;
     assert!(logged(&log).is_empty(), "{}", log.text());
     drop(held);
     assert_eq!(logged(&log), [1]);
-    drop(send("before").await);
+    drop(send("before").await.unwrap());
     eventually("it fails", async || producer.metrics().records_failed() == 4).await;
     assert_eq!(logged(&log), [1, 1]);
     log.assert_has(&[&case.sibling("after"), &case.sibling("before"), "max.message.bytes"]);

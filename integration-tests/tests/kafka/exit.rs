@@ -74,7 +74,7 @@ async fn a_consumer_commits_and_leaves_its_group() {
         let words = format!("consume {words} {}", if is_new { "kip-848" } else { "" });
         run_cleanly(&kafka.bootstrap_servers(), &name, &words).await;
         let offsets = client.admin().list_group_offsets([&name]).await.remove(0).unwrap();
-        assert_eq!(Vec::from_iter(offsets.iter().map(|(_, it)| it.offset())), [100], "{words}");
+        assert_eq!(Vec::from_iter(offsets.values().map(|it| it.offset())), [100], "{words}");
         assert!(
             client.admin().describe_group(&name).await.unwrap().members().is_empty(),
             "{words}"
