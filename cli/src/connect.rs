@@ -51,7 +51,9 @@ impl Connection {
         let mut properties = self.properties()?;
         // In an application's file, this is about that application's code.
         properties.set("enable.auto.offset.store", "")?;
-        Ok(Session { client: Client::builder().properties(&properties).build().await?, properties })
+        // Each command closes what it opens, and a second Ctrl-C must end the process at once.
+        let client = Client::builder().exit_timeout(std::time::Duration::ZERO);
+        Ok(Session { client: client.properties(&properties).build().await?, properties })
     }
 }
 

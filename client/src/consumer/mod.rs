@@ -31,6 +31,7 @@ mod builder;
 mod commit;
 mod concurrent;
 mod events;
+mod exit;
 mod fetch_calls;
 mod fetch_task;
 mod group_calls;

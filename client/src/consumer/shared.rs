@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::exit::awaited_at_exit;
 use super::fetch_task::FetchTask;
 use super::heartbeat_task::HeartbeatTask;
 use super::mailbox::Mailbox;
@@ -49,7 +50,7 @@ impl Shared {
             partial_commits: 0.into(),
         };
         shared.spawn("fetch task", FetchTask::new(&shared).run());
-        shared.spawn("heartbeat task", HeartbeatTask::new(&shared).run());
+        shared.spawn("heartbeat task", awaited_at_exit(&shared, HeartbeatTask::new(&shared).run()));
         Arc::new(shared)
     }
 
