@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 
 use crate::config::{ClientSettings, Properties, Security};
-use crate::net::{ClientMetrics, Connector};
+use crate::net::{ClientMetrics, ClusterIdentity, Connector};
 use crate::runtime::Runtime;
 use crate::wall_clock;
 
@@ -18,6 +18,7 @@ pub(crate) struct Context {
     /// What each new producer and consumer starts from.
     pub(crate) properties: Properties,
     pub(crate) security: Security,
+    pub(crate) cluster_identity: ClusterIdentity,
     pub(crate) stats: Mutex<ClientMetrics>,
     pub(crate) built: tokio::time::Instant,
     pub(crate) runtime: Runtime,

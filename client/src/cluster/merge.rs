@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ottla_codec::ResponseError;
 use ottla_codec::messages::MetadataResponse;
 use ottla_codec::messages::metadata_response::MetadataResponseTopic;
-use tracing::{debug, warn};
+use tracing::debug;
 
 use super::snapshot::{Partition, Snapshot, Topic};
 use crate::error::{Error, ErrorKind, Result, check_code};
@@ -42,11 +42,10 @@ pub(super) fn merge(
     if brokers.is_empty() {
         return Err(Error::new(ErrorKind::Connection, "the broker knows of no live broker yet"));
     }
-    let cluster_id = reply.cluster_id.as_deref().map(Arc::from);
-    let replaced = old.cluster_id.is_some() && cluster_id.is_some() && old.cluster_id != cluster_id;
-    if replaced {
-        warn!(old = ?old.cluster_id, new = ?cluster_id, "the cluster's id has changed");
-    }
+    let cluster_id = reply.cluster_id.as_deref().map(Arc::from).or(old.cluster_id.clone());
+    // Only a reply from our cluster gets here, so another id means that the client has moved.
+    let replaced = old.cluster_id.is_some() && old.cluster_id != cluster_id;
+    let old = if replaced { &Snapshot::default() } else { old };
 
     let mut answers: BTreeMap<&str, _> = named.iter().map(|name| (&**name, None)).collect();
     for topic in &reply.topics {
@@ -56,7 +55,7 @@ pub(super) fn merge(
         }
     }
     let topics = answers.into_iter().map(|(name, answer)| {
-        let known = old.topics.get(name).filter(|_| !replaced);
+        let known = old.topics.get(name);
         let merged = merge_topic(name, known.map(|known| &**known), answer, version);
         let topic = known.filter(|known| ***known == merged).cloned();
         (merged.name.clone(), topic.unwrap_or_else(|| Arc::new(merged)))

@@ -1,7 +1,8 @@
 //! What the client knows of the cluster, and how it finds out more.
 //!
 //! One task (`refresh`) keeps a [`Snapshot`] of the topics that someone watches. Short requests
-//! that any broker can answer go through `any_broker`.
+//! that any broker can answer go through `any_broker`. The task also decides when another cluster
+//! has become ours (`replacement`).
 
 mod any_broker;
 mod bootstrap;
@@ -9,6 +10,7 @@ mod coordinator;
 mod merge;
 mod recovery;
 mod refresh;
+mod replacement;
 mod retry;
 mod snapshot;
 pub(crate) mod topic_ids;
@@ -49,6 +51,9 @@ struct Shared {
 impl Cluster {
     pub(crate) async fn connect(context: Arc<Context>) -> Result<Self> {
         let snapshot = bootstrap::first_snapshot(&context).await?;
+        if let Some(id) = &snapshot.cluster_id {
+            context.cluster_identity.start_with(id.clone());
+        }
         let shared = Arc::new(Shared {
             any_broker: AnyBroker::new(context.clone(), &snapshot),
             snapshot: crate::watch::Sender::new(Arc::new(snapshot)),

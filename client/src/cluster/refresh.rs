@@ -8,14 +8,15 @@ use ottla_codec::messages::metadata_request::MetadataRequestTopic;
 use ottla_codec::messages::{MetadataRequest, MetadataResponse};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
-use tracing::debug;
+use tracing::{debug, error};
 
 use super::Shared;
 use super::merge::merge;
 use super::recovery::Recovery;
+use super::replacement::Replacement;
 use super::snapshot::Snapshot;
 use crate::error::{Error, Result};
-use crate::net::{Broker, wire_string};
+use crate::net::{Broker, Connection, wire_string};
 
 /// What the rest of the client wants of the task.
 #[derive(Default)]
@@ -46,14 +47,19 @@ pub(super) async fn run(shared: Arc<Shared>, stopped: oneshot::Receiver<()>) {
     tokio::select! {
         biased;
         _ = stopped => {}
-        () = keep_fresh(&shared) => {}
+        error = keep_fresh(&shared) => {
+            error!(%error, "the client is finished");
+            shared.snapshot.send_modify(|old| Arc::make_mut(old).fatal = Some(error));
+        }
     }
 }
 
-async fn keep_fresh(shared: &Shared) {
+/// Ends only with an error that finishes the client.
+async fn keep_fresh(shared: &Shared) -> Error {
     let settings = &shared.context.settings;
     let mut outcome = Outcome::Settled { changed: true };
     let mut fruitless = 0_u32;
+    let mut replacement = Replacement::default();
     loop {
         let ended = Instant::now();
         let backoff_over = ended + shared.context.retry_delay(fruitless.saturating_add(1));
@@ -82,6 +88,12 @@ async fn keep_fresh(shared: &Shared) {
             shared.snapshot.send_modify(|old| Arc::make_mut(old).last_failure = Some(error));
             Outcome::Failed
         });
+        let is_disputed = shared.context.cluster_identity.take_dispute();
+        if outcome != Outcome::Failed {
+            replacement.note_answer_from_ours();
+        } else if is_disputed && let Err(error) = replacement.consider(shared).await {
+            return error;
+        }
         fruitless = match outcome {
             Outcome::Unsettled { changed: true } | Outcome::Settled { changed: true } => 0,
             _ if after_a_lull => 0,
@@ -141,14 +153,19 @@ async fn ask(
 ) -> Result<(Broker, i16, MetadataResponse)> {
     let entry =
         |name: &Arc<str>| MetadataRequestTopic::default().with_name(Some(wire_string(name).into()));
-    let mut version = 0;
-    let build = |picked| {
-        version = picked;
-        MetadataRequest::default()
-            .with_topics(topics.map(|topics| topics.iter().map(entry).collect()))
-            .with_allow_auto_topic_creation(shared.context.settings.allow_auto_create_topics)
+    let context = &shared.context;
+    let request = MetadataRequest::default()
+        .with_topics(topics.map(|topics| topics.iter().map(entry).collect()))
+        .with_allow_auto_topic_creation(context.settings.allow_auto_create_topics);
+    let converse = |open: Connection, timeout| async move {
+        let version = open.version::<MetadataRequest>()?;
+        let reply = open.send(&request, version, timeout).await?;
+        if let Some(id) = &reply.cluster_id {
+            context.cluster_identity.confirm(&open, id)?;
+        }
+        Ok((version, reply))
     };
-    let (broker, reply) = shared.any_broker.call(build).await?;
+    let (broker, (version, reply)) = shared.any_broker.attempt(converse).await?;
     Ok((broker, version, reply))
 }
 

@@ -19,7 +19,7 @@ pub(crate) struct Snapshot {
     pub(crate) has_all_topics: bool,
     /// Why the latest refresh failed, if it did.
     pub(crate) last_failure: Option<Error>,
-    /// Set if the metadata task has died. No refresh will follow.
+    /// Set if the metadata task has died or given up. No refresh will follow.
     pub(crate) fatal: Option<Error>,
 }
 

@@ -15,10 +15,8 @@ use uuid::Uuid;
 
 use crate::error::{Error, ErrorKind, Result, check_code};
 use crate::ids::TopicPartition;
-use crate::net::{Connection, wire_string};
+use crate::net::{Connection, FIRST_METADATA_VERSION_WITH_TOPIC_IDS, wire_string};
 use crate::offsets::OffsetAndMetadata;
-
-const FIRST_METADATA_VERSION_WITH_IDS: i16 = 10;
 
 /// How one request refers to all its topics.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -121,7 +119,7 @@ async fn present_ids<'a>(
     names: BTreeSet<&'a str>,
 ) -> Result<BTreeMap<&'a str, Result<Uuid>>> {
     let version = connection.version::<MetadataRequest>()?;
-    if names.is_empty() || version < FIRST_METADATA_VERSION_WITH_IDS {
+    if names.is_empty() || version < FIRST_METADATA_VERSION_WITH_TOPIC_IDS {
         return Ok(BTreeMap::new());
     }
     let entry =

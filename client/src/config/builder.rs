@@ -212,6 +212,7 @@ impl ClientBuilder {
             settings,
             properties: self.properties,
             security,
+            cluster_identity: Default::default(),
             stats: Mutex::default(),
             built: runtime.now(),
             runtime,

@@ -50,6 +50,10 @@ impl Connection {
         WeakConnection { inner: Arc::downgrade(&self.0), context: self.0.context.clone() }
     }
 
+    pub(super) fn weak_orders(&self) -> mpsc::WeakUnboundedSender<Order> {
+        self.0.orders.downgrade()
+    }
+
     /// Runs `task` until it ends or the socket closes.
     pub(super) fn attach(&self, task: impl Future<Output = ()> + Send + 'static) {
         let (alive, closed) = oneshot::channel();

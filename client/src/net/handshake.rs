@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use ottla_codec::messages::MetadataRequest;
 use ottla_codec::newer::ApiVersionsRequest;
 use ottla_codec::{ApiVersions, Request, ResponseError, StrBytes};
 use tokio::sync::mpsc;
@@ -14,22 +15,78 @@ use super::connection::Connection;
 use super::connector::Socket;
 use super::driver::Driver;
 use super::reader::FrameReader;
-use super::sasl;
+use super::{sasl, wire_string};
 use crate::buffers::BufferPool;
 use crate::context::Context;
 use crate::error::{Error, ErrorKind, Result, check_code};
 
-/// One deadline covers it all. It must run on the client's runtime.
+/// Metadata has topic ids from this version on (Kafka 2.8).
+pub(crate) const FIRST_METADATA_VERSION_WITH_TOPIC_IDS: i16 = 10;
+
+/// What answers at an address.
+pub(crate) struct Peer {
+    pub(crate) cluster_id: Option<Arc<str>>,
+    pub(crate) has_topic_ids: bool,
+}
+
+/// A connection that is known to reach our cluster. One deadline covers it all. It must run on the
+/// client's runtime.
 pub(super) async fn open(
     context: &Arc<Context>,
     broker: &Broker,
     buffers: BufferPool,
 ) -> Result<Connection> {
     let deadline = Instant::now() + context.settings.connection_setup_timeout;
+    let ours = context.cluster_identity.id();
+    // ApiVersions checks a cluster id only together with a node id, and not before a SASL login.
+    let expected = ours.as_deref().filter(|_| broker.id >= 0 && context.security.sasl.is_none());
+    let (connection, is_confirmed) =
+        establish(context, broker, buffers, expected, deadline).await?;
+    let theirs = match is_confirmed || ours.is_none() {
+        true => ours,
+        false => ask_who(&connection, deadline).await?.cluster_id,
+    };
+    context.cluster_identity.admit(&connection, theirs.as_deref())?;
+    debug!(%broker, "connected");
+    Ok(connection)
+}
+
+/// Finds out who answers at an address, on a connection that is used for nothing else.
+pub(crate) async fn identify(context: &Arc<Context>, broker: &Broker) -> Result<Peer> {
+    let deadline = Instant::now() + context.settings.connection_setup_timeout;
+    let (connection, _) = establish(context, broker, BufferPool::new(0), None, deadline).await?;
+    ask_who(&connection, deadline).await
+}
+
+async fn ask_who(connection: &Connection, deadline: Instant) -> Result<Peer> {
+    let version = connection.version::<MetadataRequest>()?;
+    let request = MetadataRequest::default().with_topics(Some(Vec::new()));
+    let left = deadline.saturating_duration_since(Instant::now());
+    let reply = connection.send(&request, version, left).await;
+    let reply = reply.and_then(|reply| check_code(reply.error_code, None).map(|()| reply));
+    let reply = reply.map_err(|cause| {
+        let message = format!("{} did not say which cluster it is in", connection.broker());
+        cause.with_doubt(false).context(message).with_kind(ErrorKind::Connection)
+    })?;
+    Ok(Peer {
+        cluster_id: reply.cluster_id.as_deref().map(Arc::from),
+        has_topic_ids: version >= FIRST_METADATA_VERSION_WITH_TOPIC_IDS,
+    })
+}
+
+/// A connection that is logged in, and whether the broker has confirmed the cluster id `expected`.
+async fn establish(
+    context: &Arc<Context>,
+    broker: &Broker,
+    buffers: BufferPool,
+    expected: Option<&str>,
+    deadline: Instant,
+) -> Result<(Connection, bool)> {
     let socket = dial(context, broker, deadline).await?;
     #[cfg(feature = "tls")]
     let socket = encrypt(context, broker, socket, deadline).await?;
-    let connection = greet(context, broker, socket, buffers, deadline).await?;
+    let (connection, is_confirmed) =
+        greet(context, broker, socket, buffers, expected, deadline).await?;
     if let Some(sasl) = &context.security.sasl {
         let late = || {
             let message = format!("the SASL login to {broker} did not end in time");
@@ -42,8 +99,7 @@ pub(super) async fn open(
             connection.attach(sasl::keep_alive(sasl.clone(), connection.downgrade(), session));
         }
     }
-    debug!(%broker, "connected");
-    Ok(connection)
+    Ok((connection, is_confirmed))
 }
 
 /// A listener that wants a login closes on any other request, just as a stopping broker does. This
@@ -87,7 +143,7 @@ async fn encrypt(
     if broker.id < 0
         && cause.kind() != io::ErrorKind::TimedOut
         && let Ok(socket) = dial(context, broker, deadline).await
-        && greet(context, broker, socket, BufferPool::new(0), deadline).await.is_ok()
+        && greet(context, broker, socket, BufferPool::new(0), None, deadline).await.is_ok()
     {
         let message = format!(
             "{broker} speaks plaintext, and this client is set up for TLS: \
@@ -105,8 +161,9 @@ async fn greet(
     broker: &Broker,
     socket: Box<dyn Socket>,
     buffers: BufferPool,
+    expected: Option<&str>,
     deadline: Instant,
-) -> Result<Connection> {
+) -> Result<(Connection, bool)> {
     let (orders, queued) = mpsc::unbounded_channel();
     let reader = FrameReader::new(context.settings.max_response_bytes, buffers);
     context
@@ -116,7 +173,8 @@ async fn greet(
     let with =
         |versions| Connection::new(context.clone(), broker.clone(), versions, orders.clone());
     let unknown = ApiVersions::from_response(&Default::default());
-    negotiate(&with(unknown), deadline).await.map(with).map_err(|cause| {
+    let agreed = negotiate(&with(unknown), expected, deadline).await;
+    agreed.map(|(versions, is_confirmed)| (with(versions), is_confirmed)).map_err(|cause| {
         let cause = cause.with_doubt(false);
         let doubt = match context.security.is_encrypted() {
             true => "no handshake (is this Kafka's port, and does it want a client certificate?)",
@@ -131,21 +189,34 @@ async fn greet(
     })
 }
 
-async fn negotiate(connection: &Connection, deadline: Instant) -> Result<ApiVersions> {
+async fn negotiate(
+    connection: &Connection,
+    expected: Option<&str>,
+    deadline: Instant,
+) -> Result<(ApiVersions, bool)> {
+    const WITH_IDS: i16 = ApiVersionsRequest::FIRST_VERSION_WITH_IDS;
     let request = ApiVersionsRequest {
         client_software_name: StrBytes::from_static_str("ottla"),
         client_software_version: StrBytes::from_static_str(env!("CARGO_PKG_VERSION")),
-        ..Default::default()
+        cluster_id: expected.map(wire_string),
+        node_id: connection.broker().id,
     };
-    let mut version = ApiVersionsRequest::FIRST_VERSION_WITH_IDS - 1;
+    let mut version = if expected.is_some() { WITH_IDS } else { WITH_IDS - 1 };
     loop {
         let left = deadline.saturating_duration_since(Instant::now());
         let response = connection.send(&request, version, left).await?.0;
         let versions = ApiVersions::from_response(&response);
-        if response.error_code != ResponseError::UnsupportedVersion.code() || version == 0 {
-            return check_code(response.error_code, None).map(|()| versions);
-        }
-        // From 2.4 on, the refusal says which versions would do (KIP-511).
-        version = versions.pick(ApiVersionsRequest::API).filter(|&v| v < version).unwrap_or(0);
+        version = match ResponseError::try_from_code(response.error_code) {
+            // From 2.4 on, the refusal says which versions would do (KIP-511).
+            Some(ResponseError::UnsupportedVersion) if version > 0 => {
+                versions.pick(ApiVersionsRequest::API).filter(|&v| v < version).unwrap_or(0)
+            }
+            // It does not say who it is, and may be just another broker of ours (KIP-1242).
+            Some(ResponseError::RebootstrapRequired) if version >= WITH_IDS => WITH_IDS - 1,
+            _ => {
+                check_code(response.error_code, None)?;
+                return Ok((versions, version >= WITH_IDS));
+            }
+        };
     }
 }

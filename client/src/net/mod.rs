@@ -1,7 +1,8 @@
 //! Connections to brokers.
 //!
-//! A [`Connector`] opens a socket, `handshake` takes it through `tls`, versions and `sasl`, and one
-//! task (`driver`) owns it. A [`Pool`] keeps one [`Connection`] a broker for one kind of traffic.
+//! A [`Connector`] opens a socket, `handshake` takes it through `tls`, versions, `sasl` and a check
+//! of the cluster's `identity`, and one task (`driver`) owns it. A [`Pool`] keeps one
+//! [`Connection`] a broker for one kind of traffic.
 
 mod address;
 mod connection;
@@ -9,6 +10,7 @@ mod connector;
 mod driver;
 mod gate;
 mod handshake;
+mod identity;
 mod pool;
 mod reader;
 pub(crate) mod sasl;
@@ -20,7 +22,8 @@ pub(crate) use address::{Address, Broker};
 pub(crate) use connection::Connection;
 pub(crate) use connector::TcpConnector;
 pub use connector::{Connector, Socket};
-pub(crate) use handshake::missing_login;
+pub(crate) use handshake::{FIRST_METADATA_VERSION_WITH_TOPIC_IDS, Peer, identify, missing_login};
+pub(crate) use identity::ClusterIdentity;
 pub(crate) use pool::Pool;
 pub use stats::{ClientMetrics, RequestMetrics};
 

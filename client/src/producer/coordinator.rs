@@ -46,6 +46,8 @@ pub(super) struct Coordinator {
     doubt: AtomicBool,
     /// The present call is for a transaction that is being aborted, and only holds the abort up.
     is_moot: AtomicBool,
+    /// The client's count of replaced clusters when the present producer id was asked for.
+    issued_under: Mutex<Option<u32>>,
     last_fault: LastFault,
 }
 
@@ -60,6 +62,7 @@ impl Coordinator {
             found: Mutex::default(),
             doubt: AtomicBool::new(false),
             is_moot: AtomicBool::new(false),
+            issued_under: Mutex::default(),
             last_fault,
         })
     }
@@ -73,6 +76,20 @@ impl Coordinator {
     /// so that it cannot arrive behind the abort.
     pub(super) fn set_moot(&self, is_moot: bool) {
         self.is_moot.store(is_moot, Relaxed);
+    }
+
+    /// Fails if the client has moved to another cluster since the producer id was given. There it
+    /// may be another producer's, and the broker would drop our records as its duplicates.
+    pub(super) fn check_issuer(&self) -> Result<()> {
+        let identity = &self.cluster.context().cluster_identity;
+        if self.issued_under.lock().is_none_or(|count| count == identity.replacements()) {
+            return Ok(());
+        }
+        let message = format!(
+            "this producer is fenced: cluster {:?} has replaced the one that has its transactions",
+            identity.id().unwrap_or_default()
+        );
+        Err(Error::new(ErrorKind::Fenced, message).fatal())
     }
 
     pub(super) async fn first_session(&self) -> Result<Session> {
@@ -101,20 +118,25 @@ impl Coordinator {
                 .with_producer_id(present.map_or(-1, |identity| identity.id).into())
                 .with_producer_epoch(present.map_or(-1, |identity| identity.epoch))
         };
-        let read = |reply: <InitProducerIdRequest as Request>::Response, v2| {
+        let read = |reply: <InitProducerIdRequest as Request>::Response, v2, replacements| {
             check_code(reply.error_code, None)?;
-            Ok(Session {
-                identity: Identity::from_wire(*reply.producer_id, reply.producer_epoch)?,
-                v2,
-            })
+            let identity = Identity::from_wire(*reply.producer_id, reply.producer_epoch)?;
+            *self.issued_under.lock() = Some(replacements);
+            Ok(Session { identity, v2 })
         };
+        let replacements = || self.cluster.context().cluster_identity.replacements();
         const WHAT: &str = "get a producer id";
         if self.transactional_id.is_none() {
-            let attempt = || async { read(self.cluster.call_any(request).await?, false) };
+            let attempt = || async {
+                let before = replacements();
+                read(self.cluster.call_any(request).await?, false, before)
+            };
             return self.retry(WHAT, limit, attempt).await;
         }
         let attempt = |open: Connection| async move {
-            let next = read(open.call(self.request_timeout(), request).await?, offers_v2(&open))?;
+            let before = replacements();
+            let reply = open.call(self.request_timeout(), request).await?;
+            let next = read(reply, offers_v2(&open), before)?;
             // An older broker gives an epoch to whoever asks, so only its number shows a successor.
             let is_checked = open.version::<InitProducerIdRequest>()? >= FIRST_VERSION_THAT_BUMPS;
             match present {
@@ -267,6 +289,7 @@ impl Coordinator {
                 None => self.cluster.find_coordinator(kind, &key.1).await?,
             };
             let open = self.pool.connect(&broker).await?;
+            self.check_issuer()?;
             // Set beforehand, in case the deadline drops us while the request is out.
             let doubt_before = self.doubt.swap(true, Relaxed);
             let result = converse(open).await;

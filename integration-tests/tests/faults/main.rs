@@ -15,6 +15,7 @@ mod producing;
 mod scenarios;
 mod serializers;
 mod settings;
+mod strangers;
 mod streams;
 mod threads;
 mod transactions;

@@ -17,4 +17,6 @@ mod producing;
 mod scenarios;
 mod security;
 mod serializers;
+#[cfg(feature = "long")]
+mod strangers;
 mod versions;

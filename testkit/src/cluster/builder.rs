@@ -42,7 +42,8 @@ impl MockClusterBuilder {
         self
     }
 
-    /// The source of topic ids, member ids, fault probabilities and clients' seeds. The default is 0.
+    /// The source of the cluster's id, topic ids, member ids, fault probabilities and clients' seeds.
+    /// The default is 0.
     pub fn seed(mut self, seed: u64) -> Self {
         self.seed = seed;
         self

@@ -63,6 +63,16 @@ impl Sender {
         self.dispatch.handle_connected(self.now, id, result);
     }
 
+    /// Keeps a producer id from reaching a cluster that did not give it. A transactional producer
+    /// cannot just take another, since its open transaction is lost.
+    pub(super) fn check_producer_id(&mut self) -> Result<()> {
+        match self.coordinator.check_issuer() {
+            Err(_) if self.transactions.is_none() => self.dispatch.forget_identity(self.now),
+            checked => checked?,
+        }
+        Ok(())
+    }
+
     /// Whether it is new.
     fn remember(&mut self, queue: &Arc<PartitionQueue>) -> bool {
         if queue.slot >= self.queues.len() {

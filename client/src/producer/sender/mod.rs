@@ -207,7 +207,10 @@ impl Sender {
 
     fn handle_done(&mut self, done: Done) -> Result<()> {
         match done {
-            Done::Connected(id, result) => self.handle_connected(id, result),
+            Done::Connected(id, result) => {
+                self.check_producer_id()?;
+                self.handle_connected(id, result);
+            }
             Done::Answered(id, answer) => self.handle_answer(id, answer),
             Done::Sealed(sealed) => {
                 sealed.map_err(|e| e.fatal())?.into_iter().for_each(|s| self.handle_sealed(s))
@@ -215,6 +218,7 @@ impl Sender {
             Done::Split(slot, id, halves) => self.dispatch.handle_split(self.now, slot, id, halves),
             Done::NewIdentity(session) => {
                 self.dispatch.set_identity(self.now, session.map_err(|e| e.fatal())?.identity);
+                self.check_producer_id()?;
             }
             Done::CoordinatorAnswered(result) => self.handle_coordinator(result),
         }

@@ -182,6 +182,17 @@ impl Dispatch {
         }
     }
 
+    /// Sends nothing more under the present producer id, not even a retry, and asks for another.
+    pub(in crate::producer) fn forget_identity(&mut self, now: Instant) {
+        if self.identity.take().is_none() {
+            return;
+        }
+        self.actions.push_back(Action::RequestIdentity);
+        for slot in 0..self.partitions.len() {
+            self.change(now, slot, |partition, _, _| partition.break_sequence());
+        }
+    }
+
     /// Lets a partition's batches go out in the open transaction.
     pub(in crate::producer) fn admit(&mut self, now: Instant, slot: Slot) {
         self.admitted.insert(slot);

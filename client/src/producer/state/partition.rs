@@ -324,6 +324,11 @@ impl Partition {
         effects.push(Effect::Finished(batch.id, Err(error.with_doubt(doubt))));
     }
 
+    /// The leader has none of our batches, and can check none of our stamps.
+    pub(super) fn break_sequence(&mut self) {
+        (self.health, self.proven_until) = (Health::Gap, None);
+    }
+
     /// Starts over once a broken sequence has nothing in flight and nothing left to try.
     pub(super) fn mend(&mut self, effects: &mut Vec<Effect>) {
         if self.health == Health::Gap && self.in_flight == 0 {

@@ -16,7 +16,7 @@ use ottla_testkit::{Api, MockCluster};
 use support::{read_frame, write_frame};
 use tokio::time::Instant;
 
-pub(super) enum Step {
+pub(crate) enum Step {
     /// Lets the client in for this long, with a last message.
     Accept(Duration, String),
     Challenge(String),
@@ -26,7 +26,7 @@ pub(super) enum Step {
 }
 
 #[derive(Clone)]
-pub(super) struct Front {
+pub(crate) struct Front {
     cluster: Arc<dyn Connector>,
     script: Arc<dyn Fn(&str) -> Step + Send + Sync>,
     /// Requests that came outside a session, on which a broker closes the connection.
@@ -34,7 +34,7 @@ pub(super) struct Front {
 }
 
 impl Front {
-    pub(super) fn new(
+    pub(crate) fn new(
         cluster: &MockCluster,
         script: impl Fn(&str) -> Step + Send + Sync + 'static,
     ) -> Self {

@@ -1,6 +1,6 @@
 //! SASL with brokers that restart, stall or lie, and token sources that fail.
 
-mod front;
+pub(crate) mod front;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};

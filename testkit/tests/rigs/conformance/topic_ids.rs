@@ -12,6 +12,7 @@ use ottla_codec::{
 use uuid::Uuid;
 
 use super::{
+    Consumer,
     offsets::{Group, at},
     transactions::Producer,
 };
@@ -20,6 +21,7 @@ use crate::wire::*;
 super::on_both! {
     an_unknown_id_fails_alone,
     a_transaction_commits_by_id,
+    a_transaction_is_told_of_a_stale_member_epoch_only_with_ids,
     a_deleted_topic_takes_its_committed_and_pending_offsets_along,
 }
 
@@ -42,19 +44,28 @@ async fn commit(group: &mut Group, ids: &[Uuid], offset: i64) -> Vec<Option<Resp
     errors(&group.connection.call(10, &request).await, ids)
 }
 
-async fn commit_in(
+fn request_in(
     producer: &Producer,
-    group: &mut Group,
+    group: &Group,
     ids: &[Uuid],
     generation: i32,
-) -> Vec<Option<ResponseError>> {
+) -> newer::TxnOffsetCommitRequest {
     let sender = TxnOffsetCommitRequest::default()
         .with_transactional_id(producer.name.clone())
         .with_group_id(group.id.clone())
         .with_generation_id(generation)
         .with_producer_id(producer.id)
         .with_producer_epoch(producer.epoch);
-    let request = newer::TxnOffsetCommitRequest { sender, topics: offsets(ids, 9) };
+    newer::TxnOffsetCommitRequest { sender, topics: offsets(ids, 9) }
+}
+
+async fn commit_in(
+    producer: &Producer,
+    group: &mut Group,
+    ids: &[Uuid],
+    generation: i32,
+) -> Vec<Option<ResponseError>> {
+    let request = request_in(producer, group, ids, generation);
     let first = |reply: &newer::TxnOffsetCommitResponse| {
         errors(&reply.0, ids)[0].map_or(0, |error| error.code())
     };
@@ -100,6 +111,20 @@ async fn a_transaction_commits_by_id(target: &Target) {
     assert_eq!(producer.end(true).await, OK);
     let found = eventually(async || fetch(&mut group, Some(topic.id)).await.ok()).await;
     assert_eq!(found, (topic.id, 9));
+}
+
+async fn a_transaction_is_told_of_a_stale_member_epoch_only_with_ids(target: &Target) {
+    let (topic, mut group) = (target.topic(1, &[]).await, Group::new(target).await);
+    let (producer, mut member) = (Producer::new(target, true).await, Consumer::new(&group, &topic));
+    eventually(async || (member.heartbeat(&mut group).await == Ok(1)).then_some(())).await;
+    let mut request = request_in(&producer, &group, &[topic.id], member.request.member_epoch + 1);
+    request.sender.member_id = member.request.member_id.clone();
+    request.topics[0].name = topic.name.clone();
+    let code = |reply: &newer::TxnOffsetCommitResponse| reply.0.topics[0].partitions[0].error_code;
+    for (version, expected) in [(5, IllegalGeneration), (6, StaleMemberEpoch)] {
+        let reply = group.connection.settle(version, &request, code).await;
+        assert_eq!(error(code(&reply)), Some(expected));
+    }
 }
 
 async fn a_deleted_topic_takes_its_committed_and_pending_offsets_along(target: &Target) {
