@@ -18,4 +18,5 @@ mod settings;
 mod strangers;
 mod streams;
 mod threads;
+mod topic_ids;
 mod transactions;
