@@ -14,7 +14,6 @@ pub use offset_commit::OffsetCommitRequest;
 pub use offset_fetch::OffsetFetchRequest;
 pub use txn_offset_commit::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
-use crate::messages::{OffsetCommitResponse, OffsetFetchResponse};
 use crate::protocol::{HeaderVersion, Message, VersionRange};
 use crate::{Request, messages};
 
@@ -46,7 +45,7 @@ macro_rules! message {
 }
 
 macro_rules! exchanges {
-    ($($request:ident -> $response:ident),*) => {$(
+    ($($request:ident -> $response:ty),*) => {$(
         message!($request of $request);
 
         #[cfg(feature = "broker")]
@@ -61,7 +60,7 @@ message!(ApiVersionsResponse of ApiVersionsRequest);
 message!(TxnOffsetCommitResponse of TxnOffsetCommitRequest);
 exchanges! {
     ApiVersionsRequest -> ApiVersionsResponse,
-    OffsetCommitRequest -> OffsetCommitResponse,
-    OffsetFetchRequest -> OffsetFetchResponse,
+    OffsetCommitRequest -> messages::OffsetCommitResponse,
+    OffsetFetchRequest -> messages::OffsetFetchResponse,
     TxnOffsetCommitRequest -> TxnOffsetCommitResponse
 }

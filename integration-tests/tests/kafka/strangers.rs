@@ -38,7 +38,7 @@ async fn another_cluster_gets_records_only_once_it_has_replaced_ours() {
     let ids = [cluster_id(&client).await, cluster_id(&native).await];
 
     // Each is its cluster's first producer, and so they have the same producer id.
-    let producer = client.producer().delivery_timeout(secs(20)).build().await.unwrap();
+    let producer = client.producer().build().await.unwrap();
     let native = native.producer().build().await.unwrap();
     let consumer = client.consumer().assign([("t", lost)]).auto_offset_reset(OffsetReset::Earliest);
     let mut consumer = consumer.build().await.unwrap();
@@ -48,8 +48,9 @@ async fn another_cluster_gets_records_only_once_it_has_replaced_ours() {
         assert_eq!(write(&native, lost).await.unwrap(), offset);
     }
 
+    let impatient = client.producer().delivery_timeout(secs(20)).build().await.unwrap();
     take_over(1);
-    let error = write(&producer, lost).await.unwrap_err();
+    let error = write(&impatient, lost).await.unwrap_err();
     assert_error(&error, ErrorKind::Timeout, &["broker 1", &ids[0], &ids[1]]);
     assert_eq!(write(&producer, (lost + 1) % 3).await.unwrap(), 0);
     let requests = their_proxy.requests().into_iter().filter(|it| it.client_id() == "ours");
