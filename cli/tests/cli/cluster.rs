@@ -65,7 +65,9 @@ impl Brokers {
             let mock = mock.config("group.initial.rebalance.delay.ms", 0).listen().await.unwrap();
             (mock.bootstrap_servers(), Rig::Mock(mock))
         };
-        let client = Client::connect(&servers).await.unwrap();
+        // Its cluster is gone by the time that the tests' process ends.
+        let client = Client::builder().exit_timeout(std::time::Duration::ZERO);
+        let client = client.bootstrap_servers(&servers).build().await.unwrap();
         let cluster = Cluster { rig, client: client.clone() };
         cluster.create_topic("t", partitions).await;
         (cluster, client, Ottla(servers))

@@ -12,8 +12,9 @@ use crate::error::Result;
 /// Reads records. Get one from [`Client::consumer`](crate::Client::consumer).
 ///
 /// It dereferences to its [`ConsumerHandle`], which has the methods to commit, seek, pause and
-/// close. Await [`close`](ConsumerHandle::close) before the process ends: dropping the consumer
-/// only starts a close in the background.
+/// close. Dropping the consumer starts a close in the background, which the end of the process
+/// [waits for](crate::ClientBuilder::exit_timeout). Await [`close`](ConsumerHandle::close) to get its
+/// result.
 pub struct Consumer {
     handle: ConsumerHandle,
 }
