@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::exit::awaited_at_exit;
 use super::fetch_task::FetchTask;
 use super::heartbeat_task::HeartbeatTask;
 use super::mailbox::Mailbox;
@@ -27,8 +28,8 @@ pub(super) struct Shared {
     /// For short questions, which must not wait behind a parked fetch or join.
     pub(super) lookups: Pool,
     pub(super) built: Instant,
-    /// How many `Records` are alive that were iterated to their end and not marked.
-    pub(super) iterated_and_held: AtomicUsize,
+    /// How many `Records` are alive that the application has begun on and not marked.
+    pub(super) records_in_use: AtomicUsize,
     /// How many commits have left such records out.
     pub(super) partial_commits: AtomicU64,
 }
@@ -45,11 +46,11 @@ impl Shared {
             mailbox,
             lookups: Pool::new(context),
             built,
-            iterated_and_held: 0.into(),
+            records_in_use: 0.into(),
             partial_commits: 0.into(),
         };
         shared.spawn("fetch task", FetchTask::new(&shared).run());
-        shared.spawn("heartbeat task", HeartbeatTask::new(&shared).run());
+        shared.spawn("heartbeat task", awaited_at_exit(&shared, HeartbeatTask::new(&shared).run()));
         Arc::new(shared)
     }
 

@@ -6,7 +6,7 @@ mod connections;
 mod consumer_offsets;
 mod consuming;
 mod exactly_once;
-
+mod exit;
 mod groups;
 mod java_client;
 mod leader_kill;
@@ -17,4 +17,6 @@ mod producing;
 mod scenarios;
 mod security;
 mod serializers;
+#[cfg(feature = "long")]
+mod strangers;
 mod versions;

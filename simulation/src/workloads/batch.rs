@@ -79,7 +79,7 @@ impl Drop for Batch {
         if self.is_previewed && self.is_marked_by_iterating && !thread::panicking() {
             match self.member.world.dice.one_in(2) {
                 true => self.records.give_back(),
-                // The last pass decides, and this one goes past nothing.
+                // This looks like a loop that failed at its first record.
                 false => _ = self.records.iter().next(),
             }
         }

@@ -2,6 +2,7 @@
 
 mod closing;
 mod leaders;
+mod missing;
 mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,6 +19,7 @@ use ottla_codec::SealedBatch;
 use tokio::time::{Instant, sleep_until};
 use tracing::debug;
 
+use self::missing::Absence;
 use self::transactions::TransactionDriver;
 use super::accumulator::{Batch, PartitionQueue};
 use super::coordinator::Coordinator;
@@ -45,6 +47,7 @@ pub(super) struct Sender {
     /// By slot. Every partition that `dispatch` knows is here.
     queues: Vec<Option<Arc<PartitionQueue>>>,
     retired_topics: BTreeSet<Arc<str>>,
+    absences: BTreeMap<Arc<str>, Absence>,
     work: FuturesUnordered<BoxFuture<'static, Done>>,
     close_by: Option<Instant>,
     /// How many requests have failed of late, and when the last did.
@@ -96,6 +99,7 @@ impl Sender {
             connections: BTreeMap::new(),
             queues: Vec::new(),
             retired_topics: BTreeSet::new(),
+            absences: BTreeMap::new(),
             work: FuturesUnordered::new(),
             close_by: None,
             failed_writes: None,
@@ -207,7 +211,10 @@ impl Sender {
 
     fn handle_done(&mut self, done: Done) -> Result<()> {
         match done {
-            Done::Connected(id, result) => self.handle_connected(id, result),
+            Done::Connected(id, result) => {
+                self.check_producer_id()?;
+                self.handle_connected(id, result);
+            }
             Done::Answered(id, answer) => self.handle_answer(id, answer),
             Done::Sealed(sealed) => {
                 sealed.map_err(|e| e.fatal())?.into_iter().for_each(|s| self.handle_sealed(s))
@@ -215,6 +222,7 @@ impl Sender {
             Done::Split(slot, id, halves) => self.dispatch.handle_split(self.now, slot, id, halves),
             Done::NewIdentity(session) => {
                 self.dispatch.set_identity(self.now, session.map_err(|e| e.fatal())?.identity);
+                self.check_producer_id()?;
             }
             Done::CoordinatorAnswered(result) => self.handle_coordinator(result),
         }
@@ -237,6 +245,7 @@ impl Sender {
             }
         }
         *self.shared.last_fault.lock() = fault;
+        self.note_written(&attempts);
         self.dispatch.handle_reply(self.now, broker, attempts, connection_failed);
         if !hints.is_empty() {
             self.shared.cluster.hint_leaders(&hints, hinted_brokers);
