@@ -274,7 +274,7 @@ async fn under_kip_848_a_new_topic_is_not_read_before_the_coordinator_assigns_it
     let heartbeats = case.mock().inject(Fault::hold_request().on(Api::ConsumerGroupHeartbeat));
     case.recreate_topic().await;
     write(&case, 0, "new", 5).await;
-    assert_eq!(read_for(&mut consumer, secs(10)).await, []);
+    assert_eq!(read_for(&mut consumer, secs(10)).await, [].into());
 
     heartbeats.remove();
     heartbeats.release();
