@@ -393,6 +393,7 @@ fn is_outage_or_rebalance(cause: &Error) -> bool {
             Some(
                 E::IllegalGeneration
                     | E::UnknownMemberId
+                    | E::GroupIdNotFound
                     | E::StaleMemberEpoch
                     | E::FencedMemberEpoch
                     | E::RebalanceInProgress

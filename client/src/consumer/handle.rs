@@ -86,7 +86,8 @@ impl ConsumerHandle {
     /// the consumer owns. Errors and dropping are as for [`commit`](Self::commit).
     ///
     /// It fails unless [automatic commits](super::ConsumerBuilder::enable_auto_commit) are off,
-    /// since they would replace these offsets.
+    /// since they would replace these offsets. One that was read from a topic which has since been
+    /// made anew is left out.
     pub async fn commit_offsets(
         &self,
         offsets: impl IntoIterator<Item = (impl Into<TopicPartition>, OffsetAndMetadata)>,

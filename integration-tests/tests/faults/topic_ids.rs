@@ -81,8 +81,8 @@ async fn a_commit_leaves_out_only_the_offset_of_a_former_topic() {
 
         case.recreate_topic().await;
         offsets[1].1 = OffsetAndMetadata::new(8);
-        let error = consumer.commit_offsets(offsets).await.unwrap_err();
-        assert_eq!(error.broker_code(), Some(E::UnknownTopicId.code()), "{error}");
+        consumer.commit_offsets(offsets).await.unwrap();
+        assert!(consumer.metrics().failed_commits() > 0, "the broker refused no offset");
         let committed = |topic| case.mock().committed_offset(case.name, topic, 0);
         assert_eq!(committed(other), Some(8));
         assert_ne!(committed(case.name), Some(3));

@@ -63,6 +63,12 @@ async fn librdkafka_members_share_a_topic_and_commit() {
         })
         .await;
         cluster.append(strategy, 0, ["a"]).unwrap();
+        // Its reader leaves, and the other's commit could be refused during that rebalance.
+        eventually(async || {
+            let members = cluster.group_members(strategy);
+            matches!(&members[..], [only] if only.assignment().len() == 2).then_some(())
+        })
+        .await;
         cluster.append(strategy, 1, ["b"]).unwrap();
         let mut read = [finish(first, "").await, finish(second, "").await];
         read.sort();
