@@ -261,14 +261,23 @@ impl ExactlyOnce {
         Err(Error::new(ErrorKind::InvalidState, message))
     }
 
-    /// Puts offsets in the open transaction, or in a new one. `None` if none could begin, in which
-    /// case they will be read again.
+    /// Puts offsets in the open transaction, or in a new one. `None` if that could not be done, in
+    /// which case they will be read again.
     async fn include(
         &mut self,
         offsets: Vec<(TopicPartition, OffsetAndMetadata)>,
         stop: &mut Stop<'_, impl Future<Output = ()>>,
     ) -> Result<Option<Transaction>> {
         self.is_ahead = true;
+        // A fetch by name may have read the new topic under the old id. Its outputs must not commit
+        // with an offset that has those records read again.
+        let is_of_new_topic = |(partition, new): &(TopicPartition, OffsetAndMetadata)| {
+            let old = self.open.as_ref().and_then(|open| open.offsets.get(partition));
+            old.is_some_and(|old| old.topic_id != new.topic_id)
+        };
+        if offsets.iter().any(is_of_new_topic) {
+            return self.abort(stop).await.map(|()| None);
+        }
         let open = match &mut self.open {
             Some(open) => open,
             None => match self.producer.begin_managed().await {
@@ -322,6 +331,10 @@ impl ExactlyOnce {
         cause: &Error,
         stop: &mut Stop<'_, impl Future<Output = ()>>,
     ) -> bool {
+        if cause.kind() == ErrorKind::UnknownTopic {
+            // Where fetches go by name, nothing else shows that an input was made anew.
+            self.consumer.refresh_metadata();
+        }
         let (aborts, refusals) = &mut self.aborts;
         let is_refusal = broker_answer(cause).is_some_and(is_passing_refusal);
         (*aborts, *refusals) =

@@ -301,6 +301,10 @@ impl ConsumerHandle {
         self.shared.mailbox.with(|inbox| inbox.note_transacted(offsets));
     }
 
+    pub(crate) fn refresh_metadata(&self) {
+        self.shared.cluster.refresh();
+    }
+
     /// Reads every owned partition again from its committed offset, or else from where this
     /// ownership began.
     pub(crate) fn rewind_to_committed(&self) {

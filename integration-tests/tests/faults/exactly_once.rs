@@ -86,6 +86,33 @@ impl Setup {
 
 type Copied = ottla::Result<()>;
 
+/// A fetch by name reads a new topic under the old one's id. The commit is the first to notice that,
+/// or with a short `metadata.max.age.ms` a refresh in the middle of the transaction.
+#[tokio::test(start_paused = true)]
+async fn a_topic_that_is_made_again_has_each_output_once_on_brokers_that_fetch_by_name() {
+    for max_age in [secs(3), secs(3000)] {
+        let case = Brokers::InMemory.case(1).await;
+        case.mock().cap_version(Api::Fetch, 12);
+        case.append(case.name, 0..1, &numbers(0..20)).await;
+        let setup =
+            Setup { out: case.add_topic("out", 1).await, case, protocol: GroupProtocol::Classic };
+        let case = &setup.case;
+        let client = case.mock().client().metadata_max_age(max_age).build().await.unwrap();
+        let consumer = client.consumer().group(case.name).subscribe([case.name]);
+        let consumer = consumer.auto_offset_reset(OffsetReset::Earliest);
+        let mut processor = setup.processor(consumer, "p").await.commit_interval(secs(5));
+        let remake = async {
+            case.until_committed(&[20]).await;
+            case.mock().delete_topic(case.name).unwrap();
+            case.mock().create_topic(case.name, 1).unwrap();
+            case.mock().append(case.name, 0, numbers(20..25)).unwrap();
+            sleep(secs(30)).await;
+        };
+        processor.run_until(remake, setup.copier()).await.unwrap();
+        assert_eq!(setup.outputs().await, numbers(0..25), "{max_age:?}");
+    }
+}
+
 async fn a_handler_that_returns_with_records_left_neither_skips_nor_repeats_one(brokers: Brokers) {
     under_every_protocol(brokers, async |setup| {
         let mut calls = 0;
