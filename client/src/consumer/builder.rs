@@ -249,7 +249,7 @@ impl ConsumerBuilder {
     }
 
     /// The memory for records that are on their way or have not been handed out, after
-    /// decompression and over all partitions. One batch may pass it. Default:
+    /// decompression and over all partitions. One batch from each broker may pass it. Default:
     /// [`fetch_max_bytes`](Self::fetch_max_bytes), and at least 8 MiB.
     #[doc(alias = "prefetch.max.bytes", alias = "queued.max.messages.kbytes")]
     pub fn prefetch_max_bytes(mut self, bytes: usize) -> Self {

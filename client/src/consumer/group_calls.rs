@@ -8,13 +8,13 @@ use ottla_codec::messages::join_group_request::JoinGroupRequestProtocol;
 use ottla_codec::messages::leave_group_request::MemberIdentity;
 use ottla_codec::messages::sync_group_request::SyncGroupRequestAssignment;
 use ottla_codec::messages::{
-    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, HeartbeatRequest,
-    JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest,
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, DescribeGroupsRequest,
+    HeartbeatRequest, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, SyncGroupRequest,
 };
 
 use super::assignor::{Membership, decode_assignment};
 use super::settings::Settings;
-use super::state::group::{Join, Report, Sync};
+use super::state::group::{AssignedCounts, Join, Report, Sync};
 use crate::config::millis;
 use crate::error::{Error, ErrorKind, Result, check_code};
 use crate::ids::TopicPartition;
@@ -118,6 +118,30 @@ pub(super) async fn heartbeat(
         .with_member_id(wire_string(&member.member_id))
         .with_group_instance_id(member.instance_id.as_deref().map(wire_string));
     check_code(connection.call(settings.heartbeat_timeout(), |_| request).await?.error_code, None)
+}
+
+/// `None` unless the group is stable.
+pub(super) async fn assigned_counts(
+    connection: &Connection,
+    settings: &Settings,
+) -> Result<Option<AssignedCounts>> {
+    let id = wire_string(settings.group_id.as_deref().unwrap_or_default());
+    let request = DescribeGroupsRequest::default().with_groups(vec![id.into()]);
+    let reply = connection.call(settings.request_timeout, |_| request).await?;
+    let group = reply.groups.into_iter().next();
+    let group = group.ok_or_else(|| Error::new(ErrorKind::Protocol, "the reply has no group"))?;
+    check_code(group.error_code, group.error_message.as_deref())?;
+    if &*group.group_state != "Stable" {
+        return Ok(None);
+    }
+    let mut counts = AssignedCounts::new();
+    for member in group.members {
+        // Bytes that no member could read give it no partition.
+        for partition in decode_assignment(member.member_assignment).unwrap_or_default() {
+            *counts.entry(partition.topic).or_default() += 1;
+        }
+    }
+    Ok(Some(counts))
 }
 
 pub(super) async fn leave(

@@ -121,7 +121,7 @@ impl HeartbeatTask {
                 let is_round = matches!(call, Call::Join(_) | Call::Sync(_));
                 let pool = match &call {
                     Call::Commit(..) | Call::Committed(..) | Call::CommittedTopics => &self.side,
-                    Call::Leave(Farewell::Classic(..)) => &self.side,
+                    Call::Leave(Farewell::Classic(..)) | Call::Describe(_) => &self.side,
                     Call::Heartbeat(beat) if beat.is_in_round => &self.side,
                     _ => &self.main,
                 };
@@ -164,6 +164,10 @@ async fn converse(
                 async { group_calls::heartbeat(&open?, settings, &beat.member).await }.await;
             Answer::Heartbeat(beat, result)
         }
+        Call::Describe(generation) => Answer::Described(
+            generation,
+            async { group_calls::assigned_counts(&open?, settings).await }.await,
+        ),
         Call::Report(report) => {
             let result = async { group_calls::report(&open?, settings, &report).await }.await;
             Answer::Reported(report, result)

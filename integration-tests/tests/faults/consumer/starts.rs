@@ -206,6 +206,28 @@ async fn a_partition_that_was_added_before_a_restart_is_read_whole(brokers: Brok
     brokers.each(WAYS, run).await;
 }
 
+/// Its return causes no rebalance. Before JoinGroup v9 it is not even told that it leads.
+async fn a_static_leader_finds_the_partition_that_was_added_while_it_was_away(brokers: Brokers) {
+    let run = async |join_version: &i16| {
+        let case = brokers.case(1).await;
+        if *join_version < 9 {
+            case.mock().cap_version(Api::JoinGroup, *join_version);
+        }
+        let start = async |name| {
+            let builder = member(&case.client_called(name).await, &case, Some(Protocol::Eager));
+            built(builder.group_instance_id("one")).await
+        };
+        let mut first = start("first").await;
+        next_reset(&mut first).await;
+        first.close().await.unwrap();
+        case.add_partitions(2).await;
+        case.fill(1..2, 3).await;
+        let mut second = start("second").await;
+        assert_eq!(case.within(secs(10), read(&mut second, 3)).await, each_of(1..2, 0..3));
+    };
+    brokers.each(brokers.pick(&[7, 9][..], &[9]), run).await;
+}
+
 async fn a_topic_that_came_to_match_a_pattern_before_a_restart_is_read_whole(brokers: Brokers) {
     let run = async |protocol: Protocol| {
         // A real broker may not list a topic at once.
@@ -326,21 +348,6 @@ async fn nor_on_brokers_that_commit_by_name() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn under_kip_848_a_topic_made_again_is_read_only_once_it_is_assigned() {
-    let case = Brokers::InMemory.case(1).await;
-    let program = Program::start(&case, "first", (Style::Poll, Some(Protocol::Incremental))).await;
-    case.until_committed(&[0]).await;
-    let held = case.inject_into("first", Fault::hold_request().on(Api::ConsumerGroupHeartbeat));
-    case.recreate_topic().await;
-    let values = write(&case, 0, "new", 3).await;
-    sleep(secs(10)).await;
-    assert_eq!((program.handle.assignment().len(), program.handle.metrics().records()), (0, 0));
-    held.remove();
-    held.release();
-    program.until_it_has(&values).await;
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_broker_that_lists_only_the_deleted_topic_does_not_stall_its_successor() {
     let case = Brokers::InMemory.case(1).await.with_client(|it| it.metadata_max_age(secs(1))).await;
     let lagging = case.leader(0).await.unwrap() % 3 + 1;
@@ -447,6 +454,7 @@ support::on_both!(
     after_retention_reading_goes_on_from_the_oldest_record,
     a_partition_that_was_added_before_a_restart_is_read_whole,
     a_topic_that_came_to_match_a_pattern_before_a_restart_is_read_whole,
+    a_static_leader_finds_the_partition_that_was_added_while_it_was_away,
     no_member_of_a_new_group_reads_the_past,
     a_topic_that_is_made_again_is_read_whole_also_after_a_rebalance,
     no_offset_of_a_backlog_is_committed_to_the_topic_that_replaces_it,

@@ -9,6 +9,7 @@ use ottla_codec::messages::JoinGroupResponse;
 use tokio::time::Instant;
 
 use super::member::Member;
+use super::standing_assignment::{AssignedCounts, StandingAssignment};
 use super::{Action, Call, Farewell, Turn};
 use crate::cluster::Recovery;
 use crate::consumer::assignor::{Assignor, Roster};
@@ -58,8 +59,9 @@ pub(super) struct Classic {
     topics: Arc<BTreeSet<Arc<str>>>,
     /// The latest assignment, and its generation.
     previous: (Vec<TopicPartition>, i32),
-    /// For the leader, the partition counts that its assignment rests on.
+    /// For a member that may be the leader, the partition counts that the assignment rests on.
     counts: BTreeMap<Arc<str>, i32>,
+    standing: StandingAssignment,
     seen: u64,
     next_heartbeat: Option<Instant>,
     heartbeat_retry: Retry,
@@ -100,6 +102,7 @@ impl Classic {
             topics: Arc::default(),
             previous: (Vec::new(), -1),
             counts: BTreeMap::new(),
+            standing: StandingAssignment::new(member),
             seen: 0,
             next_heartbeat: Some(now),
             heartbeat_retry: member.new_retry(),
@@ -125,6 +128,7 @@ impl Classic {
 
     pub(super) fn advance(&mut self, member: &mut Member, turn: &mut Turn<'_>) {
         if !self.is_in_round() {
+            self.standing.advance(member, turn);
             self.notice_changes(member);
             self.start_round(member, turn);
         }
@@ -227,6 +231,11 @@ impl Classic {
             Ok(joined) => joined,
             Err(error) => return self.fail_round(broker, reason, error, member, turn),
         };
+        // Before KIP-814, a static leader that is back is not even told that it leads.
+        let is_back =
+            self.member.instance_id.is_some() && *self.member.member_id != *reply.member_id;
+        let assigns = reply.leader == reply.member_id && !reply.skip_assignment;
+        self.standing.ask_about((is_back && !assigns).then_some(reply.generation_id));
         self.identify(&reply.member_id, reply.generation_id, turn);
         let roster = (reply.leader == reply.member_id).then(|| {
             Roster::parse(reply.members.into_iter().map(|it| {
@@ -296,6 +305,28 @@ impl Classic {
         turn.inbox.assign(assigned.iter().cloned());
         self.previous = (assigned, self.member.generation);
         member.end_rebalance(self.member.generation, turn);
+    }
+
+    pub(super) fn handle_description(
+        &mut self,
+        broker: i32,
+        generation: i32,
+        answer: Result<Option<AssignedCounts>>,
+        member: &mut Member,
+        turn: &mut Turn<'_>,
+    ) {
+        let Some(assigned) = self.standing.handle_answer(broker, generation, answer, member, turn)
+        else {
+            return;
+        };
+        self.counts.extend(self.topics.iter().map(|name| (name.clone(), 0)));
+        for (name, count) in &mut self.counts {
+            // More may be assigned than our metadata shows yet.
+            let known = member.topics.count(name).unwrap_or(0) as i32;
+            *count = assigned.get(name).map_or(0, |&assigned| assigned.min(known));
+        }
+        // So that they are compared with the metadata at once.
+        self.seen = 0;
     }
 
     fn fail_round(
@@ -419,6 +450,7 @@ impl Classic {
         self.start_over(&format!("it is back after it left, because {why}"), turn);
         self.has_begun = false;
         self.counts.clear();
+        self.standing.ask_about(None);
         turn.actions.push(Action::Watch(Vec::new()));
         if keeps_place || member.member_id.is_empty() {
             return None;

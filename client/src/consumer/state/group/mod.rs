@@ -16,6 +16,7 @@ mod incremental;
 mod manual;
 mod member;
 mod placing;
+mod standing_assignment;
 mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -38,6 +39,7 @@ pub(crate) use self::incremental::Report;
 use self::manual::Manual;
 use self::member::Member;
 use self::placing::Placing;
+pub(crate) use self::standing_assignment::AssignedCounts;
 pub(crate) use self::topics::{Selection, Subscription};
 use super::inbox::Offset;
 use crate::cluster::{Recovery, Snapshot};
@@ -71,6 +73,8 @@ pub(crate) enum Call {
     Join(Join),
     Sync(Sync),
     Heartbeat(Beat),
+    /// Asks what the members of a classic group hold, in this generation.
+    Describe(i32),
     Report(Report),
     Leave(Farewell),
     Commit(Arc<GroupMetadata>, Vec<Offset>),
@@ -83,6 +87,7 @@ pub(crate) enum Answer {
     Joined(Result<JoinGroupResponse>),
     Synced(Result<Vec<TopicPartition>>),
     Heartbeat(Beat, Result<()>),
+    Described(i32, Result<Option<AssignedCounts>>),
     Reported(Report, Result<ConsumerGroupHeartbeatResponse>),
     Left(Result<()>),
     Commit(Arc<GroupMetadata>, Result<Vec<Result<()>>>),
@@ -193,6 +198,9 @@ impl Group {
             }
             (Answer::Heartbeat(beat, reply), Some(Protocol::Classic(it))) => {
                 it.handle_heartbeat(broker, &beat, reply, member, turn);
+            }
+            (Answer::Described(generation, answer), Some(Protocol::Classic(it))) => {
+                it.handle_description(broker, generation, answer, member, turn);
             }
             (Answer::Reported(report, reply), Some(Protocol::Incremental(it))) => {
                 it.handle_reply(broker, &report, reply, member, turn);
