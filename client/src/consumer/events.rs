@@ -184,7 +184,8 @@ impl Reset {
 
     pub(super) fn log(&self) {
         match self.reason {
-            ResetReason::NoCommittedOffset => tracing::debug!("{self}"),
+            ResetReason::NoCommittedOffset if self.to == 0 => tracing::debug!("{self}"),
+            ResetReason::NoCommittedOffset => tracing::info!("{self}"),
             _ => tracing::warn!("{self}"),
         }
     }

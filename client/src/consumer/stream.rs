@@ -116,8 +116,8 @@ impl Stream for PartitionStreams {
 /// One partition's records, in order. It ends when the partition is revoked or lost, when the
 /// consumer closes, or at the [end](super::ConsumerBuilder::stop_at_end).
 ///
-/// If it is dropped before that, the member leaves its group after `max.poll.interval.ms`, so that
-/// the partition gets a reader again.
+/// If it is dropped before that, as when its task fails, [`PartitionStreams`] yields another for
+/// the partition after `retry.backoff.max.ms`. That goes on from the first unfinished record.
 #[must_use]
 pub struct PartitionStream {
     shared: Arc<Shared>,
@@ -145,9 +145,11 @@ impl Stream for PartitionStream {
 
 impl Drop for PartitionStream {
     fn drop(&mut self) {
-        let has_records = !self.reader.fields.is_empty();
-        if self.shared.mailbox.with(|inbox| inbox.abandon(self.ownership, has_records)) {
-            tracing::warn!("the stream of {} was dropped before its end", self.partition);
+        let chunk = self.reader.loan.as_ref().map(|loan| &loan.chunk);
+        let now = self.shared.runtime().now();
+        if self.shared.mailbox.with(|inbox| inbox.abandon(self.ownership, chunk, now)) {
+            let partition = &self.partition;
+            tracing::warn!("the stream of {partition} was dropped before its end, and is replaced");
         }
     }
 }

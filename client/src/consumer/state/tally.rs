@@ -71,6 +71,12 @@ impl Tally {
         self.gate.load(SeqCst) & (CLOSED | CUT) == CLOSED
     }
 
+    /// The index of the record that is yielded next, if any is.
+    pub(super) fn next_to_yield(&self) -> Option<u32> {
+        let gate = self.gate.load(SeqCst);
+        Some(gate & YIELDED).filter(|&next| gate & CLOSED == 0 && next < self.len)
+    }
+
     pub(super) fn close(&self) {
         self.gate.fetch_or(CLOSED, SeqCst);
     }

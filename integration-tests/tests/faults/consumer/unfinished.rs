@@ -284,6 +284,33 @@ async fn a_stream_repeats_from_a_record_that_is_dropped_unacknowledged(brokers: 
     brokers.each(WAYS.into_iter().flat_map(|way| [(way, false), (way, true)]), run).await;
 }
 
+async fn a_partition_whose_task_fails_gets_a_new_stream(brokers: Brokers) {
+    let run = async |way| {
+        let (case, builder) = hundred(brokers, way).await;
+        let mut streams = built(builder).await.into_partition_streams();
+        let (mut handled, mut opened) = (Handled::default(), 0);
+        while handled.len() < 100 {
+            let mut stream = streams.next().await.unwrap().unwrap();
+            opened += 1;
+            let done = handled.0.get(&stream.topic_partition().partition()).map_or(0, Vec::len);
+            for _ in 0..13.min(50 - done) {
+                let record = stream.next().await.unwrap().unwrap();
+                handled.note(&record.as_record());
+                assert!(record.ack());
+            }
+            // It fails on a record, or between two.
+            if opened % 3 == 0 && done + 13 < 50 {
+                drop(stream.next().await);
+            }
+        }
+        assert_eq!(handled.0, each_of(0..2, 0..50));
+        assert_eq!(streams.handle().metrics().losses(), 0);
+        streams.handle().close().await.unwrap();
+        assert_eq!(case.commits().await, [50, 50]);
+    };
+    brokers.each(WAYS, run).await;
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_peek_before_the_loop_costs_nothing() {
     let (case, builder) = hundred(Brokers::InMemory, Way::Assign).await;
@@ -460,5 +487,6 @@ support::on_both!(
     without_the_automatic_store_only_a_mark_counts,
     dropping_a_revocation_commits_the_batches_that_were_flushed_for_it,
     a_stream_repeats_from_a_record_that_is_dropped_unacknowledged,
+    a_partition_whose_task_fails_gets_a_new_stream,
     a_program_that_only_counts_or_peeks_is_told_which_call_to_add,
 );

@@ -182,16 +182,6 @@ impl Inbox {
         self.signals.group = true;
     }
 
-    /// A partition's stream was dropped. True if it had not ended.
-    pub(crate) fn abandon(&mut self, id: Ownership, had_records: bool) -> bool {
-        self.hungry.remove(&id);
-        let Some(slot) = self.slots.get_mut(&id) else { return false };
-        slot.abandoned = !slot.revoking && (had_records || !slot.is_at_stop());
-        slot.active = true;
-        self.active.insert(id);
-        slot.abandoned
-    }
-
     /// Whether the application waits for records that it could be given.
     pub(crate) fn has_idle_reader(&self) -> bool {
         self.away_since.is_none() || !self.hungry.is_empty()
@@ -299,7 +289,7 @@ impl Inbox {
 
     fn announce(&mut self, id: Ownership) -> Option<TopicPartition> {
         let slot = self.slots.get_mut(&id).filter(|slot| !slot.revoking)?;
-        slot.announced = true;
+        (slot.announced, slot.abandoned) = (true, false);
         self.early_seeks = None;
         Some(slot.partition.clone())
     }

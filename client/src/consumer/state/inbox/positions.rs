@@ -50,7 +50,7 @@ impl Inbox {
     fn seek_owned(&mut self, id: Ownership, to: Position) {
         let Some(slot) = self.slots.get_mut(&id) else { return };
         slot.progress.seek_past();
-        slot.returns = Default::default();
+        slot.forget_returns();
         self.restart(id, to);
         self.release_start(id);
     }
@@ -102,7 +102,8 @@ impl Inbox {
             return;
         }
         (slot.origin, slot.transacted, slot.end, slot.stop) = (None, None, None, None);
-        (slot.committed, slot.renewal, slot.returns) = Default::default();
+        (slot.committed, slot.renewal) = (None, None);
+        slot.forget_returns();
         self.stops.remove(&slot.partition);
         let to = match slot.position {
             // The lookup that is out may be answered for the old topic.

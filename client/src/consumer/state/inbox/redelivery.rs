@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::delivery::Share;
-use super::{Chunk, Inbox, Item, Mode, Part, Run, Size, Taken};
+use super::{Chunk, Inbox, Item, Mode, Notice, Part, Run, Size, Taken};
 use crate::consumer::state::position::{Mark, Ownership, Position};
 use crate::error::{Error, ErrorKind};
 
@@ -86,6 +86,26 @@ impl Inbox {
         self.settle(share.ownership);
     }
 
+    /// A partition's stream was dropped, while it was yielding `chunk`. If it had not ended, the
+    /// partition gets a new stream after a backoff, and this returns true.
+    pub(crate) fn abandon(&mut self, id: Ownership, chunk: Option<&Chunk>, now: Instant) -> bool {
+        self.hungry.remove(&id);
+        if let Some((chunk, index)) = chunk.and_then(|it| Some((it, it.tally.next_to_yield()?))) {
+            self.leave_streamed(chunk, index, Reason::Failed, now);
+        }
+        let Some(slot) = self.slots.get_mut(&id) else { return false };
+        slot.has_stream_ended = slot.revoking || slot.is_at_stop();
+        if slot.has_stream_ended {
+            return false;
+        }
+        let until = now + self.settings.retry_backoff.max;
+        (slot.abandoned, slot.active, slot.returns.backoff_until) = (true, true, Some(until));
+        self.active.insert(id);
+        self.backoffs.insert((until, id));
+        self.signals.fetcher = true;
+        true
+    }
+
     /// When the first backoff ends.
     pub(crate) fn next_backoff(&self) -> Option<Instant> {
         self.backoffs.first().map(|&(until, _)| until)
@@ -93,10 +113,11 @@ impl Inbox {
 
     pub(crate) fn end_next_backoff(&mut self) {
         let Some((until, id)) = self.backoffs.pop_first() else { return };
-        if let Some(slot) = self.slots.get_mut(&id) {
-            slot.returns.backoff_until.take_if(|it| *it == until);
-            self.settle(id);
+        let Some(slot) = self.slots.get_mut(&id) else { return };
+        if slot.returns.backoff_until.take_if(|it| *it == until).is_some() && slot.abandoned {
+            self.notify(Notice::Assigned([id].into()));
         }
+        self.settle(id);
     }
 
     /// Moves a partition back to the first unfinished record of a share, and returns its offset.
@@ -157,7 +178,7 @@ impl Inbox {
             _ if reason == Reason::Failed => "the application keeps failing on it",
             Mode::Poll if self.settings.auto_offset_store => {
                 "no iterator goes past it. Either its handling keeps failing, or the program only \
-                 counts or peeks, and must then call Records::ack"
+                 counts, peeks or stops short, as zip and take do, and must then call Records::ack"
             }
             Mode::Poll => {
                 "enable.auto.offset.store is false, and its Records is dropped unmarked. Keep \

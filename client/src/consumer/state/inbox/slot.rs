@@ -75,7 +75,7 @@ pub(crate) struct Slot {
     pub(super) queued: bool,
     /// Whether it is among the inbox's active partitions.
     pub(super) active: bool,
-    /// Whether its stream was dropped before its end.
+    /// Whether its stream was dropped before its end, and the next has not been taken.
     pub(super) abandoned: bool,
     pub(super) has_stream_ended: bool,
     pub(super) progress: Progress,
@@ -147,6 +147,13 @@ impl Slot {
 
     pub(super) fn offset(&self, ownership: Ownership, value: OffsetAndMetadata) -> Offset {
         Offset { partition: self.partition.clone(), ownership, version: self.version, value }
+    }
+
+    /// Ends the backoff for a record, but not the wait for a new stream.
+    pub(super) fn forget_returns(&mut self) {
+        if !self.abandoned {
+            self.returns = Returns::default();
+        }
     }
 
     /// Whether its records may be handed out now.
