@@ -114,7 +114,9 @@ impl Inbox {
     pub(crate) fn end_next_backoff(&mut self) {
         let Some((until, id)) = self.backoffs.pop_first() else { return };
         let Some(slot) = self.slots.get_mut(&id) else { return };
-        if slot.returns.backoff_until.take_if(|it| *it == until).is_some() && slot.abandoned {
+        let has_ended = slot.returns.backoff_until.take_if(|it| *it == until).is_some();
+        let offers = |notice: &Notice| matches!(notice, Notice::Assigned(ids) if ids.contains(&id));
+        if has_ended && slot.abandoned && !self.notices.iter().any(offers) {
             self.notify(Notice::Assigned([id].into()));
         }
         self.settle(id);
