@@ -20,8 +20,8 @@ use crate::offsets::{GroupMetadata, OffsetAndMetadata};
 /// A record is done once an iterator has gone past it, to the next record or to the end. When this
 /// value is dropped, those that are done can be committed from the next `poll` or `commit` on, and
 /// **the rest come again**. So a loop that fails or is cancelled loses nothing. If you iterate more
-/// than once, the shortest pass decides, other than an `iter().next()` before your loop. After a
-/// panic, all come again.
+/// than once, the shortest pass decides, other than an `iter().next()` before your loop.
+/// `iter().last()` passes no record. After a panic, all come again.
 ///
 /// The library cannot see work that goes on after the loop. Say how that ended:
 ///
@@ -170,9 +170,7 @@ impl<'a> IntoIterator for &'a Records {
 
     #[inline]
     fn into_iter(self) -> RecordIter<'a> {
-        let mut iter = self.iter();
-        iter.pass.may_be_peek = false;
-        iter
+        self.iter()
     }
 }
 
@@ -189,6 +187,17 @@ pub struct RecordIter<'a> {
     records: ottla_codec::RecordIter<'a>,
     parts: slice::Iter<'a, Part>,
     pass: Pass,
+}
+
+impl<'a> RecordIter<'a> {
+    /// As [`Iterator::next`]. Loops and adapters call that one, which is how a peek is told from a
+    /// loop that failed at its first record.
+    #[inline(always)]
+    #[allow(clippy::should_implement_trait, reason = "it does")]
+    pub fn next(&mut self) -> Option<ConsumerRecord<'a>> {
+        self.pass.may_be_peek = true;
+        Iterator::next(self)
+    }
 }
 
 impl<'a> Iterator for RecordIter<'a> {
@@ -219,7 +228,7 @@ impl<'a> Iterator for RecordIter<'a> {
     }
 
     fn last(mut self) -> Option<Self::Item> {
-        self.pass.follows_peek = false;
+        self.pass.only_looks = true;
         self.fold(None, |_, record| Some(record))
     }
 }

@@ -39,7 +39,10 @@ pub(super) async fn open(
     let deadline = Instant::now() + context.settings.connection_setup_timeout;
     let ours = context.cluster_identity.id();
     // ApiVersions checks a cluster id only together with a node id, and not before a SASL login.
-    let expected = ours.as_deref().filter(|_| broker.id >= 0 && context.security.sasl.is_none());
+    let can_check = broker.id >= 0
+        && context.security.sasl.is_none()
+        && context.cluster_identity.is_check_offered();
+    let expected = ours.as_deref().filter(|_| can_check);
     let (connection, is_confirmed) =
         establish(context, broker, buffers, expected, deadline).await?;
     let theirs = match is_confirmed || ours.is_none() {
@@ -47,6 +50,9 @@ pub(super) async fn open(
         false => ask_who(&connection, deadline).await?.cluster_id,
     };
     context.cluster_identity.admit(&connection, theirs.as_deref())?;
+    let newest = connection.versions().pick(ApiVersionsRequest::API);
+    let is_offered = newest >= Some(ApiVersionsRequest::FIRST_VERSION_WITH_IDS);
+    context.cluster_identity.set_check_offered(is_offered);
     debug!(%broker, "connected");
     Ok(connection)
 }

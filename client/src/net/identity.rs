@@ -18,6 +18,8 @@ struct Inner {
     /// `None` until a broker has given one. Until then no connection is checked.
     id: Option<Arc<str>>,
     replacements: u32,
+    /// Whether the latest broker to list its versions can check a cluster id (KIP-1242).
+    is_check_offered: bool,
     is_disputed: bool,
     connections: Vec<WeakUnboundedSender<Order>>,
 }
@@ -25,6 +27,15 @@ struct Inner {
 impl ClusterIdentity {
     pub(crate) fn id(&self) -> Option<Arc<str>> {
         self.0.lock().id.clone()
+    }
+
+    /// A proxy may close on a version that it does not know, so the check is not tried blindly.
+    pub(super) fn is_check_offered(&self) -> bool {
+        self.0.lock().is_check_offered
+    }
+
+    pub(super) fn set_check_offered(&self, is_offered: bool) {
+        self.0.lock().is_check_offered = is_offered;
     }
 
     pub(crate) fn start_with(&self, id: Arc<str>) {

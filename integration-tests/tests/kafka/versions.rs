@@ -26,8 +26,7 @@ async fn first_value(consumer: ConsumerBuilder) -> ottla::Result<Vec<u8>> {
     let mut consumer = consumer.build().await?;
     let records = next_records(&mut consumer).await?;
     let value = records.iter().next().unwrap().value().unwrap().to_vec();
-    drop(records);
-    consumer.commit().await?;
+    records.commit().await?;
     consumer.close().await.map(|()| value)
 }
 

@@ -20,8 +20,10 @@ pub(crate) struct Passes {
 pub(crate) struct Pass {
     /// It has said that no record is left.
     pub(crate) has_ended: bool,
-    /// False for a `for` loop over the records themselves.
+    /// The application has called `next` itself, and not through a `for` loop or an adapter.
     pub(crate) may_be_peek: bool,
+    /// It hands no record to any work, so it says nothing of them.
+    pub(crate) only_looks: bool,
     /// Whether it can be the loop that an earlier peek prepared.
     pub(crate) follows_peek: bool,
 }
@@ -39,17 +41,25 @@ pub(crate) enum Outcome {
 impl Passes {
     pub(crate) fn begin(&mut self) -> Pass {
         (self.is_touched, self.running) = (true, self.running + 1);
-        Pass { has_ended: false, may_be_peek: true, follows_peek: self.has_peeked }
+        Pass {
+            has_ended: false,
+            may_be_peek: false,
+            only_looks: false,
+            follows_peek: self.has_peeked,
+        }
     }
 
     pub(crate) fn end(&mut self, pass: Pass, yielded: usize) {
         self.running -= 1;
-        if pass.may_be_peek && !pass.has_ended && yielded <= 1 {
+        if pass.only_looks {
+            return;
+        }
+        if yielded == 0 || (yielded == 1 && pass.may_be_peek && !pass.has_ended) {
             self.has_peeked = true;
             return;
         }
         // The record that was yielded last is still in hand.
-        let passed = if pass.has_ended { yielded } else { yielded.saturating_sub(1) };
+        let passed = if pass.has_ended { yielded } else { yielded - 1 };
         self.shortest = Some(self.shortest.map_or(passed, |shortest| shortest.min(passed)));
         self.has_peeked &= !pass.follows_peek;
     }

@@ -178,6 +178,18 @@ async fn a_pass_that_only_looks_does_not_hide_the_failure_of_another(brokers: Br
         .await;
     }
     after_the_first_poll(brokers, async |records| {
+        let mut handled = Handled::default();
+        handled.handle(&records, 0).unwrap_err();
+        assert_eq!(records.iter().map(|it| it.offset()).max(), Some(49));
+        handled
+    })
+    .await;
+    after_the_first_poll(brokers, async |records| {
+        assert_eq!(records.iter().last().unwrap().offset(), 49);
+        Handled::default()
+    })
+    .await;
+    after_the_first_poll(brokers, async |records| {
         let mut outer = records.iter();
         outer.next();
         assert_eq!(records.iter().count(), 100);
@@ -309,6 +321,19 @@ async fn a_partition_whose_task_fails_gets_a_new_stream(brokers: Brokers) {
         assert_eq!(case.commits().await, [50, 50]);
     };
     brokers.each(WAYS, run).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_new_stream_that_nobody_takes_makes_the_member_leave() {
+    let (case, builder) = hundred(Brokers::InMemory, Way::Subscribe(Protocol::Eager)).await;
+    let mut streams = built(builder.max_poll_interval(secs(10))).await.into_partition_streams();
+    let start = Instant::now();
+    while start.elapsed() < secs(60) {
+        drop(streams.next().await.unwrap().unwrap());
+    }
+    assert_eq!(streams.handle().metrics().losses(), 0);
+    sleep(secs(15)).await;
+    assert_eq!((streams.handle().metrics().losses(), case.members().await.len()), (1, 1));
 }
 
 #[tokio::test(start_paused = true)]

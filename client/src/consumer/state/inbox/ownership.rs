@@ -171,7 +171,10 @@ impl Inbox {
         self.active_slots().filter(|(_, slot)| !slot.revoking).filter_map(|(id, slot)| {
             let progress = &slot.progress;
             let offset = match self.mode {
-                _ if slot.abandoned => progress.processed().map_or(-1, |mark| mark.offset),
+                // Its new stream is on offer, and has not been taken.
+                _ if slot.abandoned && slot.returns.backoff_until.is_none() => {
+                    progress.processed().map_or(-1, |mark| mark.offset)
+                }
                 Mode::Poll => progress.processed().filter(|_| progress.window() > 0)?.offset,
                 _ => progress.tallies().next()?.oldest_unacknowledged()?,
             };
