@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::admin::Admin;
+use crate::base::error::Result;
 use crate::cluster::Cluster;
 use crate::config::ClientBuilder;
 use crate::consumer::ConsumerBuilder;
-use crate::error::Result;
 use crate::net::ClientMetrics;
 use crate::producer::ProducerBuilder;
 

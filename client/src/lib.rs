@@ -30,34 +30,22 @@ pub mod producer;
 pub mod security;
 pub mod serialize;
 
-mod backoff;
-mod buffers;
+mod base;
 mod client;
 mod cluster;
 mod config;
-mod context;
-mod error;
-mod exactly_once;
-mod exit;
-#[cfg(feature = "metrics")]
-mod export;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod hostile;
-mod ids;
 mod net;
-mod offsets;
-mod rates;
-mod record;
-mod runtime;
-mod wall_clock;
-mod watch;
+mod processing;
+mod telemetry;
 
+pub use base::error::{BoxError, Error, ErrorKind, Result};
+pub use base::ids::TopicPartition;
+pub use base::offsets::{GroupMetadata, OffsetAndMetadata};
+pub use base::record::{Header, Record};
 pub use client::Client;
 pub use config::{ClientBuilder, Properties};
-pub use error::{BoxError, Error, ErrorKind, Result};
-pub use exactly_once::ExactlyOnce;
-pub use ids::TopicPartition;
 pub use net::{ClientMetrics, Connector, RequestMetrics, Socket};
-pub use offsets::{GroupMetadata, OffsetAndMetadata};
-pub use record::{Header, Record};
+pub use processing::ExactlyOnce;

@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 
 use super::Admin;
 use super::route::Target;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::ids::{TopicPartition, check_topic_name};
+use crate::base::settings::{millis, require_short};
 use crate::cluster::Recovery;
-use crate::config::{millis, require_short};
-use crate::error::{Error, ErrorKind, Result};
-use crate::ids::{TopicPartition, check_topic_name};
 use crate::net::{Broker, Connection};
 
 /// Requests that one call keeps under way at one broker.

@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::Admin;
 use super::configs_wire::{Alteration, Altered};
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// Something that has configs.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -15,8 +15,8 @@ use super::route::Target;
 use super::spread::Change;
 use super::wire::{in_order, only};
 use super::{ConfigChange, ConfigEntry, ConfigResource, ConfigSource};
-use crate::config::require_short;
-use crate::error::{Error, ErrorKind, Result, check_code};
+use crate::base::error::{Error, ErrorKind, Result, check_code};
+use crate::base::settings::require_short;
 use crate::net::wire_string;
 
 const TOPIC: i8 = 2;

@@ -7,7 +7,7 @@ use ottla_codec::messages::{consumer_group_describe_response, describe_groups_re
 use ottla_codec::{Assignment, StrBytes, Subscription};
 
 use super::Broker;
-use crate::ids::{TopicPartition, flatten_topics};
+use crate::base::ids::{TopicPartition, flatten_topics};
 
 /// The protocol type of consumers, as against Kafka Connect's workers and the like.
 const CONSUMER: &str = "consumer";

@@ -18,11 +18,11 @@ use super::batch::{Answers, Item, Link, Subject};
 use super::groups::{GROUPS_PER_REQUEST, group_id};
 use super::route::Target;
 use super::wire::{by_topic, in_order, key, named};
-use crate::config::{require, require_short};
-use crate::error::{Result, check_code};
-use crate::ids::TopicPartition;
+use crate::base::error::{Result, check_code};
+use crate::base::ids::TopicPartition;
+use crate::base::offsets::OffsetAndMetadata;
+use crate::base::settings::{require, require_short};
 use crate::net::wire_string;
-use crate::offsets::OffsetAndMetadata;
 
 /// From this version on (Kafka 3.0), one OffsetFetch serves many groups.
 const FIRST_VERSION_WITH_GROUPS: i16 = 8;

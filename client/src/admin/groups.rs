@@ -13,7 +13,7 @@ use super::batch::{Answers, Item, Link, Subject};
 use super::route::Target;
 use super::wire::{in_order, named, only};
 use super::{Admin, Broker, GroupDescription, GroupListing, GroupState, GroupType};
-use crate::error::{Error, ErrorKind, Result, check_code};
+use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::net::{self, wire_string};
 
 /// A group's entry in a reply can be large, so fewer go into a request than partitions do.

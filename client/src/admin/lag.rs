@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::wire::{named, only};
 use super::{Admin, GroupDescription, GroupMember, OffsetSpec};
-use crate::error::{Error, ErrorKind, Result};
-use crate::ids::TopicPartition;
-use crate::offsets::OffsetAndMetadata;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::ids::TopicPartition;
+use crate::base::offsets::OffsetAndMetadata;
 
 /// A group's place in every partition that it has committed in or owns.
 #[derive(Clone, Debug)]

@@ -11,9 +11,9 @@ use ottla_codec::messages::{BrokerId, MetadataRequest, MetadataResponse};
 use super::Admin;
 use super::batch::Subject;
 use super::wire::{left_out, named, only};
+use crate::base::error::{Error, ErrorKind, Result, check_code};
+use crate::base::ids::{TopicPartition, check_topic_name};
 use crate::cluster::Recovery;
-use crate::error::{Error, ErrorKind, Result, check_code};
-use crate::ids::{TopicPartition, check_topic_name};
 use crate::net::{self, wire_string};
 
 /// A broker, at the address that it advertises. It displays as `host:port`.

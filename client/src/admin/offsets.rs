@@ -8,9 +8,9 @@ use super::Admin;
 use super::batch::{Answers, Item, Link, Subject};
 use super::route::Target;
 use super::wire::{by_topic, in_order, key};
-use crate::config::require;
-use crate::error::{Result, check_code};
-use crate::ids::TopicPartition;
+use crate::base::error::{Result, check_code};
+use crate::base::ids::TopicPartition;
+use crate::base::settings::require;
 
 /// Which offset of a partition to look up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

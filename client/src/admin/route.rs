@@ -6,9 +6,9 @@ use ottla_codec::ResponseError;
 
 use super::Admin;
 use super::metadata::View;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::ids::TopicPartition;
 use crate::cluster::CoordinatorKind;
-use crate::error::{Error, ErrorKind, Result};
-use crate::ids::TopicPartition;
 use crate::net::Broker;
 
 /// Bounds the memory of a long-lived handle on a cluster whose groups come and go.

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 
 use super::Admin;
 use super::batch::Link;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::net::Broker;
 
 /// The change is made either way, so a broker that is silent or far behind gets no more than this.

@@ -12,8 +12,8 @@ use super::metadata::View;
 use super::route::Target;
 use super::spread::Change;
 use super::wire::{in_order, named, only};
-use crate::config::{require, require_short};
-use crate::error::{Error, ErrorKind, Result, check_code};
+use crate::base::error::{Error, ErrorKind, Result, check_code};
+use crate::base::settings::{require, require_short};
 use crate::net::wire_string;
 
 /// The first version in which -1 asks for the broker's default (KIP-464).

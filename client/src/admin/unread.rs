@@ -11,8 +11,8 @@ use super::batch::{Answers, Item, Link, Subject};
 use super::route::Target;
 use super::wire::{by_topic, in_order, key};
 use super::{Admin, ListedOffset};
-use crate::error::{Error, ErrorKind, Result, check_code};
-use crate::ids::TopicPartition;
+use crate::base::error::{Error, ErrorKind, Result, check_code};
+use crate::base::ids::TopicPartition;
 
 /// Later versions name topics by id.
 const LAST_VERSION_WITH_NAMES: i16 = 12;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use ottla_codec::messages::TopicName;
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::ids::TopicPartition;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::ids::TopicPartition;
 use crate::net::wire_string;
 
 /// Nests a request's partition entries under their topics.

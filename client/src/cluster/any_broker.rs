@@ -7,8 +7,8 @@ use ottla_codec::Request;
 use parking_lot::Mutex;
 
 use super::snapshot::Snapshot;
-use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::net::Context;
 use crate::net::{Broker, Connection, Pool};
 
 /// These requests are quick, so a silent broker is given up early. Each timeout in a row doubles

@@ -13,8 +13,8 @@ use tokio::time::Instant;
 use super::any_broker::bootstrap_servers;
 use super::merge::merge;
 use super::snapshot::Snapshot;
-use crate::context::Context;
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::net::Context;
 use crate::net::{Broker, Pool, missing_login};
 
 /// Servers are tried side by side, this far apart, so that a silent one hides no other.

@@ -1,4 +1,4 @@
-//! Finding the coordinator of a group or a transactional id.
+//! Finding the coordinator of a group or a transactional id, and the client's one cache of them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,11 +7,13 @@ use ottla_codec::ResponseError;
 use ottla_codec::messages::FindCoordinatorRequest;
 
 use super::Cluster;
-use crate::error::{Error, Result, check_code};
+use crate::base::error::{Error, Result, check_code};
 use crate::net::{Broker, Connection, wire_string};
 
 /// From this version on (Kafka 3.0), one request serves many keys.
 const FIRST_VERSION_WITH_BATCHES: i16 = 4;
+/// Bounds the memory of a long-lived client on a cluster whose groups come and go.
+const MAX_CACHE_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum CoordinatorKind {
@@ -19,18 +21,48 @@ pub(crate) enum CoordinatorKind {
     Transaction = 1,
 }
 
+#[derive(Default)]
+pub(super) struct CoordinatorCache {
+    /// By [`CoordinatorKind`].
+    known: [BTreeMap<Box<str>, Broker>; 2],
+    /// Of all entries since the cache was last emptied.
+    bytes: usize,
+}
+
+impl CoordinatorCache {
+    fn insert(&mut self, kind: CoordinatorKind, key: &str, broker: Broker) {
+        if self.bytes > MAX_CACHE_BYTES {
+            *self = Self::default();
+        }
+        self.bytes += key.len() + 128;
+        self.known[kind as usize].insert(key.into(), broker);
+    }
+}
+
 impl Cluster {
-    /// One attempt. The first one on a new cluster makes the broker create its internal topic,
-    /// and fails with an error that is cured by asking again.
-    pub(crate) async fn find_coordinator(
-        &self,
-        kind: CoordinatorKind,
-        key: &str,
-    ) -> Result<Broker> {
-        self.find_coordinators(kind, &[key]).await?.remove(0)
+    pub(crate) fn cached_coordinator(&self, kind: CoordinatorKind, key: &str) -> Option<Broker> {
+        self.shared.coordinators.lock().known[kind as usize].get(key).cloned()
     }
 
-    /// One attempt, with a result for each of `keys`, in their order.
+    /// Makes the next caller look the coordinator up again, unless the cache already names another
+    /// than `broker`, the one that failed.
+    pub(crate) fn forget_coordinator(&self, kind: CoordinatorKind, key: &str, broker: i32) {
+        let known = &mut self.shared.coordinators.lock().known[kind as usize];
+        if known.get(key).is_some_and(|it| it.id == broker) {
+            known.remove(key);
+        }
+    }
+
+    /// The cached coordinator, or else one attempt at finding it. The first attempt on a new cluster
+    /// makes the broker create its internal topic, and fails with an error that a retry cures.
+    pub(crate) async fn coordinator(&self, kind: CoordinatorKind, key: &str) -> Result<Broker> {
+        match self.cached_coordinator(kind, key) {
+            Some(broker) => Ok(broker),
+            None => self.find_coordinators(kind, &[key]).await?.remove(0),
+        }
+    }
+
+    /// One attempt, with a result for each of `keys`, in their order. It fills the cache.
     pub(crate) async fn find_coordinators(
         &self,
         kind: CoordinatorKind,
@@ -41,6 +73,12 @@ impl Cluster {
             any_broker.attempt(|open, timeout| look_up(open, timeout, kind, keys)).await?;
         // Its answer may be out of date, and a caller who finds that out should hear another's.
         any_broker.move_on(&asked, false);
+        let mut cache = self.shared.coordinators.lock();
+        for (key, broker) in keys.iter().zip(&found) {
+            if let Ok(broker) = broker {
+                cache.insert(kind, key, broker.clone());
+            }
+        }
         Ok(found)
     }
 }

@@ -9,8 +9,8 @@ use ottla_codec::messages::metadata_response::MetadataResponseTopic;
 use tracing::debug;
 
 use super::snapshot::{Partition, Snapshot, Topic};
-use crate::error::{Error, ErrorKind, Result, check_code};
-use crate::ids::TopicPartition;
+use crate::base::error::{Error, ErrorKind, Result, check_code};
+use crate::base::ids::TopicPartition;
 use crate::net::Broker;
 
 /// After this many stale replies in a row, each from the next broker, it is we who are wrong: the

@@ -15,6 +15,7 @@ mod retry;
 mod snapshot;
 pub(crate) mod topic_ids;
 mod watch;
+pub(crate) mod wire;
 
 use std::sync::Arc;
 
@@ -23,15 +24,16 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use self::any_broker::AnyBroker;
+use self::coordinator::CoordinatorCache;
 pub(crate) use self::coordinator::CoordinatorKind;
 pub(crate) use self::merge::LeaderHint;
 pub(crate) use self::recovery::Recovery;
 use self::refresh::Wanted;
-pub(crate) use self::snapshot::{Snapshot, Topic};
+pub(crate) use self::snapshot::{Snapshot, Topic, TopicChange};
 pub(crate) use self::watch::TopicWatch;
-use crate::context::Context;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::net::Broker;
+use crate::net::Context;
 
 /// A handle to the metadata task, which ends when the last clone is dropped.
 #[derive(Clone)]
@@ -43,7 +45,8 @@ pub(crate) struct Cluster {
 struct Shared {
     context: Arc<Context>,
     any_broker: AnyBroker,
-    snapshot: crate::watch::Sender<Arc<Snapshot>>,
+    coordinators: Mutex<CoordinatorCache>,
+    snapshot: crate::base::watch::Sender<Arc<Snapshot>>,
     wanted: Mutex<Wanted>,
     wake: Notify,
 }
@@ -56,7 +59,8 @@ impl Cluster {
         }
         let shared = Arc::new(Shared {
             any_broker: AnyBroker::new(context.clone(), &snapshot),
-            snapshot: crate::watch::Sender::new(Arc::new(snapshot)),
+            snapshot: crate::base::watch::Sender::new(Arc::new(snapshot)),
+            coordinators: Mutex::default(),
             wanted: Mutex::default(),
             wake: Notify::new(),
             context: context.clone(),
@@ -83,7 +87,7 @@ impl Cluster {
 
     /// Signals after every refresh, whether or not it worked or changed anything, and after every
     /// leader hint that did. It never closes while this handle lives.
-    pub(crate) fn snapshots(&self) -> crate::watch::Receiver<Arc<Snapshot>> {
+    pub(crate) fn snapshots(&self) -> crate::base::watch::Receiver<Arc<Snapshot>> {
         self.shared.snapshot.subscribe()
     }
 

@@ -2,7 +2,7 @@
 
 use ottla_codec::ResponseError as E;
 
-use crate::error::{Error, ErrorKind};
+use crate::base::error::{Error, ErrorKind};
 
 /// The general cure. A state machine first handles the codes that mean something special to it,
 /// such as a rebalance or a gap in sequence numbers.

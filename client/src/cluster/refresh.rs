@@ -15,7 +15,7 @@ use super::merge::merge;
 use super::recovery::Recovery;
 use super::replacement::Replacement;
 use super::snapshot::Snapshot;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::net::{Broker, Connection, wire_string};
 
 /// What the rest of the client wants of the task.

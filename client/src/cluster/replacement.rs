@@ -11,7 +11,7 @@ use tracing::warn;
 use super::Shared;
 use super::any_broker::bootstrap_servers;
 use super::snapshot::Snapshot;
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::net::{Broker, Peer, identify};
 
 /// How long our cluster has to come back at an address that is silent. It is the default of the

@@ -6,7 +6,7 @@ use ottla_codec::ResponseError;
 use tokio::time::Instant;
 
 use super::{Cluster, Recovery};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// The previous transaction's markers take only a few milliseconds, so that wait starts this low.
 const BUSY_BACKOFF: Duration = Duration::from_millis(2);

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use crate::error::Error;
+use crate::base::error::Error;
 use crate::net::Broker;
 
 /// The cluster as last seen.
@@ -47,9 +47,45 @@ pub(crate) struct Partition {
     pub(crate) leader_epoch: i32,
 }
 
+/// How a topic differs between two snapshots.
+#[derive(Debug, PartialEq)]
+pub(crate) enum TopicChange {
+    /// It has come or gone, or has another id, error or number of partitions.
+    Whole,
+    /// Only these partitions have another leader or leader epoch.
+    Leaders(Vec<i32>),
+}
+
+impl Snapshot {
+    /// The topics that differ from those in an `older` snapshot.
+    pub(crate) fn changes_since(&self, older: &Self) -> Vec<(Arc<str>, TopicChange)> {
+        let gone = older.topics.keys().filter(|name| !self.topics.contains_key(*name));
+        let gone = gone.map(|name| (name.clone(), TopicChange::Whole));
+        let changed = self.topics.iter().filter_map(|(name, new)| {
+            let change = match older.topics.get(name) {
+                Some(old) if Arc::ptr_eq(old, new) => return None,
+                Some(old) => new.change_since(old)?,
+                None => TopicChange::Whole,
+            };
+            Some((name.clone(), change))
+        });
+        gone.chain(changed).collect()
+    }
+}
+
 impl Topic {
+    fn change_since(&self, old: &Self) -> Option<TopicChange> {
+        let shape = |it: &Self| (it.id, it.error_code, it.partitions.len());
+        if shape(self) != shape(old) {
+            return Some(TopicChange::Whole);
+        }
+        let pairs = (0..).zip(self.partitions.iter().zip(&old.partitions));
+        let moved = Vec::from_iter(pairs.filter(|(_, (a, b))| a != b).map(|(index, _)| index));
+        (!moved.is_empty()).then_some(TopicChange::Leaders(moved))
+    }
+
     pub(crate) fn error(&self) -> Option<Error> {
-        let error = crate::error::check_code(self.error_code, None).err()?;
+        let error = crate::base::error::check_code(self.error_code, None).err()?;
         Some(error.with_topic(self.name.clone()))
     }
 

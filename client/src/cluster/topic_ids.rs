@@ -13,10 +13,10 @@ use ottla_codec::messages::offset_commit_request::{
 use ottla_codec::messages::{MetadataRequest, OffsetCommitResponse, TopicName};
 use uuid::Uuid;
 
-use crate::error::{Error, ErrorKind, Result, check_code};
-use crate::ids::TopicPartition;
+use crate::base::error::{Error, ErrorKind, Result, check_code};
+use crate::base::ids::TopicPartition;
+use crate::base::offsets::OffsetAndMetadata;
 use crate::net::{Connection, FIRST_METADATA_VERSION_WITH_TOPIC_IDS, wire_string};
-use crate::offsets::OffsetAndMetadata;
 
 /// How one request refers to all its topics.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

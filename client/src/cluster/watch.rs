@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::Cluster;
 use super::recovery::Recovery;
 use super::snapshot::Topic;
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 /// While it lives, refreshes cover its topics. For a named one they repeat by themselves for as
 /// long as it is missing or has a partition without a leader.

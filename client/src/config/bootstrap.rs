@@ -2,9 +2,9 @@
 
 use std::net::Ipv6Addr;
 
-use super::require;
 use super::security::layers;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::settings::require;
 use crate::net::Address;
 
 const DEFAULT_PORT: u16 = 9092;

@@ -6,14 +6,15 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::security::{Chosen, Security};
-use super::{
-    ClientSettings, Properties, bootstrap, capped, put, require, require_positive, require_short,
+use super::{Properties, bootstrap};
+use crate::base::error::Result;
+use crate::base::runtime::Runtime;
+use crate::base::settings::{
+    ClientSettings, capped, put, require, require_positive, require_short,
 };
-use crate::context::{Context, WallClock};
-use crate::error::Result;
 use crate::net::sasl::Sasl;
 use crate::net::{Connector, TcpConnector};
-use crate::runtime::Runtime;
+use crate::net::{Context, WallClock};
 
 /// The settings of a [`Client`](crate::Client), which all its producers and consumers share.
 ///

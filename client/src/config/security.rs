@@ -4,8 +4,9 @@ use std::path::PathBuf;
 #[cfg(feature = "tls")]
 use std::sync::Arc;
 
-use super::{Properties, decode_text, read_small_file};
-use crate::error::{Error, Result};
+use super::{Properties, decode_text};
+use crate::base::error::{Error, Result};
+use crate::base::settings::read_small_file;
 use crate::net::sasl::{OAuthToken, Sasl};
 #[cfg(feature = "tls")]
 use crate::net::tls::{Encryptor, Source, Tls};
@@ -29,7 +30,7 @@ impl Security {
         let protocol = keys.get("security.protocol");
         let (wants_tls, wants_sasl) = layers(protocol.unwrap_or_default());
         #[cfg(not(feature = "tls"))]
-        super::require(!wants_tls, || {
+        crate::base::settings::require(!wants_tls, || {
             "security.protocol asks for TLS, which needs the cargo feature `tls` of ottla"
                 .to_owned()
         })?;

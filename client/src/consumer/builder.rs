@@ -8,10 +8,11 @@ use super::poll::Consumer;
 use super::settings::{GroupProtocol, IsolationLevel, OffsetReset, Optional, Settings};
 use super::shared::Shared;
 use super::subscription::Wish;
+use crate::base::error::Result;
+use crate::base::ids::TopicPartition;
+use crate::base::settings::{capped, require};
 use crate::cluster::Cluster;
-use crate::config::{Properties, capped, require};
-use crate::error::Result;
-use crate::ids::TopicPartition;
+use crate::config::Properties;
 
 /// The settings of a consumer. Get one from [`Client::consumer`](crate::Client::consumer).
 ///

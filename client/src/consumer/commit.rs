@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::shared::Shared;
 use super::state::group::Command;
 use super::state::inbox::{Inbox, Offset};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 impl Shared {
     pub(super) async fn commit_processed(&self) -> Result<()> {

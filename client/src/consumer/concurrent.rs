@@ -17,10 +17,10 @@ use tokio::time::Instant;
 use super::poll::Consumer;
 use super::record::OwnedRecord;
 use super::stream::{PartitionStream, StreamRecord};
-use crate::config::require;
-use crate::error::Error;
-use crate::ids::TopicPartition;
-use crate::runtime::shut_down;
+use crate::base::error::Error;
+use crate::base::ids::TopicPartition;
+use crate::base::runtime::shut_down;
+use crate::base::settings::require;
 
 /// How many of a partition's records may wait for their keys, for each handler that may run. More
 /// would find more keys to work on, but they all have to be drained at a revocation.

@@ -7,9 +7,9 @@ use uuid::Uuid;
 use super::handle::ConsumerHandle;
 use super::records::Records;
 use super::state::inbox::Next;
-use crate::error::Result;
-use crate::ids::TopicPartition;
-use crate::offsets::OffsetAndMetadata;
+use crate::base::error::Result;
+use crate::base::ids::TopicPartition;
+use crate::base::offsets::OffsetAndMetadata;
 
 /// What [`Consumer::poll`](super::Consumer::poll) returns. It is correct to ignore every event but
 /// records, and the end if you asked for one.

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::mailbox::Mailbox;
 use super::shared::Shared;
-use crate::error::Result;
-use crate::exit::{Closable, ExitGuard, is_exiting};
-use crate::runtime::Runtime;
+use crate::base::error::Result;
+use crate::base::exit::{Closable, ExitGuard, is_exiting};
+use crate::base::runtime::Runtime;
 
 struct Member {
     mailbox: Arc<Mailbox>,
@@ -28,7 +28,9 @@ pub(super) fn awaited_at_exit<F: Future<Output = Result<()>>>(
         let loss = format!("{last_commit}: its runtime shut down");
         let (mailbox, runtime) = (shared.mailbox.clone(), shared.runtime().clone());
         let member = Arc::new(Member { mailbox, runtime, last_commit: last_commit.clone() });
-        (Unfinished(ExitGuard::new(shared.cluster.context(), member), Some(loss)), last_commit)
+        let context = shared.cluster.context();
+        let guard = ExitGuard::new(&context.runtime, context.settings.exit_timeout, member);
+        (Unfinished(guard, Some(loss)), last_commit)
     });
     async move {
         let outcome = heartbeats.await;

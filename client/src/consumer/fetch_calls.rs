@@ -14,9 +14,9 @@ use ottla_codec::messages::{
 use super::settings::Settings;
 use super::state::fetch::{Fetch, Question};
 use super::state::position::{Mark, Target};
-use super::wire::{Answers, by_topic};
-use crate::config::millis;
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::settings::millis;
+use crate::cluster::wire::{Answers, by_topic};
 use crate::net::{Connection, wire_string};
 
 const LAST_FETCH_VERSION_WITH_NAMES: i16 = 12;

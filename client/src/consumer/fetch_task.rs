@@ -18,10 +18,10 @@ use super::shared::Shared;
 use super::state::fetch::{Action, Ask, Fetch, Fetcher, Listing, Turn};
 use super::state::position::{Mark, Target};
 use super::unpack::Job;
-use super::wire::each;
-use crate::buffers::BufferPool;
+use crate::base::buffers::BufferPool;
+use crate::base::error::Result;
+use crate::cluster::wire::each;
 use crate::cluster::{Cluster, Snapshot};
-use crate::error::Result;
 use crate::net::Pool;
 
 /// Below this many compressed bytes, handing a job to another thread costs more than the job.

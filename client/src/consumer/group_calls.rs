@@ -15,12 +15,12 @@ use ottla_codec::messages::{
 use super::assignor::{Membership, decode_assignment};
 use super::settings::Settings;
 use super::state::group::{AssignedCounts, Join, Report, Sync};
-use crate::config::millis;
-use crate::error::{Error, ErrorKind, Result, check_code};
-use crate::ids::TopicPartition;
+use crate::base::error::{Error, ErrorKind, Result, check_code};
+use crate::base::ids::TopicPartition;
+use crate::base::offsets::GroupMetadata;
+use crate::base::runtime::Runtime;
+use crate::base::settings::millis;
 use crate::net::{Connection, wire_string};
-use crate::offsets::GroupMetadata;
-use crate::runtime::Runtime;
 
 const PROTOCOL_TYPE: &str = "consumer";
 const FIRST_JOIN_VERSION_THAT_ASKS_FOR_AN_ID: i16 = 4;

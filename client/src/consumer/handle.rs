@@ -12,10 +12,10 @@ use super::shared::Shared;
 use super::state::inbox::Inbox;
 use super::state::position::{Mark, Position, Target};
 use super::subscription::Wish;
-use crate::config::require;
-use crate::error::{Error, Result};
-use crate::ids::TopicPartition;
-use crate::offsets::{GroupMetadata, OffsetAndMetadata};
+use crate::base::error::{Error, Result};
+use crate::base::ids::TopicPartition;
+use crate::base::offsets::{GroupMetadata, OffsetAndMetadata};
+use crate::base::settings::require;
 
 /// Commits, seeks, pauses and closes a [`Consumer`](super::Consumer), from any task.
 ///

@@ -15,10 +15,10 @@ use super::settings::Settings;
 use super::shared::Shared;
 use super::state::group::{Action, Answer, Call, Farewell, Group, Turn};
 use super::{group_calls, offset_calls};
+use crate::base::error::{Error, Result};
+use crate::base::runtime::Runtime;
 use crate::cluster::{Cluster, CoordinatorKind, TopicWatch};
-use crate::error::{Error, Result};
 use crate::net::{Broker, Connection, Pool};
-use crate::runtime::Runtime;
 
 enum Input {
     Coordinator(Result<Broker>),
@@ -113,7 +113,10 @@ impl HeartbeatTask {
                 let cluster = self.cluster.clone();
                 self.pending.push(Box::pin(async move {
                     Input::Coordinator(
-                        cluster.find_coordinator(CoordinatorKind::Group, &group).await,
+                        cluster
+                            .find_coordinators(CoordinatorKind::Group, &[&group])
+                            .await
+                            .and_then(|mut it| it.remove(0)),
                     )
                 }));
             }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use ottla_codec::CheckedRecords;
 
-use crate::ids::TopicPartition;
-use crate::rates::{per_second, subtract};
+use crate::base::ids::TopicPartition;
+use crate::base::rates::{per_second, subtract};
 
 /// What a consumer has done since it was built, or [since](Self::since) an earlier snapshot.
 #[derive(Clone, Debug, Default)]

@@ -52,7 +52,6 @@ mod stream;
 mod subscription;
 mod typed;
 mod unpack;
-mod wire;
 
 pub use builder::ConsumerBuilder;
 pub use concurrent::Order;

@@ -12,13 +12,13 @@ use uuid::Uuid;
 
 use super::settings::Settings;
 use super::state::inbox::Offset;
+use crate::base::error::{Result, check_code};
+use crate::base::ids::TopicPartition;
+use crate::base::offsets::{GroupMetadata, OffsetAndMetadata};
 use crate::cluster::topic_ids::{
     Naming, WireAnswers, WireTopic, ask_about_partitions, commit_offsets,
 };
-use crate::error::{Result, check_code};
-use crate::ids::TopicPartition;
 use crate::net::{Connection, wire_string};
-use crate::offsets::{GroupMetadata, OffsetAndMetadata};
 
 /// It waits for open transactions. Later versions with names only add asking about several groups.
 const OFFSET_FETCH_VERSION_BY_NAME: i16 = 7;

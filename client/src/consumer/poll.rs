@@ -7,7 +7,7 @@ use std::ops::Deref;
 use super::events::Event;
 use super::handle::ConsumerHandle;
 use super::shared::Shared;
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// Reads records. Get one from [`Client::consumer`](crate::Client::consumer).
 ///

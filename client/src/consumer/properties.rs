@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::assignor::{Assignor, CooperativeSticky, Range, RoundRobin, Sticky};
 use super::settings::{GroupProtocol, IsolationLevel, OffsetReset, Optional, Settings};
-use crate::config::{Properties, put};
+use crate::base::settings::put;
+use crate::config::Properties;
 
 impl Settings {
     pub(super) fn apply(&mut self, optional: &mut Optional, from: &Properties) {

@@ -10,10 +10,10 @@ use super::state::fetch::Question;
 use super::state::position::Target;
 use super::subscription::check_index;
 use super::{fetch_calls, offset_calls};
+use crate::base::error::{Error, Result};
+use crate::base::ids::{TopicPartition, check_topic_name};
+use crate::base::offsets::OffsetAndMetadata;
 use crate::cluster::CoordinatorKind;
-use crate::error::{Error, Result};
-use crate::ids::{TopicPartition, check_topic_name};
-use crate::offsets::OffsetAndMetadata;
 
 impl Shared {
     /// `purpose` is "committing" or the like.
@@ -29,7 +29,11 @@ impl Shared {
         let group = self.group_id("reading committed offsets")?;
         self.check_question(&partitions)?;
         let attempt = || async {
-            let coordinator = self.cluster.find_coordinator(CoordinatorKind::Group, group).await?;
+            let coordinator = self
+                .cluster
+                .find_coordinators(CoordinatorKind::Group, &[group])
+                .await?
+                .remove(0)?;
             let open = self.lookups.connect(&coordinator).await?;
             let answers =
                 offset_calls::committed(&open, &self.settings, &partitions, &BTreeMap::new())

@@ -6,7 +6,7 @@ use std::ops::Range;
 use ottla_codec::{EncodedHeaders, HeaderIter, RecordView};
 
 use super::state::inbox::Part;
-use crate::record::Header;
+use crate::base::record::Header;
 
 /// The accessors that every kind of record has, over its `parts()`.
 macro_rules! accessors {

@@ -10,9 +10,9 @@ use super::record::ConsumerRecord;
 use super::shared::Shared;
 use super::state::inbox::{Part, Reason, Taken};
 use super::state::passes::{Outcome, Pass, Passes};
-use crate::error::Result;
-use crate::ids::TopicPartition;
-use crate::offsets::{GroupMetadata, OffsetAndMetadata};
+use crate::base::error::Result;
+use crate::base::ids::TopicPartition;
+use crate::base::offsets::{GroupMetadata, OffsetAndMetadata};
 
 /// The records of one poll, each partition's in the order of their offsets. It can move to another
 /// task.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::assignor::{Assignor, CooperativeSticky, Range};
-use crate::backoff::Backoff;
-use crate::config::{ClientSettings, require, require_positive, require_short};
-use crate::error::Result;
+use crate::base::backoff::Backoff;
+use crate::base::error::Result;
+use crate::base::settings::{ClientSettings, require, require_positive, require_short};
 
 const LEAST_PREFETCH: usize = 1 << 10;
 /// Below this, a default budget would shrink fetches further than `fetch.max.bytes` asks.

@@ -15,11 +15,11 @@ use super::mailbox::Mailbox;
 use super::settings::Settings;
 use super::state::group::{Command, Reply};
 use super::state::inbox::{Inbox, Mode};
+use crate::base::error::{Error, Result};
+use crate::base::runtime::Runtime;
+use crate::base::settings::capped;
 use crate::cluster::Cluster;
-use crate::config::capped;
-use crate::error::{Error, Result};
 use crate::net::Pool;
-use crate::runtime::Runtime;
 
 pub(super) struct Shared {
     pub(super) cluster: Cluster,

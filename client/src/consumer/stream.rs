@@ -16,8 +16,8 @@ use super::shared::Shared;
 use super::state::inbox::{Chunk, Mode, Part, Reason};
 use super::state::position::Ownership;
 use super::state::tally::Tally;
-use crate::error::Result;
-use crate::ids::TopicPartition;
+use crate::base::error::Result;
+use crate::base::ids::TopicPartition;
 
 impl Consumer {
     /// Turns the consumer into one stream of all its partitions' records.

@@ -8,10 +8,10 @@ use tokio::time::Instant;
 
 use super::shared::Shared;
 use super::state::group::{Command, Selection, Subscription};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::ids::{TopicPartition, check_topic_name};
+use crate::base::settings::require;
 use crate::cluster::TopicWatch;
-use crate::config::require;
-use crate::error::{Error, ErrorKind, Result};
-use crate::ids::{TopicPartition, check_topic_name};
 
 /// A subscription or an assignment, not yet checked.
 #[derive(Clone)]

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::record::{ConsumerRecord, OwnedRecord};
 use super::stream::StreamRecord;
-use crate::error::{BoxError, Error, ErrorKind};
+use crate::base::error::{BoxError, Error, ErrorKind};
 use crate::serialize::{Deserializer, TypedTopic};
 
 impl<'a> ConsumerRecord<'a> {

@@ -13,8 +13,8 @@ use ottla_codec::{
 use super::state::budget::{Budget, Charge};
 use super::state::inbox::{Item, Run, Size};
 use super::state::position::{Mark, Ownership};
-use crate::buffers::BufferPool;
-use crate::error::{Error, ErrorKind};
+use crate::base::buffers::BufferPool;
+use crate::base::error::{Error, ErrorKind};
 
 /// How much of one partition is decompressed at a time, unless one batch is larger.
 pub(super) const STEP: usize = 1 << 19;

@@ -25,8 +25,8 @@ pub use views::{
     TargetEpoch,
 };
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::ids::TopicPartition;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::ids::TopicPartition;
 
 /// The topic's name. Brokers create it when the first group is used.
 pub const TOPIC: &str = "__consumer_offsets";

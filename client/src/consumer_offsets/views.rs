@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ottla_codec::consumer_offsets as wire;
 
-use crate::ids::{TopicPartition, flatten_topics};
+use crate::base::ids::{TopicPartition, flatten_topics};
 
 /// Declares a view of a decoded value, and its getters.
 macro_rules! views {

@@ -9,10 +9,10 @@ use bytes::Bytes;
 use ottla_codec::{ApiVersions, Request};
 use tokio::sync::{mpsc, oneshot};
 
-use super::address::Broker;
 use super::driver::{Call, Order, Waiter};
-use crate::context::Context;
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::address::Broker;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::net::Context;
 
 /// An open connection. It closes when its last clone and last [`Reply`] are dropped.
 ///

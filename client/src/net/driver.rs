@@ -16,12 +16,12 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, Sleep};
 use tracing::{debug, info, warn};
 
-use super::address::Broker;
 use super::connector::Socket;
 use super::gate::Gate;
 use super::reader::{FrameReader, ReadError};
-use crate::context::Context;
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::address::Broker;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::net::Context;
 
 /// A broker's throttle is honoured up to this long, so that a wrong value cannot hang us.
 const MAX_THROTTLE: Duration = Duration::from_secs(300);

@@ -10,15 +10,15 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 use tracing::debug;
 
-use super::address::Broker;
 use super::connection::Connection;
 use super::connector::Socket;
 use super::driver::Driver;
 use super::reader::FrameReader;
 use super::{sasl, wire_string};
-use crate::buffers::BufferPool;
-use crate::context::Context;
-use crate::error::{Error, ErrorKind, Result, check_code};
+use crate::base::address::Broker;
+use crate::base::buffers::BufferPool;
+use crate::base::error::{Error, ErrorKind, Result, check_code};
+use crate::net::Context;
 
 /// Metadata has topic ids from this version on (Kafka 2.8).
 pub(crate) const FIRST_METADATA_VERSION_WITH_TOPIC_IDS: i16 = 10;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::WeakUnboundedSender;
 
-use super::address::Broker;
 use super::connection::Connection;
 use super::driver::Order;
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::address::Broker;
+use crate::base::error::{Error, ErrorKind, Result};
 
 #[derive(Default)]
 pub(crate) struct ClusterIdentity(Mutex<Inner>);

@@ -4,9 +4,9 @@
 //! of the cluster's `identity`, and one task (`driver`) owns it. A [`Pool`] keeps one
 //! [`Connection`] a broker for one kind of traffic.
 
-mod address;
 mod connection;
 mod connector;
+mod context;
 mod driver;
 mod gate;
 mod handshake;
@@ -18,10 +18,11 @@ pub(crate) mod stats;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;
 
-pub(crate) use address::{Address, Broker};
+pub(crate) use crate::base::address::{Address, Broker};
 pub(crate) use connection::Connection;
 pub(crate) use connector::TcpConnector;
 pub use connector::{Connector, Socket};
+pub(crate) use context::{Context, WallClock};
 pub(crate) use handshake::{FIRST_METADATA_VERSION_WITH_TOPIC_IDS, Peer, identify, missing_login};
 pub(crate) use identity::ClusterIdentity;
 pub(crate) use pool::Pool;

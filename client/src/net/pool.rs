@@ -7,14 +7,14 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
-use super::address::{Address, Broker};
 use super::connection::Connection;
 use super::handshake;
-use crate::buffers::BufferPool;
-use crate::context::Context;
-use crate::error::{Error, ErrorKind, Result};
-use crate::runtime::shut_down;
-use crate::watch;
+use crate::base::address::{Address, Broker};
+use crate::base::buffers::BufferPool;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::runtime::shut_down;
+use crate::base::watch;
+use crate::net::Context;
 
 /// The connections for one kind of traffic. A broker answers each connection in order, so traffic
 /// that may wait long gets a pool of its own. Clones share the connections.

@@ -10,7 +10,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::buffers::BufferPool;
+use crate::base::buffers::BufferPool;
 
 /// Frames up to this size are cut from one shared buffer. A larger one gets its own.
 const SMALL_FRAME: usize = 16 * 1024;

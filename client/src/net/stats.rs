@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::rates::subtract;
+use crate::base::rates::subtract;
 
 /// The upper ends of the latency buckets. One more bucket takes the rest.
 pub(crate) const LATENCY_BOUNDS_MICROS: [u64; 16] = [

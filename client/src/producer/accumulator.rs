@@ -11,8 +11,8 @@ use super::delivery::{Delivery, Outcome};
 use super::inbox::{Event, Token};
 use super::shared::Shared;
 use super::state::{Serial, Slot};
-use crate::error::{Error, ErrorKind};
-use crate::ids::TopicPartition;
+use crate::base::error::{Error, ErrorKind};
+use crate::base::ids::TopicPartition;
 
 /// The smallest buffer. It also pays for a batch's bookkeeping.
 const MIN_BUFFER: usize = 512;

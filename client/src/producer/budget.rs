@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use bytes::Bytes;
 use tokio::sync::{Notify, Semaphore};
 
-use crate::buffers::BufferPool;
+use crate::base::buffers::BufferPool;
 
 /// The reserve is this fraction of the buffer, unless that would not hold two batches.
 const RESERVE_DIVISOR: usize = 16;

@@ -7,9 +7,10 @@ use super::partitioner::{KeyHash, Partitioner, Partitioning};
 use super::settings::{Acks, Compression, Settings};
 use super::shared::Running;
 use super::transaction::TransactionalProducer;
+use crate::base::error::Result;
+use crate::base::settings::{capped, require};
 use crate::cluster::Cluster;
-use crate::config::{Properties, capped, require};
-use crate::error::Result;
+use crate::config::Properties;
 
 /// The settings of a producer. Get one from [`Client::producer`](crate::Client::producer).
 ///

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tracing::error;
 
-use crate::runtime::{Runtime, panicked};
+use crate::base::runtime::{Runtime, panicked};
 
 /// If no callback starts for this long while some wait, another thread takes over the queue.
 const SLOW: Duration = Duration::from_millis(50);

@@ -17,11 +17,11 @@ use parking_lot::Mutex;
 use super::settings::Settings;
 use super::shared::LastFault;
 use super::state::{GroupOffsets, Identity, Session, aborted};
+use crate::base::error::{Error, ErrorKind, Result, check_code};
+use crate::base::ids::TopicPartition;
+use crate::base::settings::{capped, millis};
 use crate::cluster::topic_ids::{self, Naming};
 use crate::cluster::{Cluster, CoordinatorKind, Recovery};
-use crate::config::{capped, millis};
-use crate::error::{Error, ErrorKind, Result, check_code};
-use crate::ids::TopicPartition;
 use crate::net::{Broker, Connection, Pool, wire_string};
 
 /// EndTxn and TxnOffsetCommit of this version mean transaction version 2 to the broker (KIP-890).
@@ -286,7 +286,7 @@ impl Coordinator {
             let known = self.found.lock().remove(key);
             let broker = match known {
                 Some(broker) => broker,
-                None => self.cluster.find_coordinator(kind, &key.1).await?,
+                None => self.cluster.find_coordinators(kind, &[&key.1]).await?.remove(0)?,
             };
             let open = self.pool.connect(&broker).await?;
             self.check_issuer()?;

@@ -13,9 +13,9 @@ use parking_lot::Mutex;
 use super::callbacks::{Callback, Callbacks};
 use super::failures::Failure;
 use super::state::{Piece, Pieces};
-use crate::config::capped;
-use crate::error::{Error, Result};
-use crate::ids::TopicPartition;
+use crate::base::error::{Error, Result};
+use crate::base::ids::TopicPartition;
+use crate::base::settings::capped;
 
 /// The result of a record that the producer has accepted.
 ///

@@ -6,8 +6,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tracing::error;
 
-use crate::error::{Error, ErrorKind};
-use crate::runtime::Runtime;
+use crate::base::error::{Error, ErrorKind};
+use crate::base::runtime::Runtime;
 
 /// Failures that repeat are summed, and logged this often.
 const INTERVAL: Duration = Duration::from_secs(10);

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::settings::Acks;
 use super::shared::Shared;
-use crate::error::Result;
-use crate::exit::{Closable, ExitGuard, is_exiting};
+use crate::base::error::Result;
+use crate::base::exit::{Closable, ExitGuard, is_exiting};
 
 /// Callbacks get only this long after the last result, since one of them may be what exits.
 pub(super) const CALLBACK_PATIENCE: Duration = Duration::from_secs(1);

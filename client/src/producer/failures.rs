@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::error_log::ErrorLog;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// Beyond this many, the oldest entries are folded into one.
 const MAX_ENTRIES: usize = 256;
@@ -150,7 +150,7 @@ mod tests {
     use super::super::delivery::{Delivery, Outcome};
     use super::super::state::Piece;
     use super::*;
-    use crate::runtime::Runtime;
+    use crate::base::runtime::Runtime;
 
     fn fail(log: &FailureLog, records: u32, doubt: bool) -> Arc<Outcome> {
         let runtime = Runtime::new(Some(tokio::runtime::Handle::current()), 0).unwrap();

@@ -9,8 +9,8 @@ use super::failures::Mark;
 use super::inbox::Token;
 use super::metrics::ProducerMetrics;
 use super::shared::{Running, Shared};
-use crate::error::Result;
-use crate::record::Record;
+use crate::base::error::Result;
+use crate::base::record::Record;
 use crate::serialize::{Serializer, TypedRecord};
 
 /// Writes records. Get one from [`Client::producer`](crate::Client::producer).

@@ -13,8 +13,8 @@ use super::accumulator::{Batch, PartitionQueue};
 use super::delivery::Outcome;
 use super::state::Serial;
 use super::transaction::Command;
-use crate::error::{Error, ErrorKind, Result};
-use crate::runtime::Runtime;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::runtime::Runtime;
 
 /// Says on whose behalf a record is sent. Each transaction has its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

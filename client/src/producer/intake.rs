@@ -14,9 +14,9 @@ use super::delivery::Delivery;
 use super::inbox::Token;
 use super::partitioner::{Choice, PartitionQuery, Route};
 use super::shared::{Phase, Shared};
-use crate::error::{Error, ErrorKind, Result};
-use crate::ids::check_topic_name;
-use crate::record::Record;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::ids::check_topic_name;
+use crate::base::record::Record;
 
 /// A send that never waits must still let other tasks run. tokio yields once in 128 calls, so
 /// asking it this seldom makes that once in a few thousand records.

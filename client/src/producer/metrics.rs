@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::rates::{per_second, ratio, subtract};
+use crate::base::rates::{per_second, ratio, subtract};
 
 /// What a producer has done since it was built, or [since](Self::since) an earlier snapshot.
 #[derive(Clone, Debug, Default)]

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use super::accumulator::PartitionQueue;
 use super::settings::Settings;
-use crate::record::{Header, Record};
+use crate::base::record::{Header, Record};
 
 /// How many other partitions the sticky partitioner compares with the next in turn.
 const SAMPLES: usize = 3;

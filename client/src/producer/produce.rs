@@ -12,10 +12,10 @@ use super::accumulator::PartitionQueue;
 use super::settings::Acks;
 use super::shared::Shared;
 use super::state::{Attempt, BatchId, Outgoing, Slot, Written};
+use crate::base::error::{Error, ErrorKind, Result, check_code};
+use crate::base::ids::TopicPartition;
+use crate::base::settings::millis;
 use crate::cluster::LeaderHint;
-use crate::config::millis;
-use crate::error::{Error, ErrorKind, Result, check_code};
-use crate::ids::TopicPartition;
 use crate::net::{Broker, Connection};
 
 /// From this version on, a transactional write adds its partition to the transaction (KIP-890).

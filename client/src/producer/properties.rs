@@ -2,7 +2,8 @@
 
 use super::partitioner::{KeyHash, Partitioning};
 use super::settings::{Acks, Compression, Settings};
-use crate::config::{Properties, put};
+use crate::base::settings::put;
+use crate::config::Properties;
 
 impl Settings {
     pub(super) fn apply(&mut self, from: &Properties) {

@@ -13,9 +13,9 @@ use super::accumulator::PartitionQueue;
 use super::budget::Budget;
 use super::partitioner::Route;
 use super::state::Leader;
+use crate::base::error::{Error, ErrorKind};
+use crate::base::ids::TopicPartition;
 use crate::cluster::{Cluster, Snapshot, Topic, TopicWatch};
-use crate::error::{Error, ErrorKind};
-use crate::ids::TopicPartition;
 
 type Table = BTreeMap<Arc<str>, Arc<Route>>;
 

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::accumulator::Batch;
 use super::settings::Settings;
 use super::state::Serial;
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 /// Compresses batches, on any thread. Clones share the codecs' tables.
 #[derive(Clone)]

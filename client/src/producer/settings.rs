@@ -5,8 +5,8 @@ use std::time::Duration;
 use ottla_codec::BATCH_HEADER_LEN;
 
 use super::partitioner::{KeyHash, Partitioning};
-use crate::config::{require, require_positive, require_short};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::settings::{require, require_positive, require_short};
 
 /// A broker remembers this many batches of each producer in each partition.
 const BROKER_WINDOW: usize = 5;

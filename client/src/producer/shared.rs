@@ -22,12 +22,12 @@ use super::routes::Routes;
 use super::sender::Sender;
 use super::settings::Settings;
 use super::state::{Piece, Pieces, Serial};
+use crate::base::error::{Error, Result};
+use crate::base::exit::ExitGuard;
+use crate::base::runtime::Runtime;
+use crate::base::settings::capped;
+use crate::base::watch;
 use crate::cluster::Cluster;
-use crate::config::capped;
-use crate::error::{Error, Result};
-use crate::exit::ExitGuard;
-use crate::runtime::Runtime;
-use crate::watch;
 
 /// A topic and partition that `try_send` is looking up, with the failure if that has ended in one.
 type Lookups = BTreeMap<(Arc<str>, Option<i32>), Option<Error>>;
@@ -105,7 +105,9 @@ impl Running {
             cluster,
             settings,
         });
-        let exit = Arc::new(ExitGuard::new(shared.cluster.context(), shared.clone()));
+        let context = shared.cluster.context();
+        let timeout = context.settings.exit_timeout;
+        let exit = Arc::new(ExitGuard::new(&context.runtime, timeout, shared.clone()));
         let (for_death, exit_for_death) = (shared.clone(), exit.clone());
         let for_task = shared.clone();
         let task = async move {

@@ -11,13 +11,13 @@ use super::inbox::Token;
 use super::metrics::ProducerMetrics;
 use super::shared::{Phase, Running, Shared};
 use super::state::{GroupOffsets, Status};
-use crate::error::{Error, ErrorKind, Result};
-use crate::ids::TopicPartition;
-use crate::offsets::{GroupMetadata, OffsetAndMetadata};
-use crate::record::Record;
-use crate::runtime::Runtime;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::ids::TopicPartition;
+use crate::base::offsets::{GroupMetadata, OffsetAndMetadata};
+use crate::base::record::Record;
+use crate::base::runtime::Runtime;
+use crate::base::watch;
 use crate::serialize::{Serializer, TypedRecord};
-use crate::watch;
 
 /// Writes records in transactions, one transaction at a time.
 ///

@@ -6,7 +6,7 @@ use super::delivery::Delivery;
 use super::inbox::Token;
 use super::intake::no_such_partition;
 use super::shared::Shared;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::serialize::{Scratch, Serializer, TypedRecord};
 
 impl Shared {

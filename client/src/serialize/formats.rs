@@ -1,7 +1,7 @@
 //! The formats that the Java client has too.
 
 use super::{Deserializer, Serialized, Serializer};
-use crate::error::BoxError;
+use crate::base::error::BoxError;
 
 /// Declares a format with no settings, from how it writes an input and how it reads bytes.
 macro_rules! simple_format {

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::formats::not_null;
 use super::{Deserializer, Serialized, Serializer};
-use crate::error::BoxError;
+use crate::base::error::BoxError;
 
 /// `T` as compact JSON. It needs the feature `serde`.
 ///

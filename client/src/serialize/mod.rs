@@ -28,7 +28,7 @@ pub use json::Json;
 pub(crate) use topic::Scratch;
 pub use topic::{TypedRecord, TypedTopic};
 
-use crate::error::BoxError;
+use crate::base::error::BoxError;
 
 /// Turns a key or a value into bytes.
 ///

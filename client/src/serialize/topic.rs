@@ -5,8 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Serialized, Serializer};
-use crate::error::{Error, ErrorKind, Result};
-use crate::record::{Header, Record};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::record::{Header, Record};
 
 /// A thread keeps no larger buffer. It is the default limit of a record.
 const MAX_KEPT_SCRATCH: usize = 1 << 20;

@@ -28,8 +28,8 @@ use self::foreign::Verdict;
 use self::keys::Key;
 pub(crate) use self::syntax::decode_text;
 use self::value::Kind;
-use super::{capped, read_small_file};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::settings::{capped, read_small_file};
 
 /// Settings under the names that the Java client and librdkafka use.
 ///

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::group::{Topic, locate};
-use crate::ids::TopicPartition;
+use crate::base::ids::TopicPartition;
 
 /// The newest claim to each partition, by the indexes of topic and partition.
 #[derive(Clone, Debug)]

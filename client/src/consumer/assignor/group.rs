@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::claims::Claims;
-use crate::ids::TopicPartition;
+use crate::base::ids::TopicPartition;
 
 /// One member of a group, as its leader sees it.
 #[derive(Clone, Debug)]

@@ -28,7 +28,7 @@ pub use ordered::{Range, RoundRobin};
 pub(crate) use protocol::{Membership, Roster, decode_assignment};
 pub use sticky::{CooperativeSticky, Sticky};
 
-use crate::ids::TopicPartition;
+use crate::base::ids::TopicPartition;
 
 /// A rule for sharing a group's partitions out. Only the group's leader runs it.
 ///

@@ -10,8 +10,8 @@ use ottla_codec::member as wire;
 use super::group::locate;
 use super::sticky::{COOPERATIVE_STICKY, read_generation};
 use super::{Assignment, Assignor, Group, Member};
-use crate::error::{Error, ErrorKind, Result};
-use crate::ids::{TopicPartition, check_topic_name};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::ids::{TopicPartition, check_topic_name};
 
 /// What this member says of itself in JoinGroup.
 #[derive(Clone, Copy, Debug)]

@@ -5,7 +5,7 @@ use bytes::{Buf, BufMut, Bytes};
 use super::balance::balance;
 use super::claims::Claims;
 use super::{Assignment, Assignor, Group};
-use crate::ids::TopicPartition;
+use crate::base::ids::TopicPartition;
 
 /// Balances as evenly as the subscriptions allow, and moves few partitions to get there.
 ///

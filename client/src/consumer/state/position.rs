@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use crate::offsets::OffsetAndMetadata;
+use crate::base::offsets::OffsetAndMetadata;
 
 /// One spell of owning one partition. No number is used twice, so whatever carries one from an
 /// earlier spell finds nothing.

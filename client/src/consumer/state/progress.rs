@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::position::Mark;
 use super::tally::Tally;
-use crate::buffers::release_if_drained;
+use crate::base::buffers::release_if_drained;
 
 #[derive(Default)]
 pub(super) struct Progress {

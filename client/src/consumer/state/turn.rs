@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::inbox::Inbox;
-use crate::backoff::Backoff;
+use crate::base::backoff::Backoff;
 
 /// One turn of a machine whose actions are of type `A`.
 pub(crate) struct Turn<'a, A> {

@@ -9,7 +9,7 @@ use ottla_codec::messages::{SaslAuthenticateRequest, SaslHandshakeRequest, SaslH
 use tokio::time::Instant;
 
 use super::session::Session;
-use crate::error::{Error, ErrorKind, Result, check_code};
+use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::net::{Connection, wire_string};
 
 /// One login's line to a broker, for a [`SaslMechanism`](super::SaslMechanism).

@@ -17,8 +17,8 @@ use self::oauth::OAuthBearer;
 pub use self::oauth::OAuthToken;
 use self::scram::{Hash, Scram};
 pub(super) use self::session::{keep_alive, log_in};
-use crate::config::{require, require_short};
-use crate::error::{BoxError, Result};
+use crate::base::error::{BoxError, Result};
+use crate::base::settings::{require, require_short};
 
 /// How a client logs in. Give it to [`ClientBuilder::sasl`](crate::ClientBuilder::sasl).
 ///

@@ -8,8 +8,8 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::{BoxError, SaslExchange, SaslMechanism};
-use crate::config::{capped, require};
-use crate::error::{ErrorKind, Result};
+use crate::base::error::{ErrorKind, Result};
+use crate::base::settings::{capped, require};
 
 /// A bearer token, for [`Sasl::oauth_bearer`](super::Sasl::oauth_bearer). `Debug` hides it.
 #[derive(Clone)]

@@ -8,11 +8,11 @@ use tokio::time::{Instant, sleep_until};
 use tracing::{debug, warn};
 
 use super::{Sasl, SaslExchange};
-use crate::config::capped;
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::runtime::panicked;
+use crate::base::settings::capped;
 use crate::net::connection::{Connection, WeakConnection};
 use crate::net::driver::Order;
-use crate::runtime::panicked;
 
 /// A broker refuses to renew a session twice in one second.
 const RENEWAL_SPACING: Duration = Duration::from_millis(1050);

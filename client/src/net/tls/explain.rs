@@ -4,8 +4,8 @@ use std::io;
 
 use tokio_rustls::rustls::{AlertDescription as Alert, CertificateError as Bad, Error as TlsError};
 
-use crate::error::{Error, ErrorKind};
-use crate::net::address::Broker;
+use crate::base::address::Broker;
+use crate::base::error::{Error, ErrorKind};
 
 /// `None` unless one side has refused the other, or the peer speaks something else.
 pub(in crate::net) fn explain(broker: &Broker, cause: &io::Error) -> Option<Error> {

@@ -9,8 +9,8 @@ use tokio_rustls::rustls::{ClientConfig, Error as TlsError, RootCertStore};
 use super::Tls;
 use super::pem::{Pem, Source};
 use super::verify::AnyHostName;
-use crate::config::require;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::settings::require;
 
 impl Tls {
     pub(super) fn sources(&self) -> impl Iterator<Item = &Source> {

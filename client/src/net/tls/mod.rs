@@ -19,11 +19,11 @@ use tokio_rustls::rustls::pki_types::ServerName;
 pub(super) use self::explain::explain;
 use self::material::Material;
 pub(crate) use self::pem::Source;
-use super::address::Broker;
 use super::connector::Socket;
-use crate::config::require;
-use crate::error::Result;
-use crate::runtime::Runtime;
+use crate::base::address::Broker;
+use crate::base::error::Result;
+use crate::base::runtime::Runtime;
+use crate::base::settings::require;
 
 /// rustls alone asks the socket for at most one 16 KiB record at a time.
 const READ_BUFFER: usize = 64 << 10;

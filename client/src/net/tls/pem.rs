@@ -7,8 +7,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use crate::config::{STORES, decode_text, read_small_file, require};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::settings::{read_small_file, require};
+use crate::config::{STORES, decode_text};
 
 #[derive(Clone)]
 pub(crate) enum Source {

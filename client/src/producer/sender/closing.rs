@@ -6,7 +6,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::super::settings::Acks;
 use super::Sender;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 impl Sender {
     pub(super) fn start_closing(&mut self, deadline: Instant) {

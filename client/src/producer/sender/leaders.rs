@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 
 use super::super::accumulator::PartitionQueue;
 use super::{Done, Sender};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::net::Connection;
 
 impl Sender {

@@ -30,7 +30,7 @@ use super::shared::Shared;
 use super::state::{
     Action, BatchId, Dispatch, Outgoing, Piece, Pieces, Rules, Serial, Session, Slot,
 };
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::net::{Connection, Pool};
 
 /// About how many bytes one CPU job compresses.
@@ -122,7 +122,7 @@ impl Sender {
 
     async fn serve(&mut self) -> Result<()> {
         let shared = self.shared.clone();
-        let next_snapshot = |mut snapshots: crate::watch::Receiver<_>| async move {
+        let next_snapshot = |mut snapshots: crate::base::watch::Receiver<_>| async move {
             let _ = snapshots.changed().await;
             snapshots
         };

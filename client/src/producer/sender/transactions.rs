@@ -9,9 +9,9 @@ use super::super::inbox::Token;
 use super::super::state::{Call, Pieces, Session, Slot, Status, Step, Transactions, aborted};
 use super::super::transaction::Command;
 use super::{Done, Sender};
-use crate::error::{Error, Result};
-use crate::ids::TopicPartition;
-use crate::watch;
+use crate::base::error::{Error, Result};
+use crate::base::ids::TopicPartition;
+use crate::base::watch;
 
 pub(super) struct TransactionDriver {
     pub(super) machine: Transactions,

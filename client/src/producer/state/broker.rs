@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::partition::Next;
 use super::{Serial, Slot};
+use crate::base::error::Error;
 use crate::cluster::Recovery;
-use crate::error::Error;
 
 /// Oldest batch first, so that a full request starves no partition.
 type Waiting = BTreeSet<(Serial, Slot)>;

@@ -14,8 +14,8 @@ use super::partition::{Effect, Next, Partition};
 use super::transaction::aborted_by;
 use super::unsettled::Unsettled;
 use super::{Action, Attempt, BatchId, Leader, Outgoing, Piece, Rules, Serial, Slot, Written};
+use crate::base::error::{Error, Result};
 use crate::cluster::Recovery;
-use crate::error::{Error, Result};
 
 /// More than the bytes that a batch adds to a request beyond its own, topic names aside.
 const FRAMING: usize = 16;

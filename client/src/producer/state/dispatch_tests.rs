@@ -3,7 +3,7 @@ use std::time::Duration;
 use ottla_codec::{BatchInfo, Compression};
 
 use super::*;
-use crate::backoff::Backoff;
+use crate::base::backoff::Backoff;
 
 const MS: Duration = Duration::from_millis(1);
 

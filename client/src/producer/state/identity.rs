@@ -1,6 +1,6 @@
 //! The id and epoch under which brokers count a producer's sequence numbers.
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::producer) struct Identity {

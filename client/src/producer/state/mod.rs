@@ -20,8 +20,8 @@ pub(super) use dispatch::Dispatch;
 pub(super) use identity::{Identity, Session};
 pub(super) use transaction::{Call, GroupOffsets, Status, Step, Transactions, aborted};
 
-use crate::backoff::Backoff;
-use crate::error::Result;
+use crate::base::backoff::Backoff;
+use crate::base::error::Result;
 
 /// A partition's number within one producer. They count up from 0.
 pub(super) type Slot = usize;

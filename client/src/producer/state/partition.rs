@@ -16,9 +16,9 @@ use tokio::time::Instant;
 
 use super::identity::{Identity, sequence_after};
 use super::{BatchId, Leader, Rules, Serial, Written};
-use crate::buffers::release_if_drained;
+use crate::base::buffers::release_if_drained;
+use crate::base::error::{Error, Result};
 use crate::cluster::Recovery;
-use crate::error::{Error, Result};
 
 /// How long an acknowledgement proves that the leader holds our state, which brokers do expire.
 const PROOF_LASTS: Duration = Duration::from_secs(10);

@@ -1,7 +1,7 @@
 use ottla_codec::{BatchInfo, Compression};
 
 use super::*;
-use crate::backoff::Backoff;
+use crate::base::backoff::Backoff;
 
 const FIRST: Identity = Identity { id: 7, epoch: 0 };
 const NOT_LEADER: i16 = 6;

@@ -14,9 +14,9 @@ use ottla_codec::ResponseError as E;
 
 use super::Slot;
 use super::identity::Session;
-use crate::error::{Error, ErrorKind, Result};
-use crate::ids::TopicPartition;
-use crate::offsets::{GroupMetadata, OffsetAndMetadata};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::ids::TopicPartition;
+use crate::base::offsets::{GroupMetadata, OffsetAndMetadata};
 
 const ABORTED: &str = "the transaction was aborted";
 

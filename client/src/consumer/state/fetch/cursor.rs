@@ -5,10 +5,10 @@ use std::collections::VecDeque;
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use crate::base::ids::TopicPartition;
 use crate::consumer::events::ResetReason;
 use crate::consumer::state::position::{Mark, Target};
 use crate::consumer::unpack::Fetched;
-use crate::ids::TopicPartition;
 
 /// What a partition needs next from a broker.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -6,12 +6,12 @@ use ottla_codec::ResponseError;
 
 use super::cursor::Stage;
 use super::{Action, Fetcher, Turn};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::ids::TopicPartition;
 use crate::consumer::events::ResetReason;
 use crate::consumer::settings::OffsetReset;
 use crate::consumer::state::inbox::Item;
 use crate::consumer::state::position::{Mark, Ownership, Target};
-use crate::error::{Error, ErrorKind, Result};
-use crate::ids::TopicPartition;
 
 /// How often metadata is refreshed for a leader epoch that a position has and metadata lacks. After
 /// that the epoch is taken to be from another topic or cluster.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::cursor::Stage;
 use super::{Action, Fetcher, Turn};
-use crate::buffers::release_if_drained;
+use crate::base::buffers::release_if_drained;
 use crate::consumer::state::inbox::Item;
 use crate::consumer::unpack::{Job, Piece, STEP};
 

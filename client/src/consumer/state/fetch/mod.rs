@@ -27,11 +27,11 @@ pub(crate) use self::session::Listing;
 use super::budget::Charge;
 use super::inbox::{Item, Size};
 use super::position::{Ownership, Position, Target};
+use crate::base::error::{Error, ErrorKind};
 use crate::cluster::{LeaderHint, Recovery, Snapshot};
 use crate::consumer::events::ResetReason;
 use crate::consumer::settings::Settings;
 use crate::consumer::unpack::{Fetched, Job};
-use crate::error::{Error, ErrorKind};
 use crate::net::Broker;
 
 /// How often a broker's UNKNOWN_SERVER_ERROR is retried before it is reported. It often passes.

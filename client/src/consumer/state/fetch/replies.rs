@@ -11,6 +11,8 @@ use super::cursor::Stage;
 use super::memory::STALE_AFTER;
 use super::session::Entry;
 use super::{Action, Fetcher, Turn};
+use crate::base::error::{Error, ErrorKind, Result, check_code};
+use crate::base::ids::TopicPartition;
 use crate::cluster::LeaderHint;
 use crate::consumer::events::ResetReason;
 use crate::consumer::settings::IsolationLevel;
@@ -18,8 +20,6 @@ use crate::consumer::state::budget::Charge;
 use crate::consumer::state::inbox::Item;
 use crate::consumer::state::position::{Mark, Ownership};
 use crate::consumer::unpack::{Aborted, Fetched, unreadable};
-use crate::error::{Error, ErrorKind, Result, check_code};
-use crate::ids::TopicPartition;
 use crate::net::Broker;
 
 impl Fetcher {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+use crate::base::ids::TopicPartition;
 use crate::consumer::state::position::Ownership;
-use crate::ids::TopicPartition;
 
 /// What is asked of one partition.
 #[derive(Clone, Copy, Debug, PartialEq)]

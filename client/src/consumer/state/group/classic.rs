@@ -11,12 +11,12 @@ use tokio::time::Instant;
 use super::member::Member;
 use super::standing_assignment::{AssignedCounts, StandingAssignment};
 use super::{Action, Call, Farewell, Turn};
+use crate::base::error::{Error, ErrorKind, Result, check_code};
+use crate::base::ids::TopicPartition;
+use crate::base::offsets::GroupMetadata;
 use crate::cluster::Recovery;
 use crate::consumer::assignor::{Assignor, Roster};
 use crate::consumer::state::turn::Retry;
-use crate::error::{Error, ErrorKind, Result, check_code};
-use crate::ids::TopicPartition;
-use crate::offsets::GroupMetadata;
 
 /// A coordinator answers a first join at once, with an id that it then waits for.
 const ID_PATIENCE: Duration = Duration::from_secs(1);

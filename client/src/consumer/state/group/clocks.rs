@@ -7,10 +7,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Turn;
+use crate::base::ids::TopicPartition;
 use crate::consumer::settings::Settings;
 use crate::consumer::state::inbox::Mode;
 use crate::consumer::state::position::Ownership;
-use crate::ids::TopicPartition;
 
 /// Acknowledgements take no lock and read no clock, so their progress is sampled.
 const SAMPLES_PER_INTERVAL: u32 = 16;

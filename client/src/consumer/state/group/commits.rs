@@ -9,13 +9,13 @@ use tokio::time::Instant;
 
 use super::coordinator::Coordinator;
 use super::{Action, Call, Reply, Turn};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::cluster::Recovery;
+use crate::cluster::wire::each;
 use crate::consumer::settings::{GroupProtocol, Settings};
 use crate::consumer::state::inbox::{Offset, not_assigned};
 use crate::consumer::state::position::Ownership;
 use crate::consumer::state::turn::Retry;
-use crate::consumer::wire::each;
-use crate::error::{Error, ErrorKind, Result};
 
 /// Unchanged offsets are written again this often, or the broker would expire those of a quiet
 /// partition. Its `offsets.retention.minutes` may be as low as 1.

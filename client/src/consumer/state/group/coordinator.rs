@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{Action, Turn};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::cluster::Recovery;
 use crate::consumer::settings::Settings;
 use crate::consumer::state::turn::Retry;
-use crate::error::{Error, ErrorKind, Result};
 use crate::net::Broker;
 
 /// Faults that pass stay out of `poll`, so one that does not must show in the log.

@@ -7,10 +7,10 @@ use tokio::time::Instant;
 
 use super::handover::Handover;
 use super::{Action, Call, Group, Protocol, Report, Turn};
+use crate::base::error::Result;
+use crate::base::offsets::GroupMetadata;
 use crate::cluster::Recovery;
 use crate::consumer::state::turn::Retry;
-use crate::error::Result;
-use crate::offsets::GroupMetadata;
 
 /// Leaving only spares the group a session timeout, so it is not tried for long.
 const LEAVE_LIMIT: Duration = Duration::from_secs(5);

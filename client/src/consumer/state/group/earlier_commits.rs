@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use super::coordinator::Coordinator;
 use super::{Action, Call, Turn};
+use crate::base::error::Result;
 use crate::cluster::Recovery;
 use crate::consumer::settings::Settings;
 use crate::consumer::state::turn::Retry;
-use crate::error::Result;
 
 pub(super) struct EarlierCommits {
     /// For each subscription that awaits the answer, the topics that it added.

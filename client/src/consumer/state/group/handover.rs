@@ -7,8 +7,8 @@ use tokio::time::Instant;
 
 use super::Turn;
 use super::commits::Commits;
+use crate::base::error::Result;
 use crate::consumer::settings::Settings;
-use crate::error::Result;
 
 pub(super) struct Handover {
     /// Until when a stream's records are waited for.

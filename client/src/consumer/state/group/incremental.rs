@@ -11,10 +11,10 @@ use uuid::Uuid;
 
 use super::member::Member;
 use super::{Action, Call, Farewell, Turn};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::ids::TopicPartition;
 use crate::cluster::{Recovery, Topic};
 use crate::consumer::state::turn::Retry;
-use crate::error::{Error, ErrorKind, Result};
-use crate::ids::TopicPartition;
 
 const JOIN: i32 = 0;
 const LEAVE: i32 = -1;

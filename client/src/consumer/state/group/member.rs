@@ -11,13 +11,13 @@ use super::commits::Commits;
 use super::coordinator::Coordinator;
 use super::handover::Handover;
 use super::topics::Topics;
+use crate::base::error::{Error, ErrorKind};
+use crate::base::ids::TopicPartition;
 use crate::cluster::{Recovery, Snapshot};
 use crate::consumer::events::LostReason;
 use crate::consumer::settings::Settings;
 use crate::consumer::state::position::Ownership;
 use crate::consumer::state::turn::Retry;
-use crate::error::{Error, ErrorKind};
-use crate::ids::TopicPartition;
 
 pub(super) struct Member {
     pub(super) settings: Arc<Settings>,

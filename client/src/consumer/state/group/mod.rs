@@ -42,13 +42,13 @@ use self::placing::Placing;
 pub(crate) use self::standing_assignment::AssignedCounts;
 pub(crate) use self::topics::{Selection, Subscription};
 use super::inbox::Offset;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::ids::TopicPartition;
+use crate::base::offsets::{GroupMetadata, OffsetAndMetadata};
 use crate::cluster::{Recovery, Snapshot};
 use crate::consumer::events::LostReason;
 use crate::consumer::settings::{GroupProtocol, Settings};
-use crate::error::{Error, ErrorKind, Result};
-use crate::ids::TopicPartition;
 use crate::net::Broker;
-use crate::offsets::{GroupMetadata, OffsetAndMetadata};
 
 /// Where a command's result goes.
 pub(crate) type Reply = oneshot::Sender<Result<()>>;

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use super::earlier_commits::EarlierCommits;
 use super::member::Member;
 use super::{Action, Call, Turn};
+use crate::base::error::{ErrorKind, Result};
+use crate::base::offsets::OffsetAndMetadata;
 use crate::cluster::Recovery;
+use crate::cluster::wire::each;
 use crate::consumer::settings::Settings;
 use crate::consumer::state::position::Ownership;
 use crate::consumer::state::turn::Retry;
-use crate::consumer::wire::each;
-use crate::error::{ErrorKind, Result};
-use crate::offsets::OffsetAndMetadata;
 
 pub(super) struct Placing {
     /// What the request that is out asks about, with each slot's version.

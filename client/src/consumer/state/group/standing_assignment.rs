@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use super::member::Member;
 use super::{Action, Call, Turn};
+use crate::base::error::Result;
 use crate::cluster::Recovery;
 use crate::consumer::state::turn::Retry;
-use crate::error::Result;
 
 /// For each topic, how many partitions the group's members hold between them.
 pub(crate) type AssignedCounts = BTreeMap<Arc<str>, i32>;

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use regex_lite::Regex;
 
 use super::Turn;
+use crate::base::error::ErrorKind;
+use crate::base::ids::TopicPartition;
 use crate::cluster::{Snapshot, Topic, TopicWatch};
 use crate::consumer::state::position::FirstSeen;
-use crate::error::ErrorKind;
-use crate::ids::TopicPartition;
 
 /// With the backoff between refreshes, these span about ten seconds.
 const RECHECKS: u8 = 12;

@@ -10,13 +10,13 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{Inbox, Item, Mode, Notice, Size, not_assigned};
-use crate::buffers::release_if_drained;
+use crate::base::buffers::release_if_drained;
+use crate::base::error::Result;
+use crate::base::ids::TopicPartition;
+use crate::base::offsets::GroupMetadata;
 use crate::consumer::events::{Lost, Reset, ResetReason};
 use crate::consumer::state::position::{Mark, Ownership, Position};
 use crate::consumer::state::tally::Tally;
-use crate::error::Result;
-use crate::ids::TopicPartition;
-use crate::offsets::GroupMetadata;
 
 /// What `poll` returns, before it is tied to the consumer.
 pub(crate) enum Next {

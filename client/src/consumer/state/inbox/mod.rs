@@ -24,12 +24,12 @@ pub(crate) use self::slot::{Item, Run, Size, Slot};
 use super::budget::Budget;
 use super::group::Command;
 use super::position::{FirstSeen, Ownership, Position};
+use crate::base::error::{Error, Result};
+use crate::base::ids::TopicPartition;
+use crate::base::offsets::GroupMetadata;
 use crate::consumer::events::{Lost, Reset};
 use crate::consumer::metrics::ConsumerMetrics;
 use crate::consumer::settings::Settings;
-use crate::error::{Error, Result};
-use crate::ids::TopicPartition;
-use crate::offsets::GroupMetadata;
 
 pub(crate) struct Inbox {
     settings: Arc<Settings>,

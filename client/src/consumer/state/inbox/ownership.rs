@@ -5,10 +5,10 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::{Inbox, Mode, Notice, Revocation, Slot};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::ids::TopicPartition;
 use crate::consumer::events::{Lost, LostReason};
 use crate::consumer::state::position::{Ownership, Position};
-use crate::error::{Error, ErrorKind, Result};
-use crate::ids::TopicPartition;
 
 impl Inbox {
     /// Adds those of `partitions` that are not owned yet.

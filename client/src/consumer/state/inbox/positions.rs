@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use uuid::Uuid;
 
 use super::{Inbox, Item, Notice};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::ids::TopicPartition;
+use crate::base::offsets::OffsetAndMetadata;
 use crate::consumer::state::position::{Mark, Ownership, Position};
-use crate::error::{Error, ErrorKind, Result};
-use crate::ids::TopicPartition;
-use crate::offsets::OffsetAndMetadata;
 
 /// An offset to commit, and what it was true of.
 #[derive(Clone)]
@@ -263,7 +263,7 @@ impl Inbox {
             let message = format!("cannot commit the negative offset {}", value.offset);
             return Err(Error::config(message).with_partition(&partition));
         }
-        crate::config::require_short("the offset's metadata", &value.metadata)?;
+        crate::base::settings::require_short("the offset's metadata", &value.metadata)?;
         let ownership = self.find(&partition)?;
         let is_recreated = self.is_recreated(ownership);
         let slot = self.slots.get_mut(&ownership).ok_or_else(|| super::not_assigned(&partition))?;

@@ -7,8 +7,8 @@ use tokio::time::Instant;
 
 use super::delivery::Share;
 use super::{Chunk, Inbox, Item, Mode, Notice, Part, Run, Size, Taken};
+use crate::base::error::{Error, ErrorKind};
 use crate::consumer::state::position::{Mark, Ownership, Position};
-use crate::error::{Error, ErrorKind};
 
 /// A program that has never finished a record is taken to lack a call, once one record has come
 /// back this often. With the default backoff that takes about six seconds.

@@ -9,13 +9,13 @@ use uuid::Uuid;
 
 use super::Offset;
 use super::redelivery::Returns;
+use crate::base::error::Error;
+use crate::base::ids::TopicPartition;
+use crate::base::offsets::OffsetAndMetadata;
 use crate::consumer::events::ResetReason;
 use crate::consumer::state::budget::Charge;
 use crate::consumer::state::position::{Mark, Ownership, Position};
 use crate::consumer::state::progress::Progress;
-use crate::error::Error;
-use crate::ids::TopicPartition;
-use crate::offsets::OffsetAndMetadata;
 
 /// What the fetcher queues for a partition, in the order of the log.
 pub(crate) enum Item {

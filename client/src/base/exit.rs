@@ -10,8 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::context::Context;
-use crate::runtime::Runtime;
+use crate::base::runtime::Runtime;
 
 /// A runtime that the caller drives, and that starts no task in this time, is blocked by the exit.
 const RUNTIME_PATIENCE: Duration = Duration::from_secs(1);
@@ -57,8 +56,7 @@ struct Entry {
 }
 
 impl ExitGuard {
-    pub(crate) fn new(context: &Context, role: Arc<dyn Closable>) -> Self {
-        let timeout = context.settings.exit_timeout;
+    pub(crate) fn new(runtime: &Runtime, timeout: Duration, role: Arc<dyn Closable>) -> Self {
         if timeout.is_zero() {
             return Self(None);
         }
@@ -69,7 +67,7 @@ impl ExitGuard {
         let mut registry = registry();
         let id = registry.next_id;
         registry.next_id += 1;
-        registry.open.insert(id, Entry { role, runtime: context.runtime.clone(), timeout });
+        registry.open.insert(id, Entry { role, runtime: runtime.clone(), timeout });
         Self(Some(id))
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ottla_codec::ResponseError;
 
-use crate::ids::TopicPartition;
+use crate::base::ids::TopicPartition;
 
 /// A result whose error is Ottla's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 /// One partition of one topic. It is cheap to clone, and sorts by topic, then partition.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]

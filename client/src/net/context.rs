@@ -5,10 +5,11 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
-use crate::config::{ClientSettings, Properties, Security};
+use crate::base::runtime::Runtime;
+use crate::base::settings::ClientSettings;
+use crate::base::wall_clock;
+use crate::config::{Properties, Security};
 use crate::net::{ClientMetrics, ClusterIdentity, Connector};
-use crate::runtime::Runtime;
-use crate::wall_clock;
 
 pub(crate) type WallClock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
 

@@ -10,13 +10,13 @@ use futures_util::future::{Fuse, FusedFuture};
 use ottla_codec::ResponseError;
 use tokio::time::Instant;
 
-use crate::config::{capped, require};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::ids::TopicPartition;
+use crate::base::offsets::OffsetAndMetadata;
+use crate::base::settings::{capped, require};
 use crate::consumer::{
     Consumer, Event, IsolationLevel, MAX_RETURNS, Outcome, RENEW_EVERY, Records,
 };
-use crate::error::{Error, ErrorKind, Result};
-use crate::ids::TopicPartition;
-use crate::offsets::OffsetAndMetadata;
 use crate::producer::{Transaction, TransactionalProducer};
 
 /// A broker's refusal that passes as a rule is taken to last, once it has aborted this many

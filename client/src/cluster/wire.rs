@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use ottla_codec::messages::TopicName;
 
-use crate::error::{Error, ErrorKind, Result, check_code};
-use crate::ids::TopicPartition;
+use crate::base::error::{Error, ErrorKind, Result, check_code};
+use crate::base::ids::TopicPartition;
 use crate::net::wire_string;
 
 /// Gathers entries under their topics.
-pub(super) fn by_topic<'a, E, T>(
+pub(crate) fn by_topic<'a, E, T>(
     entries: impl IntoIterator<Item = (&'a TopicPartition, E)>,
     topic: impl Fn(TopicName, Vec<E>) -> T,
 ) -> Vec<T> {
@@ -22,12 +22,12 @@ pub(super) fn by_topic<'a, E, T>(
 }
 
 /// A request that failed is the same failure for each of its partitions.
-pub(super) fn each<T: Clone>(answers: Result<Vec<Result<T>>>, count: usize) -> Vec<Result<T>> {
+pub(crate) fn each<T: Clone>(answers: Result<Vec<Result<T>>>, count: usize) -> Vec<Result<T>> {
     answers.unwrap_or_else(|error| vec![Err(error); count])
 }
 
 /// What a reply says of each partition.
-pub(super) struct Answers<T>(BTreeMap<TopicPartition, (i16, T)>);
+pub(crate) struct Answers<T>(BTreeMap<TopicPartition, (i16, T)>);
 
 impl<T> Default for Answers<T> {
     fn default() -> Self {
@@ -37,7 +37,7 @@ impl<T> Default for Answers<T> {
 
 impl<T: Clone> Answers<T> {
     /// Each entry is a partition's index, its error code and its value.
-    pub(super) fn add(&mut self, topic: &str, entries: impl Iterator<Item = (i32, i16, T)>) {
+    pub(crate) fn add(&mut self, topic: &str, entries: impl Iterator<Item = (i32, i16, T)>) {
         let topic = Arc::<str>::from(topic);
         for (index, code, value) in entries {
             self.0.insert(TopicPartition::sharing(&topic, index), (code, value));
@@ -45,7 +45,7 @@ impl<T: Clone> Answers<T> {
     }
 
     /// A partition that the reply leaves out is an error too.
-    pub(super) fn get(&self, partition: &TopicPartition) -> Result<T> {
+    pub(crate) fn get(&self, partition: &TopicPartition) -> Result<T> {
         let answer = match self.0.get(partition) {
             Some((code, value)) => check_code(*code, None).map(|()| value.clone()),
             None => Err(Error::new(ErrorKind::Protocol, "the broker's reply leaves it out")),

@@ -1,0 +1,15 @@
+//! Value types and tools that know nothing of sockets or roles. Every other folder may use them.
+
+pub(crate) mod address;
+pub(crate) mod backoff;
+pub(crate) mod buffers;
+pub(crate) mod error;
+pub(crate) mod exit;
+pub(crate) mod ids;
+pub(crate) mod offsets;
+pub(crate) mod rates;
+pub(crate) mod record;
+pub(crate) mod runtime;
+pub(crate) mod settings;
+pub(crate) mod wall_clock;
+pub(crate) mod watch;

@@ -1,0 +1,5 @@
+//! Ways of processing records that are built on a consumer.
+
+mod exactly_once;
+
+pub use exactly_once::ExactlyOnce;
