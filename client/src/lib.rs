@@ -34,6 +34,8 @@ mod base;
 mod client;
 mod cluster;
 mod config;
+mod fetch;
+mod group;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod hostile;

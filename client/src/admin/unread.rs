@@ -1,6 +1,6 @@
 //! Finding the first record that a consumer at some offset would get.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use ottla_codec::messages::FetchRequest;
 use ottla_codec::messages::fetch_request::{FetchPartition, FetchTopic};
@@ -13,6 +13,7 @@ use super::wire::{by_topic, in_order, key};
 use super::{Admin, ListedOffset};
 use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::base::ids::TopicPartition;
+use crate::fetch::aborted::AbortedTransactions;
 
 /// Later versions name topics by id.
 const LAST_VERSION_WITH_NAMES: i16 = 12;
@@ -153,18 +154,11 @@ fn scan_all(
 }
 
 fn scan(data: &PartitionData, mut offset: i64, limit: usize) -> Result<Scan, ottla_codec::Error> {
-    let aborted = data.aborted_transactions.iter().flatten();
-    let mut upcoming: BTreeSet<_> = aborted.map(|it| (it.first_offset, *it.producer_id)).collect();
-    let mut aborting = BTreeSet::new();
+    let mut aborted = AbortedTransactions::new(data.aborted_transactions.as_deref());
     let mut log = data.records.clone().unwrap_or_default();
     while let Some(batch) = RawBatch::split_off(&mut log)? {
         let header = batch.header;
-        while upcoming.first().is_some_and(|it| it.0 < header.next_offset()) {
-            aborting.extend(upcoming.pop_first().map(|it| it.1));
-        }
-        if header.control {
-            aborting.remove(&header.producer_id);
-        } else if !(header.transactional && aborting.contains(&header.producer_id)) {
+        if !aborted.hides(&batch)? {
             batch.check_crc()?;
             let mut payload = batch.payload();
             if header.compression != Compression::None {

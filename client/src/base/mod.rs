@@ -1,11 +1,13 @@
 //! Value types and tools that know nothing of sockets or roles. Every other folder may use them.
 
 pub(crate) mod address;
+pub(crate) mod alarm;
 pub(crate) mod backoff;
 pub(crate) mod buffers;
 pub(crate) mod error;
 pub(crate) mod exit;
 pub(crate) mod ids;
+pub(crate) mod machine;
 pub(crate) mod offsets;
 pub(crate) mod rates;
 pub(crate) mod record;

@@ -21,49 +21,38 @@
 //! To work on several records at once, see [`Consumer::for_each_concurrent`],
 //! [`Consumer::into_partition_streams`] and [`Consumer::into_stream`].
 
-// The application and two tasks meet in one inbox, behind the lock of the `mailbox`. The
-// `fetch_task` fills it with batches, and the `heartbeat_task` decides which partitions it has.
-// Their logic is in `state`, and their requests are in the three `_calls` files.
+// Each folder uses only those listed before it. `partition_queue`, `fetcher` and `membership` are
+// state machines, `shared` has the locks, and `tasks` has the I/O. See docs/architecture.md.
 pub mod assignor;
 
-mod alarm;
-mod builder;
-mod commit;
-mod concurrent;
-mod events;
-mod exit;
-mod fetch_calls;
-mod fetch_task;
-mod group_calls;
-mod handle;
-mod heartbeat_task;
-mod mailbox;
-mod metrics;
-mod offset_calls;
-mod poll;
-mod properties;
-mod queries;
-mod record;
-mod records;
 mod settings;
-mod shared;
-mod state;
-mod stream;
-mod subscription;
-mod typed;
-mod unpack;
 
-pub use builder::ConsumerBuilder;
-pub use concurrent::Order;
-pub use events::{Assigned, End, Event, Lost, LostReason, Reset, ResetReason, Revoking};
-pub use handle::{ConsumerHandle, SeekTo};
-pub use metrics::ConsumerMetrics;
-pub use poll::Consumer;
-pub use record::{ConsumerRecord, Headers, OwnedRecord, TimestampType};
-pub use records::{RecordIter, Records};
+mod types;
+
+mod partition_queue;
+
+mod fetcher;
+mod membership;
+
+mod shared;
+
+mod tasks;
+
+mod api;
+
+pub use api::builder::ConsumerBuilder;
+pub use api::consumer::Consumer;
+pub use api::events::{Assigned, End, Event, Revoking};
+pub use api::handle::{ConsumerHandle, SeekTo};
+pub use api::order::Order;
+pub(crate) use api::passes::Outcome;
+pub use api::records::{RecordIter, Records};
+pub use api::stream::{PartitionStream, PartitionStreams, RecordStream};
+pub use api::stream_record::StreamRecord;
+pub(crate) use membership::RENEW_EVERY;
 pub use settings::{GroupProtocol, IsolationLevel, OffsetReset};
-pub(crate) use state::group::RENEW_EVERY;
-pub(crate) use state::inbox::MAX_RETURNS;
-pub(crate) use state::passes::Outcome;
-pub use stream::{PartitionStream, PartitionStreams, RecordStream, StreamRecord};
-pub use typed::DeserializeError;
+pub(crate) use shared::MAX_RETURNS;
+pub use types::{ConsumerMetrics, Lost, LostReason, Reset, ResetReason};
+
+pub use crate::fetch::record::{ConsumerRecord, Headers, OwnedRecord, TimestampType};
+pub use crate::fetch::typed::DeserializeError;

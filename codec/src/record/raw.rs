@@ -129,6 +129,15 @@ impl RawBatch {
         Ok(Some(Self { header: BatchHeader::parse(header)?, bytes: input.split_to(len) }))
     }
 
+    /// How many of a batch's first bytes tell its length.
+    pub const LENGTH_PREFIX: usize = LOG_OVERHEAD;
+
+    /// The whole length of the batch that a fetch's byte limit has cut off after `tail`.
+    pub fn cut_off_len(tail: &[u8]) -> Option<usize> {
+        let length = i32::from_be_bytes(*tail.get(..LOG_OVERHEAD)?.last_chunk()?);
+        Some(LOG_OVERHEAD + usize::try_from(length).ok()?)
+    }
+
     /// Checks the CRC-32C, which covers the header from its attributes on, and the payload.
     pub fn check_crc(&self) -> Result<(), Error> {
         let stored = (&self.bytes[CRC_AT..]).get_u32();

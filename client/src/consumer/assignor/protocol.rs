@@ -12,6 +12,7 @@ use super::sticky::{COOPERATIVE_STICKY, read_generation};
 use super::{Assignment, Assignor, Group, Member};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::ids::{TopicPartition, check_topic_name};
+use crate::cluster::wire::by_topic;
 
 /// What this member says of itself in JoinGroup.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +35,7 @@ impl Membership<'_> {
         let subscription = wire::Subscription {
             topics: topics.into_iter().cloned().collect(),
             user_data: guarded(assignor, || assignor.user_data(self.previous, self.generation))?,
-            owned: by_topic(self.owned),
+            owned: topic_lists(self.owned),
             generation: self.generation,
             rack: self.rack.map(str::to_owned),
         };
@@ -100,7 +101,8 @@ impl Roster {
                     .is_some_and(|(topic, it)| group.claims.is_held_from(index, topic, it))
             };
             let partitions = assignment.partitions(member.id()).iter();
-            let partitions = by_topic(partitions.filter(|it| !(is_cooperative && must_wait(it))));
+            let partitions =
+                topic_lists(partitions.filter(|it| !(is_cooperative && must_wait(it))));
             let bytes = wire::Assignment { partitions, user_data: None }
                 .encode()
                 .map_err(|it| Error::config("cannot lead the group").with_source(it))?;
@@ -157,16 +159,14 @@ fn misbehaved(assignor: &dyn Assignor, fault: &str) -> Error {
     Error::config(format!("the assignor {:?} {fault}", assignor.name())).fatal()
 }
 
-/// The wire's shape, sorted.
-pub(super) fn by_topic<'a>(
+/// Each topic's name with its partitions' indexes, all sorted.
+pub(super) fn topic_lists<'a>(
     partitions: impl IntoIterator<Item = &'a TopicPartition>,
 ) -> Vec<(String, Vec<i32>)> {
-    let mut partitions: Vec<_> = partitions.into_iter().collect();
-    partitions.sort_unstable();
-    partitions
-        .chunk_by(|a, b| a.topic() == b.topic())
-        .map(|run| (run[0].topic().to_owned(), run.iter().map(|it| it.partition()).collect()))
-        .collect()
+    by_topic(partitions.into_iter().map(|it| (it, it.partition)), |name, mut indexes| {
+        indexes.sort_unstable();
+        (name.to_string(), indexes)
+    })
 }
 
 fn flatten(topics: Vec<(String, Vec<i32>)>) -> Vec<TopicPartition> {

@@ -21,7 +21,7 @@ impl Assignor for Sticky {
     }
 
     fn user_data(&self, previous: &[TopicPartition], generation: i32) -> Option<Bytes> {
-        let topics = super::protocol::by_topic(previous);
+        let topics = super::protocol::topic_lists(previous);
         let mut out = Vec::new();
         out.put_i32(topics.len() as i32);
         for (topic, partitions) in topics {

@@ -1,0 +1,48 @@
+//! Commits that the application asks for.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::consumer::shared::{Assignment, Command, Shared};
+use crate::consumer::types::Offset;
+
+impl Shared {
+    pub(super) async fn commit_processed(&self) -> Result<()> {
+        self.commit_with(|assignment| {
+            assignment.finish_dropped();
+            assignment.check_not_lost(|lost| !lost.is_empty())?;
+            Ok(assignment.uncommitted())
+        })
+        .await
+    }
+
+    pub(super) async fn commit_with(
+        &self,
+        take: impl FnOnce(&mut Assignment) -> Result<Vec<Offset>>,
+    ) -> Result<()> {
+        self.group_id("committing")?;
+        let command = self.command(|assignment, reply| {
+            if assignment.is_transactional() {
+                let message = "this consumer's offsets are committed only by its transactions";
+                return Err(Error::new(ErrorKind::InvalidState, message));
+            }
+            Ok(Command::Commit(take(assignment)?, reply))
+        });
+        command.await
+    }
+
+    /// Such records cannot be committed for the caller, since their write may still be under way.
+    pub(super) fn warn_of_held_records(&self) {
+        if self.records_in_use.load(Relaxed) == 0 {
+            return;
+        }
+        let times = self.partial_commits.fetch_add(1, Relaxed) + 1;
+        if times.is_power_of_two() {
+            tracing::warn!(
+                times,
+                "this commit leaves out a Records that is still alive. To include it, call \
+                 Records::commit instead, or drop it first"
+            );
+        }
+    }
+}

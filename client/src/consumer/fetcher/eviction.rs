@@ -1,0 +1,109 @@
+//! Taking memory back from partitions that hold records which nobody takes.
+//!
+//! What is dropped is downloaded again, so eviction is paid for: each byte that is handed out earns
+//! an eighth of a byte of credit. Without credit it happens only when a reader would otherwise wait
+//! for good, and ever more seldom, since the reader that it hits may just be slow.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Fetcher, Readers, Turn};
+use crate::consumer::partition_queue::Update;
+
+/// How long a partition's records must lie untouched before they may give way.
+const UNREAD_AFTER: Duration = Duration::from_secs(2);
+const MAX_PATIENCE: Duration = Duration::from_secs(64);
+const CHECK_EVERY: Duration = Duration::from_millis(250);
+
+pub(super) struct Eviction {
+    credit: usize,
+    max_credit: usize,
+    /// How much one round frees, unless one partition holds more.
+    round_bytes: usize,
+    /// Since the last check, records came to a reader for which there was no room to prefetch.
+    pub(super) is_pressed: bool,
+    next_check: Option<Instant>,
+    /// Fresh demands have been asked for, and the next turn chooses.
+    is_checking: bool,
+    /// When records last gave way without credit, and how long the next such round must wait.
+    last_forced: Option<(Instant, Duration)>,
+}
+
+impl Eviction {
+    pub(super) fn new(budget: usize) -> Self {
+        Self {
+            credit: budget / 16,
+            max_credit: budget,
+            round_bytes: budget / 16,
+            is_pressed: false,
+            next_check: None,
+            is_checking: false,
+            last_forced: None,
+        }
+    }
+
+    pub(super) fn earn(&mut self, handed_out: u64) {
+        self.credit = self.credit.saturating_add((handed_out / 8) as usize).min(self.max_credit);
+    }
+
+    /// Whether records that have lain since `unread_since` may go now, without credit.
+    fn force(&mut self, unread_since: Instant, now: Instant) -> bool {
+        let recent = self.last_forced.filter(|&(at, _)| now < at + 2 * MAX_PATIENCE);
+        let (since, patience) = recent.unwrap_or((unread_since, UNREAD_AFTER));
+        let may_go = since.max(unread_since) + patience <= now;
+        if may_go {
+            self.last_forced = Some((now, (2 * patience).min(MAX_PATIENCE)));
+        }
+        may_go
+    }
+}
+
+impl Fetcher {
+    pub(super) fn evict(&mut self, turn: &mut Turn) {
+        let eviction = &mut self.eviction;
+        let is_checking = std::mem::take(&mut eviction.is_checking);
+        if !self.memory.starves_reader && !eviction.is_pressed {
+            return;
+        }
+        let is_due = eviction.next_check.is_none_or(|time| turn.has_reached(time));
+        if is_checking {
+            eviction.is_pressed = false;
+            self.evict_unread(turn);
+        } else if is_due {
+            eviction.next_check = Some(turn.now + CHECK_EVERY);
+            (eviction.is_checking, turn.wants_another) = (true, true);
+            // A queue does not report each record that is taken from it.
+            let holders = self.cursors.iter().filter(|(_, cursor)| cursor.held_bytes() > 0);
+            holders.for_each(|(&id, cursor)| cursor.update(id, Update::Nothing, turn));
+        }
+    }
+
+    fn evict_unread(&mut self, turn: &mut Turn) {
+        if self.memory.readers == (Readers::PerPartition { are_all_busy: true }) {
+            return;
+        }
+        let mut unread = Vec::from_iter(self.cursors.iter().filter(|(_, cursor)| {
+            let is_untouched = cursor.unread_since + UNREAD_AFTER <= turn.now;
+            is_untouched && cursor.held_bytes() > 0 && !cursor.demand.is_wanted
+        }));
+        // In this order, the partitions that share a reply go together.
+        unread.sort_by_key(|(_, cursor)| cursor.unread_since);
+        let Some((_, first)) = unread.first() else { return };
+        let eviction = &mut self.eviction;
+        let is_forced = first.held_bytes() > eviction.credit
+            && self.memory.starves_reader
+            && eviction.force(first.unread_since, turn.now);
+        let mut freed = 0;
+        for (&id, cursor) in unread {
+            let cost = cursor.held_bytes();
+            if freed >= eviction.round_bytes || (cost > eviction.credit && !is_forced) {
+                break;
+            }
+            eviction.credit = eviction.credit.saturating_sub(cost);
+            freed += cursor.packed_bytes + cursor.demand.waiting.unpacked;
+            tracing::debug!(partition = %cursor.partition, "its unread records give way");
+            cursor.update(id, Update::Evict, turn);
+        }
+    }
+}

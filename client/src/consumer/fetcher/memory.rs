@@ -1,0 +1,125 @@
+//! How `prefetch.max.bytes` is shared out.
+//!
+//! | Up to | May be filled by |
+//! |---|---|
+//! | 3/4 | Any fetch |
+//! | 7/8 | A fetch for a reader that waits, and any decompression |
+//! | All | Decompression for a reader that waits |
+//!
+//! So a partition that nobody reads cannot take the memory that a waiting reader needs, and nothing
+//! has to be dropped to make room. Records that a stream has lent out count too. If they fill the
+//! budget, an eighth of it can still be fetched for a reader that waits.
+
+use super::Fetcher;
+use super::cursor::Cursor;
+use crate::fetch::budget::Usage;
+
+const LEAST_WINDOW: usize = 4 << 10;
+
+/// Who takes the records.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Readers {
+    /// The application has not begun.
+    None,
+    /// `poll`, or one stream, reads all partitions in turn.
+    One { is_waiting: bool },
+    /// Each partition has a stream. If all handlers are busy, more records would not help.
+    PerPartition { are_all_busy: bool },
+}
+
+pub(super) struct Memory {
+    budget: usize,
+    /// At the start of this turn.
+    usage: Usage,
+    pub(super) readers: Readers,
+    pub(super) has_seen_pause: bool,
+    /// Set aside for the replies and the jobs that are under way.
+    pub(super) reserved: usize,
+    /// The power of two above the largest batch of any partition, or 0.
+    pub(super) batch_guess: usize,
+    /// The usage below which something that waits for memory could go on.
+    pub(super) wake_below: Option<Usage>,
+    /// Whether what waits is for a reader that has nothing to do.
+    pub(super) starves_reader: bool,
+}
+
+impl Memory {
+    pub(super) fn new(budget: usize) -> Self {
+        Self {
+            budget,
+            usage: Usage::default(),
+            readers: Readers::None,
+            has_seen_pause: false,
+            reserved: 0,
+            batch_guess: 0,
+            wake_below: None,
+            starves_reader: false,
+        }
+    }
+
+    pub(super) fn start_turn(&mut self, usage: Usage, readers: Readers) {
+        (self.usage, self.readers) = (usage, readers);
+        (self.wake_below, self.starves_reader) = (None, false);
+    }
+
+    /// So many eighths of the budget.
+    pub(super) fn eighths(&self, count: usize) -> usize {
+        self.budget / 8 * count
+    }
+
+    /// What is free below `limit`.
+    pub(super) fn room_below(&self, limit: usize) -> usize {
+        limit.saturating_sub(self.usage.held + self.reserved)
+    }
+
+    /// What may be fetched for a reader that waits.
+    pub(super) fn urgent_room(&self) -> usize {
+        self.room_below(self.eighths(7)).max(self.eighths(1).saturating_sub(self.usage.queued))
+    }
+
+    /// Asks for a turn when `bytes` fit below `limit`.
+    pub(super) fn wait_for_room(&mut self, limit: usize, bytes: usize) {
+        let level = &mut self.wake_below.get_or_insert_default().held;
+        *level = (limit + 1).saturating_sub(self.reserved + bytes).max(*level);
+    }
+
+    /// Asks for a turn when [`urgent_room`](Self::urgent_room) has reached `bytes`.
+    pub(super) fn wait_for_urgent_room(&mut self, bytes: usize) {
+        self.wait_for_room(self.eighths(7), bytes);
+        let level = (self.eighths(1) + 1).saturating_sub(bytes);
+        self.wake_below.get_or_insert_default().queued = level;
+        self.starves_reader = true;
+    }
+
+    /// Whether a batch that has passed the budget may still be among those that wait.
+    pub(super) fn is_overdrawn(&self) -> bool {
+        self.usage.queued >= self.budget
+    }
+
+    pub(super) fn is_half_full(&self) -> bool {
+        self.usage.held > self.budget / 2
+    }
+
+    /// Whether a partition that [is wanted](super::Demand::is_wanted) has a reader waiting for it.
+    pub(super) fn has_waiting_reader(&self) -> bool {
+        matches!(self.readers, Readers::One { is_waiting: true } | Readers::PerPartition { .. })
+    }
+
+    /// Whether partitions may be read at different paces, so that each must keep to its share.
+    pub(super) fn is_shared_out(&self) -> bool {
+        self.has_seen_pause || !matches!(self.readers, Readers::One { .. })
+    }
+}
+
+impl Fetcher {
+    /// How much to fetch for a partition at a time: its share, or what it reads in about a second.
+    pub(super) fn window(&self, cursor: &Cursor) -> usize {
+        let most = self.settings.max_partition_fetch_bytes;
+        if !self.memory.is_shared_out() {
+            return most;
+        }
+        // A partition can hold two windows as fetched, and about one more decompressed.
+        let share = self.memory.eighths(6) / 3 / self.cursors.len();
+        share.max(LEAST_WINDOW).max(cursor.read_lately.0).min(most)
+    }
+}

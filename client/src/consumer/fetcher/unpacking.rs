@@ -1,0 +1,188 @@
+//! Which fetched batches are unpacked next, within the budget.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use super::cursor::{Cursor, Pending, Stage};
+use super::{Action, Fetcher, Readers, Turn};
+use crate::base::buffers::release_if_drained;
+use crate::base::machine::Versioned;
+use crate::consumer::partition_queue::{Item, Update};
+use crate::fetch::position::Ownership;
+use crate::fetch::unpack::{Job, MAX_STEP, Step};
+
+const MAX_JOBS: usize = 4;
+/// A job takes partitions until it has about this much to produce.
+const JOB_SIZE: usize = 2 * MAX_STEP;
+const MAX_ALLOWANCE: usize = 4 * JOB_SIZE;
+
+/// Each step names its partition, and the version of the queue that it is for.
+pub(crate) type UnpackJob = Job<(Ownership, Versioned<()>)>;
+
+#[derive(Default)]
+pub(super) struct Unpacking {
+    /// The partitions that are ready for a step, in turn.
+    line: VecDeque<Ownership>,
+    in_line: BTreeSet<Ownership>,
+    pub(super) jobs: usize,
+    /// The partition that last unpacked a batch with no regard to the budget, while that waits.
+    overdrawn_by: Option<Ownership>,
+}
+
+/// Whether a partition's next step can be part of a job.
+enum Fit {
+    Within,
+    /// Only as a job of its own, which may pass the budget.
+    Overdraft,
+    Not,
+}
+
+impl Unpacking {
+    /// Lines a partition up if it is due for a step. Returns the unpacked size of its queue below
+    /// which to look again, or 0.
+    pub(super) fn review(&mut self, id: Ownership, cursor: &Cursor) -> usize {
+        let waiting = cursor.demand.waiting.unpacked;
+        if self.overdrawn_by == Some(id) && waiting == 0 && !cursor.is_unpacking {
+            self.overdrawn_by = None;
+        }
+        // When the queue runs dry, the partition or another may pass the budget.
+        let when_dry = usize::from(waiting > 0);
+        let next =
+            cursor.pending.front().filter(|_| !cursor.is_unpacking && !cursor.demand.is_paused);
+        let Some(Pending::Packed(next)) = next else {
+            return if self.overdrawn_by == Some(id) { when_dry } else { 0 };
+        };
+        let enough = cursor.window.min(MAX_STEP).div_ceil(2);
+        if next.compressed && waiting >= enough {
+            return enough;
+        }
+        if self.in_line.insert(id) {
+            self.line.push_back(id);
+        }
+        if next.compressed { when_dry } else { 0 }
+    }
+}
+
+impl Fetcher {
+    pub(super) fn start_jobs(&mut self, turn: &mut Turn) {
+        let mut passed_over = Vec::new();
+        while self.unpacking.jobs < MAX_JOBS
+            && let Some(job) = self.next_job(&mut passed_over)
+        {
+            self.unpacking.jobs += 1;
+            self.memory.reserved += job.allowance;
+            turn.push(Action::Unpack(job));
+        }
+        passed_over.into_iter().rev().for_each(|id| self.unpacking.line.push_front(id));
+    }
+
+    /// Takes partitions from the line. Those for which there is no memory go to `passed_over`.
+    fn next_job(&mut self, passed_over: &mut Vec<Ownership>) -> Option<UnpackJob> {
+        let (mut steps, mut size, mut decompressed, mut overdraws) = (Vec::new(), 0, 0, false);
+        while size < JOB_SIZE
+            && !overdraws
+            && let Some(id) = self.unpacking.line.pop_front()
+        {
+            match self.fit(id, decompressed, steps.is_empty()) {
+                Fit::Within => {}
+                Fit::Overdraft => (overdraws, self.unpacking.overdrawn_by) = (true, Some(id)),
+                Fit::Not => {
+                    passed_over.push(id);
+                    continue;
+                }
+            }
+            self.unpacking.in_line.remove(&id);
+            if let Some(step) = self.cursors.get_mut(&id).and_then(|it| it.start_step(id)) {
+                size += step.size;
+                decompressed += if step.packed.compressed { step.size } else { 0 };
+                steps.push(step);
+            }
+        }
+        let room = self.memory.room_below(self.memory.eighths(8));
+        (!steps.is_empty()).then(|| Job {
+            steps,
+            allowance: if decompressed > 0 { room.min(MAX_ALLOWANCE) } else { 0 },
+            overdraws,
+            batch_limit: self.settings.max_batch_bytes,
+            check_crcs: self.settings.check_crcs,
+        })
+    }
+
+    /// The job in the making has `taken` bytes of decompression already.
+    fn fit(&mut self, id: Ownership, taken: usize, is_first: bool) -> Fit {
+        let Some(cursor) = self.cursors.get(&id) else { return Fit::Within };
+        let step = match cursor.pending.front() {
+            Some(Pending::Packed(next)) if next.compressed => next.step_size(cursor.window),
+            _ => return Fit::Within,
+        };
+        // One reader takes every partition's records in turn, so it need not be waiting.
+        let is_awaited = cursor.demand.is_wanted
+            && cursor.demand.waiting.unpacked == 0
+            && self.memory.readers != Readers::None;
+        let limit = self.memory.eighths(if is_awaited { 8 } else { 7 });
+        if !cursor.is_oversized && taken + step <= self.memory.room_below(limit) {
+            return Fit::Within;
+        }
+        // One batch at a time may pass the budget, or a full budget would never drain.
+        let may_overdraw = !self.memory.is_overdrawn()
+            || self.unpacking.overdrawn_by.is_none_or(|id| !self.cursors.contains_key(&id));
+        if is_awaited && is_first && self.unpacking.jobs == 0 {
+            if may_overdraw {
+                return Fit::Overdraft;
+            }
+            self.memory.starves_reader |= self.memory.has_waiting_reader();
+        }
+        // Free memory is no help to an oversized batch, so that only asks to hear of readers.
+        self.memory.wait_for_room(if cursor.is_oversized { 0 } else { limit }, taken + step);
+        Fit::Not
+    }
+
+    pub(crate) fn handle_job(&mut self, job: UnpackJob, turn: &mut Turn) {
+        self.unpacking.jobs -= 1;
+        self.memory.reserved -= job.allowance;
+        for step in job.steps {
+            let (id, made_under) = step.tag;
+            let Some(cursor) = self.cursors.get_mut(&id) else { continue };
+            let Some(step) = cursor.demand.version.accept(made_under.with(step)) else { continue };
+            let items = cursor.end_step(step);
+            cursor.update(id, Update::Items(items), turn);
+            self.agenda.to_review.insert(id);
+        }
+    }
+}
+
+impl Cursor {
+    fn start_step(&mut self, id: Ownership) -> Option<Step<(Ownership, Versioned<()>)>> {
+        if self.is_unpacking || !matches!(self.pending.front(), Some(Pending::Packed(_))) {
+            return None;
+        }
+        let Some(Pending::Packed(packed)) = self.pending.pop_front() else { return None };
+        self.is_unpacking = true;
+        let size = packed.step_size(self.window);
+        Some(Step::new((id, self.demand.version.tag(())), packed, size))
+    }
+
+    /// Returns what can go to the queue now.
+    fn end_step<T>(&mut self, step: Step<T>) -> Vec<Item> {
+        (self.is_unpacking, self.is_oversized) = (false, step.is_oversized);
+        let mut items: Vec<_> = step.unpacked.into_iter().map(Item::from).collect();
+        if let Some(fault) = step.fault {
+            items.push(Item::Fault(fault.with_partition(&self.partition)));
+            self.drop_pending();
+            self.enter(Stage::Idle);
+        } else if !step.packed.batches.is_empty() {
+            self.pending.push_front(Pending::Packed(step.packed));
+        }
+        while matches!(self.pending.front(), Some(Pending::Item(_)))
+            && let Some(Pending::Item(item)) = self.pending.pop_front()
+        {
+            items.push(item);
+        }
+        release_if_drained(&mut self.pending);
+        let sizes = self.pending.iter().map(|pending| match pending {
+            Pending::Packed(packed) => packed.bytes,
+            Pending::Item(_) => 0,
+        });
+        self.packed_bytes = sizes.sum();
+        items
+    }
+}

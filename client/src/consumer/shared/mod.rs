@@ -1,0 +1,162 @@
+//! Where the application and the consumer's two tasks meet. All of the consumer's locks are here.
+//!
+//! Each `partition` has a lock around its queue. One more covers the `assignment`: which partitions
+//! there are, and the events for `poll`. It may be held while a partition's is taken, and never the
+//! other way round. `signals` carries the wake-ups.
+
+mod assignment;
+mod partition;
+mod signals;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+pub(crate) use self::assignment::{Assignment, Command, MAX_RETURNS, Next, Reply, Taken};
+pub(crate) use self::partition::Partition;
+pub(crate) use self::signals::Signals;
+use crate::base::error::{Error, Result};
+use crate::base::runtime::Runtime;
+use crate::base::settings::capped;
+use crate::cluster::Cluster;
+use crate::consumer::settings::Settings;
+use crate::consumer::types::{ConsumerMetrics, FetchCounters, GroupCounters, Mode};
+use crate::net::Pool;
+
+pub(crate) struct Shared {
+    pub(crate) cluster: Cluster,
+    pub(crate) settings: Arc<Settings>,
+    /// For short questions, which must not wait behind a parked fetch or join.
+    pub(crate) lookups: Pool,
+    pub(crate) signals: Arc<Signals>,
+    assignment: Mutex<Assignment>,
+    pub(crate) status: Mutex<TaskStatus>,
+    /// How many `Records` are alive that the application has begun on and not marked.
+    pub(crate) records_in_use: AtomicUsize,
+    /// How many commits have left such records out.
+    pub(crate) partial_commits: AtomicU64,
+}
+
+/// What the tasks publish after each turn.
+#[derive(Default)]
+pub(crate) struct TaskStatus {
+    pub(crate) fetch: FetchCounters,
+    pub(crate) group: GroupCounters,
+    /// Why the latest request to the coordinator failed, if it did.
+    pub(crate) last_failure: Option<Error>,
+}
+
+impl Shared {
+    /// The close is over when this many `tasks` have ended.
+    pub(crate) fn new(cluster: Cluster, settings: Settings, tasks: usize) -> Self {
+        let (context, settings) = (cluster.context().clone(), Arc::new(settings));
+        let signals = Arc::new(Signals::new(context.runtime.now()));
+        Self {
+            assignment: Mutex::new(Assignment::new(settings.clone(), signals.clone(), tasks)),
+            lookups: Pool::new(context),
+            status: Mutex::default(),
+            records_in_use: 0.into(),
+            partial_commits: 0.into(),
+            cluster,
+            settings,
+            signals,
+        }
+    }
+
+    pub(crate) fn with<T>(&self, change: impl FnOnce(&mut Assignment) -> T) -> T {
+        let mut assignment = self.assignment.lock();
+        let result = change(&mut assignment);
+        let has_news = assignment.has_news_for_heartbeat();
+        drop(assignment);
+        if has_news {
+            self.signals.heartbeat.wake.notify_one();
+        }
+        result
+    }
+
+    pub(crate) fn runtime(&self) -> &Runtime {
+        &self.cluster.context().runtime
+    }
+
+    pub(crate) fn api_deadline(&self) -> Instant {
+        self.runtime().now() + self.settings.api_timeout
+    }
+
+    /// Hands the heartbeat task a command that is made under the lock, and waits for its result.
+    pub(crate) async fn command(
+        &self,
+        make: impl FnOnce(&mut Assignment, Reply) -> Result<Command>,
+    ) -> Result<()> {
+        let (reply, result) = oneshot::channel();
+        self.with(|assignment| {
+            assignment.check_open()?;
+            let command = make(assignment, reply)?;
+            assignment.commands.push(command);
+            Ok::<_, Error>(())
+        })?;
+        let ended = || self.with(|it| it.check_open()).and(Err(Error::closed("the consumer")));
+        result.await.unwrap_or_else(|_| ended())
+    }
+
+    /// Waits until `look` finds something. It looks again at each signal to the watchers.
+    pub(crate) async fn watch<T>(&self, mut look: impl FnMut(&mut Assignment) -> Option<T>) -> T {
+        loop {
+            let mut signal = pin!(self.signals.watchers.notified());
+            signal.as_mut().enable();
+            if let Some(found) = self.with(&mut look) {
+                return found;
+            }
+            signal.await;
+        }
+    }
+
+    pub(crate) fn metrics(&self) -> ConsumerMetrics {
+        let now = self.runtime().now();
+        let own = self.with(|assignment| assignment.metrics());
+        let TaskStatus { fetch, group, .. } = *self.status.lock();
+        ConsumerMetrics {
+            elapsed: now - self.signals.built,
+            fetches: fetch.fetches,
+            fetched_bytes: fetch.bytes,
+            fetch_time: fetch.time,
+            buffer_bytes_used: self.signals.budget.usage().held + fetch.reserved,
+            rebalances: group.rebalances,
+            rebalance_time: group.rebalance_time,
+            losses: group.losses,
+            heartbeat_age: group.last_heard.map(|heard| now - heard),
+            commits: group.commits,
+            failed_commits: group.failed_commits,
+            ..own
+        }
+    }
+
+    /// Only signals. Returns the deadline of this call.
+    pub(crate) fn start_close(&self, timeout: Option<Duration>) -> Instant {
+        let (now, settings) = (self.runtime().now(), &self.settings);
+        self.with(|assignment| {
+            let is_polled = assignment.mode() == Mode::Poll;
+            let drain = if is_polled { Duration::ZERO } else { settings.drain_timeout };
+            let deadline = now + timeout.map_or(settings.request_timeout + drain, capped);
+            assignment.close(deadline);
+            deadline
+        })
+    }
+
+    /// Waits until both tasks have ended.
+    pub(crate) async fn closed(&self) -> Result<()> {
+        self.watch(|assignment| assignment.outcome()).await
+    }
+
+    pub(crate) async fn close(&self, timeout: Option<Duration>) -> Result<()> {
+        // The tasks keep the deadline themselves, and know what was late. This is for a second,
+        // shorter close, and for a runtime that has stalled.
+        let backstop = self.start_close(timeout) + Duration::from_millis(20);
+        let ended = self.runtime().until(backstop, self.closed()).await;
+        ended.unwrap_or_else(|| Err(Error::timeout("the consumer did not close in time", None)))
+    }
+}

@@ -1,0 +1,18 @@
+//! The values that the consumer's machines, its tasks and its API all speak of.
+
+mod events;
+mod metrics;
+mod position;
+
+pub use self::events::{Lost, LostReason, Reset, ResetReason};
+pub use self::metrics::ConsumerMetrics;
+pub(crate) use self::metrics::{DeliveryCounters, FetchCounters, GroupCounters};
+pub(crate) use self::position::{Offset, Position, Target, TopicHistory, TopicIds, not_assigned};
+
+/// How the application takes its records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Poll,
+    Stream,
+    PartitionStreams,
+}

@@ -1,0 +1,14 @@
+//! What any kind of consumer needs to get records from a broker.
+//!
+//! A `session` keeps requests short, and `sizes` says how much to ask for. What arrives counts
+//! against a `budget`. `unpack` checks and decompresses it, leaving out what is `aborted`, and
+//! `record` and `typed` are the application's views of the result.
+
+pub(crate) mod aborted;
+pub(crate) mod budget;
+pub(crate) mod position;
+pub(crate) mod record;
+pub(crate) mod session;
+pub(crate) mod sizes;
+pub(crate) mod typed;
+pub(crate) mod unpack;

@@ -1,0 +1,10 @@
+//! What a member of any kind of group needs.
+//!
+//! A `subscription` is checked against the cluster, and `topics` keeps it resolved to names. The
+//! `heartbeat_loop` drives a member's state machine, whose `coordinator` part says when to look
+//! the coordinator up.
+
+pub(crate) mod coordinator;
+pub(crate) mod heartbeat_loop;
+pub(crate) mod subscription;
+pub(crate) mod topics;

@@ -1,0 +1,227 @@
+//! Records that wait for the handler of an earlier record with the same key.
+//!
+//! Other keys go on meanwhile, which leaves gaps before finished records. A revocation must fill
+//! them before it commits, or finished work would be done again. So a lane holds only as much as its
+//! handler can clear in a moment, and then its whole partition waits.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use crate::base::ids::TopicPartition;
+
+/// How long the records in one lane should take.
+const CLEAR_WITHIN: Duration = Duration::from_secs(2);
+/// How many may wait in a lane before any handler has finished, and before one of that lane has.
+const UNTIMED_DEPTHS: (usize, usize) = (2, 16);
+/// How many of a partition's records may wait in all, for each handler that may run.
+const WAITING_PER_HANDLER: usize = 4;
+const MAX_WAITING_BYTES: usize = 8 << 20;
+
+/// The records that are handled one after another. It outlives an ownership, so a partition that
+/// comes back waits for a handler that is still running.
+pub(super) struct Lane {
+    pub(super) partition: TopicPartition,
+    /// Keys with the same hash share a lane, which keeps each one's order.
+    key: Option<u32>,
+}
+
+/// What the lanes need to know of a record.
+pub(super) trait Waiting {
+    fn offset(&self) -> i64;
+    fn bytes(&self) -> usize;
+    /// Whether its partition is being given up.
+    fn is_stopped(&self) -> bool;
+    /// Whether handling it would no longer count.
+    fn is_void(&self) -> bool;
+}
+
+pub(super) struct Lanes<R> {
+    max_records: usize,
+    /// Shared between the partitions.
+    max_bytes: usize,
+    /// Those that have a handler running.
+    partitions: BTreeMap<TopicPartition, Busy<R>>,
+    /// How long any handler has taken lately.
+    pace: Option<Duration>,
+}
+
+struct Busy<R> {
+    /// One for each key with a running handler.
+    lanes: BTreeMap<Option<u32>, Queue<R>>,
+    records: usize,
+    bytes: usize,
+    highest_started: i64,
+    /// The key of the record that began to wait last.
+    last_key: Option<u32>,
+}
+
+struct Queue<R> {
+    records: VecDeque<R>,
+    pace: Option<Duration>,
+}
+
+impl Lane {
+    pub(super) fn new(partition: &TopicPartition, key: Option<&[u8]>) -> Self {
+        let key = key.map(|key| murmur2::murmur2(key, murmur2::KAFKA_SEED));
+        Self { partition: partition.clone(), key }
+    }
+}
+
+impl<R: Waiting> Lanes<R> {
+    pub(super) fn new(handlers: usize, budget: usize) -> Self {
+        Self {
+            max_records: handlers.saturating_mul(WAITING_PER_HANDLER),
+            max_bytes: MAX_WAITING_BYTES.min(budget / 4),
+            partitions: BTreeMap::new(),
+            pace: None,
+        }
+    }
+
+    /// Returns the record if it can start now. Otherwise it waits.
+    pub(super) fn admit(&mut self, lane: &Lane, record: R) -> Option<R> {
+        let busy = self.partitions.entry(lane.partition.clone()).or_insert_with(|| Busy {
+            lanes: BTreeMap::new(),
+            records: 0,
+            bytes: 0,
+            highest_started: 0,
+            last_key: None,
+        });
+        match busy.lanes.entry(lane.key) {
+            Entry::Vacant(free) => {
+                free.insert(Queue { records: VecDeque::new(), pace: None });
+                busy.highest_started = record.offset();
+                Some(record)
+            }
+            Entry::Occupied(taken) => {
+                busy.records += 1;
+                busy.bytes += record.bytes();
+                busy.last_key = lane.key;
+                taken.into_mut().records.push_back(record);
+                None
+            }
+        }
+    }
+
+    /// The lane's handler has ended. Returns the record that starts in its place.
+    pub(super) fn finish(&mut self, lane: &Lane, took: Duration) -> Option<R> {
+        // A slow record counts at once, and quick ones only by degrees.
+        let paced = |old: Option<Duration>| Some(old.map_or(took, |old| took.max(old - old / 8)));
+        self.pace = paced(self.pace);
+        let busy = self.partitions.get_mut(&lane.partition)?;
+        let queue = busy.lanes.get_mut(&lane.key)?;
+        queue.pace = paced(queue.pace);
+        while let Some(record) = queue.records.pop_front() {
+            busy.records -= 1;
+            busy.bytes -= record.bytes();
+            // A partition that is going needs only the gaps filled for a commit to cover all work.
+            let is_surplus = record.is_stopped() && record.offset() > busy.highest_started;
+            if !is_surplus && !record.is_void() {
+                busy.highest_started = busy.highest_started.max(record.offset());
+                return Some(record);
+            }
+        }
+        busy.lanes.remove(&lane.key);
+        if busy.lanes.is_empty() {
+            self.partitions.remove(&lane.partition);
+        }
+        None
+    }
+
+    pub(super) fn is_busy(&self, partition: &TopicPartition) -> bool {
+        self.partitions.contains_key(partition)
+    }
+
+    /// Whether another record of the partition may be read.
+    pub(super) fn has_room(&self, partition: &TopicPartition) -> bool {
+        let Some(busy) = self.partitions.get(partition).filter(|it| it.records > 0) else {
+            return true;
+        };
+        let last = busy.lanes.get(&busy.last_key);
+        busy.records < self.max_records
+            && busy.bytes < self.max_bytes / self.partitions.len()
+            && last.is_none_or(|queue| queue.records.len() < self.depth(queue))
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.partitions.clear();
+    }
+
+    /// How many records may wait in a lane.
+    fn depth(&self, queue: &Queue<R>) -> usize {
+        let in_time = |pace: Duration| (CLEAR_WITHIN.div_duration_f64(pace) as usize).max(1);
+        match (queue.pace, self.pace) {
+            (Some(pace), _) => in_time(pace),
+            (None, Some(pace)) => in_time(pace).min(UNTIMED_DEPTHS.1),
+            (None, None) => UNTIMED_DEPTHS.0,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    struct Fake<'a> {
+        offset: i64,
+        bytes: usize,
+        is_stopped: &'a Cell<bool>,
+    }
+
+    impl Waiting for Fake<'_> {
+        fn offset(&self) -> i64 {
+            self.offset
+        }
+
+        fn bytes(&self) -> usize {
+            self.bytes
+        }
+
+        fn is_stopped(&self) -> bool {
+            self.is_stopped.get()
+        }
+
+        fn is_void(&self) -> bool {
+            false
+        }
+    }
+
+    fn lane(key: &str) -> Lane {
+        Lane::new(&("t", 0).into(), Some(key.as_bytes()))
+    }
+
+    /// How many records of one key, each of `bytes`, wait once a handler has taken `pace`.
+    fn depth(pace: Duration, bytes: usize) -> usize {
+        let (mut lanes, is_stopped, hot) = (Lanes::new(64, 50 << 20), &Cell::new(false), lane("a"));
+        let record = |offset| Fake { offset, bytes, is_stopped };
+        assert!(lanes.admit(&hot, record(0)).is_some() && lanes.admit(&hot, record(1)).is_none());
+        assert!(lanes.finish(&hot, pace).is_some());
+        (2..)
+            .take_while(|&n| {
+                lanes.has_room(&hot.partition) && lanes.admit(&hot, record(n)).is_none()
+            })
+            .count()
+    }
+
+    #[test]
+    fn a_lane_is_bounded_in_time_in_records_and_in_bytes() {
+        assert_eq!(depth(Duration::from_millis(250), 10), 8);
+        assert_eq!(depth(Duration::from_secs(60), 10), 1);
+        assert_eq!(depth(Duration::ZERO, 10), 256);
+        assert_eq!(depth(Duration::ZERO, 1 << 20), 8);
+    }
+
+    #[test]
+    fn a_stopped_partition_starts_only_the_records_before_one_that_has_started() {
+        let (mut lanes, is_stopped) = (Lanes::new(64, 50 << 20), &Cell::new(false));
+        for (offset, key) in (0..).zip(["a", "a", "b", "a", "a"]) {
+            lanes.admit(&lane(key), Fake { offset, bytes: 1, is_stopped });
+        }
+        is_stopped.set(true);
+        let mut next = |key| lanes.finish(&lane(key), Duration::ZERO).map(|it| it.offset);
+        assert_eq!([next("b"), next("a"), next("a")], [None, Some(1), None]);
+        assert!(!lanes.is_busy(&("t", 0).into()));
+    }
+}

@@ -1,0 +1,293 @@
+//! Which record each worker handles next.
+//!
+//! A stream is read only when a handler is free, so records wait in their partitions' queues, where
+//! the budget counts them and a revocation drops them.
+
+use std::any::Any;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::{FuturesUnordered, StreamFuture};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::lanes::{Lane, Lanes, Waiting};
+use crate::base::error::Error;
+use crate::base::ids::TopicPartition;
+use crate::consumer::{ConsumerHandle, Order, PartitionStream, StreamRecord};
+
+pub(super) struct Scheduler<E> {
+    consumer: ConsumerHandle,
+    order: Order,
+    limit: usize,
+    state: Mutex<State<E>>,
+    /// Wakes the future of `for_each_concurrent`, which starts workers and sees the end.
+    dispatcher: Arc<Dispatcher>,
+    /// The same as a waker, for streams that have no record yet.
+    waker: Waker,
+}
+
+#[derive(Default)]
+struct Dispatcher(Notify);
+
+struct State<E> {
+    lanes: Lanes<StreamRecord>,
+    /// Streams in the middle of a chunk, which they finish before others are read.
+    in_chunk: VecDeque<PartitionStream>,
+    /// The other streams that may be read, which take turns.
+    readable: FuturesUnordered<StreamFuture<PartitionStream>>,
+    /// Streams whose partitions have enough records in lanes.
+    parked: BTreeMap<TopicPartition, Vec<PartitionStream>>,
+    runnable: VecDeque<Job>,
+    running: usize,
+    workers: Workers,
+    failure: Option<Failure<E>>,
+}
+
+#[derive(Default)]
+struct Workers {
+    /// How many have been started, which is also the next one's id.
+    count: usize,
+    idle: Vec<(usize, Waker)>,
+    /// The one that has been called and has not come yet. One at a time is enough, since it calls
+    /// the next if there is more.
+    called: Option<usize>,
+    /// That one has yet to be started.
+    needs_start: bool,
+}
+
+pub(super) struct Job {
+    pub(super) record: StreamRecord,
+    pub(super) lane: Option<Lane>,
+    /// In order per partition, the worker reads on by itself.
+    pub(super) stream: Option<PartitionStream>,
+}
+
+pub(super) struct Done {
+    /// With the time that the job took.
+    pub(super) lane: Option<(Lane, Duration)>,
+    pub(super) stream: Option<PartitionStream>,
+}
+
+pub(super) enum Failure<E> {
+    Error(E),
+    Panic(Box<dyn Any + Send>),
+}
+
+impl<E: From<Error>> Scheduler<E> {
+    pub(super) fn new(consumer: ConsumerHandle, order: Order, limit: usize) -> Self {
+        let state = State {
+            lanes: Lanes::new(limit, consumer.shared.settings.prefetch_bytes),
+            in_chunk: VecDeque::new(),
+            readable: FuturesUnordered::new(),
+            parked: BTreeMap::new(),
+            runnable: VecDeque::new(),
+            running: 0,
+            workers: Workers::default(),
+            failure: None,
+        };
+        let dispatcher = Arc::<Dispatcher>::default();
+        let waker = dispatcher.clone().into();
+        Self { consumer, order, limit, state: Mutex::new(state), dispatcher, waker }
+    }
+
+    pub(super) fn add(&self, stream: PartitionStream) {
+        self.state.lock().make_readable(stream);
+    }
+
+    /// Calls a worker if there is a record for one. Returns its id if it has yet to be started.
+    pub(super) fn dispatch(&self) -> Option<usize> {
+        let state = &mut *self.state.lock();
+        self.find_jobs(state, 1);
+        self.call_worker(state);
+        state.workers.called.filter(|_| std::mem::take(&mut state.workers.needs_start))
+    }
+
+    /// Takes in what a worker has `done`, and gives it more as soon as there is any.
+    pub(super) fn next_job(&self, id: usize, done: Option<Done>, cx: &Context<'_>) -> Poll<Job> {
+        let state = &mut *self.state.lock();
+        if let Some(done) = done {
+            self.finish(state, done);
+        } else if state.workers.called.take_if(|called| *called == id).is_none() {
+            state.workers.idle.retain(|(idle, _)| *idle != id);
+        }
+        // One for this worker, and one to tell whether another is needed.
+        self.find_jobs(state, 2);
+        let job = state.runnable.pop_front();
+        match job {
+            Some(_) => state.running += 1,
+            None => state.workers.idle.push((id, cx.waker().clone())),
+        }
+        self.call_worker(state);
+        if state.is_over(true) {
+            self.dispatcher.0.notify_one();
+        }
+        job.map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Starts the close, and no more handlers. The first failure is the one that stays.
+    pub(super) fn fail(&self, failure: Failure<E>) {
+        self.fail_locked(&mut self.state.lock(), failure);
+    }
+
+    /// `has_ended` says that no more streams will be added.
+    pub(super) fn is_over(&self, has_ended: bool) -> bool {
+        self.state.lock().is_over(has_ended)
+    }
+
+    pub(super) fn take_failure(&self) -> Option<Failure<E>> {
+        self.state.lock().failure.take()
+    }
+
+    /// Ends when the dispatcher has something to do.
+    pub(super) async fn changed(&self) {
+        self.dispatcher.0.notified().await;
+    }
+
+    fn fail_locked(&self, state: &mut State<E>, failure: Failure<E>) {
+        state.failure.get_or_insert(failure);
+        self.consumer.shared.start_close(None);
+        state.lanes.clear();
+        state.runnable.clear();
+        self.dispatcher.0.notify_one();
+    }
+
+    /// Reads streams until there are `wanted` jobs, or as many as there are free handlers.
+    fn find_jobs(&self, state: &mut State<E>, wanted: usize) {
+        let mut cx = Context::from_waker(&self.waker);
+        while state.failure.is_none()
+            && state.runnable.len() < wanted.min(self.limit - state.running)
+        {
+            let (next, stream) = match state.in_chunk.pop_front() {
+                Some(mut stream) => match stream.poll_next_unpin(&mut cx) {
+                    Poll::Ready(next) => (next, stream),
+                    Poll::Pending => {
+                        state.readable.push(stream.into_future());
+                        continue;
+                    }
+                },
+                None => match state.readable.poll_next_unpin(&mut cx) {
+                    Poll::Ready(Some(read)) => read,
+                    _ => return,
+                },
+            };
+            match next {
+                Some(Ok(record)) => self.admit(state, record, stream),
+                Some(Err(error)) => self.fail_locked(state, Failure::Error(error.into())),
+                None => {}
+            }
+        }
+    }
+
+    fn admit(&self, state: &mut State<E>, record: StreamRecord, stream: PartitionStream) {
+        if self.order == Order::Unordered {
+            state.runnable.push_back(Job { record, lane: None, stream: None });
+            return state.make_readable(stream);
+        }
+        let key = record.key().filter(|_| self.order == Order::Key);
+        let lane = Lane::new(stream.topic_partition(), key);
+        let startable = state.lanes.admit(&lane, record);
+        let lent = match startable {
+            Some(_) if self.order == Order::Partition => Some(stream),
+            _ if self.may_read(state, &lane.partition) => {
+                state.make_readable(stream);
+                None
+            }
+            _ => {
+                state.parked.entry(lane.partition.clone()).or_default().push(stream);
+                None
+            }
+        };
+        state.runnable.extend(startable.map(|record| Job {
+            record,
+            lane: Some(lane),
+            stream: lent,
+        }));
+    }
+
+    fn finish(&self, state: &mut State<E>, Done { lane, stream }: Done) {
+        state.running -= 1;
+        state.readable.extend(stream.map(StreamExt::into_future));
+        let Some((lane, took)) = lane else { return };
+        let next = state.lanes.finish(&lane, took);
+        if state.parked.contains_key(&lane.partition) && self.may_read(state, &lane.partition) {
+            let streams = state.parked.remove(&lane.partition).into_iter().flatten();
+            streams.for_each(|stream| state.make_readable(stream));
+        }
+        // The lane's next record takes over the handler's place, so it waits only for its own key.
+        if let Some(record) = next {
+            state.runnable.push_front(Job { record, lane: Some(lane), stream: None });
+        }
+    }
+
+    fn may_read(&self, state: &State<E>, partition: &TopicPartition) -> bool {
+        match self.order {
+            Order::Partition => !state.lanes.is_busy(partition),
+            _ => state.lanes.has_room(partition),
+        }
+    }
+
+    fn call_worker(&self, state: &mut State<E>) {
+        let are_all_busy = state.running + state.runnable.len() >= self.limit;
+        let told = &self.consumer.shared.signals.are_handlers_busy;
+        if told.load(Relaxed) != are_all_busy {
+            told.store(are_all_busy, Relaxed);
+        }
+        let workers = &mut state.workers;
+        if state.runnable.is_empty() || workers.called.is_some() {
+            return;
+        }
+        if let Some((id, waker)) = workers.idle.pop() {
+            workers.called = Some(id);
+            waker.wake();
+        } else if workers.count < self.limit {
+            (workers.called, workers.needs_start) = (Some(workers.count), true);
+            workers.count += 1;
+            self.dispatcher.0.notify_one();
+        }
+    }
+}
+
+impl<E> State<E> {
+    fn make_readable(&mut self, stream: PartitionStream) {
+        match stream.is_in_chunk() {
+            true => self.in_chunk.push_front(stream),
+            false => self.readable.push(stream.into_future()),
+        }
+    }
+
+    fn is_over(&self, has_ended: bool) -> bool {
+        let has_work =
+            || !self.runnable.is_empty() || !self.in_chunk.is_empty() || !self.readable.is_empty();
+        self.running == 0 && (self.failure.is_some() || (has_ended && !has_work()))
+    }
+}
+
+impl Wake for Dispatcher {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
+    }
+}
+
+impl Waiting for StreamRecord {
+    fn offset(&self) -> i64 {
+        self.offset()
+    }
+
+    fn bytes(&self) -> usize {
+        let headers = self.headers().map(|it| it.value().map_or(0, <[u8]>::len));
+        headers.chain([self.key(), self.value()].map(|it| it.map_or(0, <[u8]>::len))).sum()
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.is_stopped()
+    }
+
+    fn is_void(&self) -> bool {
+        self.is_void()
+    }
+}

@@ -1,0 +1,78 @@
+//! One of the tasks that run the handler.
+
+use std::future::poll_fn;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{FutureExt, StreamExt};
+use tokio::task::coop::consume_budget;
+use tokio::time::Instant;
+
+use super::scheduler::{Done, Failure, Job, Scheduler};
+use crate::base::error::Error;
+use crate::consumer::{OwnedRecord, PartitionStream, StreamRecord};
+
+/// In order per partition, a worker keeps to one partition for about this long, or up to this many
+/// records, and needs no lock meanwhile.
+const TURN: Duration = Duration::from_millis(1);
+const RECORDS_PER_TURN: u32 = 4096;
+
+pub(super) async fn run<H, F, E>(id: usize, scheduler: Arc<Scheduler<E>>, handler: Arc<H>)
+where
+    H: Fn(OwnedRecord) -> F,
+    F: Future<Output = Result<(), E>>,
+    E: From<Error>,
+{
+    let mut done = None;
+    loop {
+        let job = poll_fn(|cx| scheduler.next_job(id, done.take(), cx)).await;
+        let (Job { record, lane, stream }, start) = (job, Instant::now());
+        let stream = take_turn(record, stream, start, &scheduler, &*handler).await;
+        done = Some(Done { lane: lane.map(|lane| (lane, start.elapsed())), stream });
+        // A handler that never waits must still let other tasks run.
+        consume_budget().await;
+    }
+}
+
+/// Handles `record`, and then more from its `stream` if it was lent one. Returns that stream unless
+/// it has ended.
+async fn take_turn<F: Future<Output = Result<(), E>>, E: From<Error>>(
+    mut record: StreamRecord,
+    mut stream: Option<PartitionStream>,
+    start: Instant,
+    scheduler: &Scheduler<E>,
+    handler: &impl Fn(OwnedRecord) -> F,
+) -> Option<PartitionStream> {
+    let (mut count, mut is_over) = (0_u32, false);
+    let failure = loop {
+        let work = AssertUnwindSafe(async { handler(record.as_record().into_owned()).await });
+        let failure = match work.catch_unwind().await {
+            Ok(result) => result.err().map(Failure::Error),
+            Err(panic) => Some(Failure::Panic(panic)),
+        };
+        if let Some(failure) = failure {
+            // The record stays in flight until then, so that no close can hide the failure.
+            scheduler.fail(failure);
+            return None;
+        }
+        record.ack();
+        let own = stream.as_mut()?;
+        count += 1;
+        // The quicker the handler has been, the more seldom the clock is read.
+        let is_checked = count.is_power_of_two() || count.is_multiple_of(64);
+        is_over |= count == RECORDS_PER_TURN || (is_checked && start.elapsed() >= TURN);
+        // A stream that waited for its turn in the middle of a chunk would keep a whole reply alive.
+        if is_over && !own.is_in_chunk() {
+            return stream;
+        }
+        record = match own.next().now_or_never() {
+            Some(Some(Ok(next))) => next,
+            Some(Some(Err(error))) => break error,
+            Some(None) => return None,
+            None => return stream,
+        };
+    };
+    scheduler.fail(Failure::Error(failure.into()));
+    None
+}
