@@ -9,8 +9,7 @@ use ottla_codec::messages::metadata_response::MetadataResponseTopic;
 use ottla_codec::messages::{BrokerId, MetadataRequest, MetadataResponse};
 
 use super::Admin;
-use super::batch::Subject;
-use super::wire::{left_out, named, only};
+use super::call::{Subject, left_out, named, only};
 use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::base::ids::{TopicPartition, check_topic_name};
 use crate::cluster::Recovery;

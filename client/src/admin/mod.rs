@@ -12,28 +12,23 @@
 //! # Ok(()) }
 //! ```
 
-mod batch;
+// One file or folder for each resource. They all make their requests through `call`.
+mod call;
 mod configs;
-mod configs_wire;
-mod group_description;
-mod group_offsets;
 mod groups;
-mod lag;
 mod metadata;
 mod offsets;
-mod route;
-mod spread;
 mod topics;
 mod unread;
-mod wire;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 pub use configs::{ConfigChange, ConfigEntry, ConfigResource, ConfigSource};
-pub use group_description::{GroupDescription, GroupListing, GroupMember, GroupState, GroupType};
-pub use lag::{GroupLag, PartitionLag};
+pub use groups::{
+    GroupDescription, GroupLag, GroupListing, GroupMember, GroupState, GroupType, PartitionLag,
+};
 pub use metadata::{Broker, ClusterDescription, PartitionDescription, TopicDescription};
 pub use offsets::{ListedOffset, OffsetSpec};
 use parking_lot::Mutex;

@@ -5,9 +5,7 @@ use ottla_codec::messages::list_offsets_request::{ListOffsetsPartition, ListOffs
 use ottla_codec::messages::{DeleteRecordsRequest, ListOffsetsRequest};
 
 use super::Admin;
-use super::batch::{Answers, Item, Link, Subject};
-use super::route::Target;
-use super::wire::{by_topic, in_order, key};
+use super::call::{Answers, Item, Link, Subject, Target, by_topic, in_order, key};
 use crate::base::error::{Result, check_code};
 use crate::base::ids::TopicPartition;
 use crate::base::settings::require;

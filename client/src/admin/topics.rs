@@ -7,11 +7,8 @@ use ottla_codec::messages::create_topics_request::{CreatableTopic, CreatableTopi
 use ottla_codec::messages::{CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
 
 use super::Admin;
-use super::batch::{Answers, Item, Link, Subject};
+use super::call::{Answers, Change, Item, Link, Subject, Target, in_order, named, only};
 use super::metadata::View;
-use super::route::Target;
-use super::spread::Change;
-use super::wire::{in_order, named, only};
 use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::base::settings::{require, require_short};
 use crate::net::wire_string;

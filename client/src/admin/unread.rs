@@ -7,9 +7,7 @@ use ottla_codec::messages::fetch_request::{FetchPartition, FetchTopic};
 use ottla_codec::messages::fetch_response::PartitionData;
 use ottla_codec::{CheckedRecords, Compression, Decompressor, RawBatch};
 
-use super::batch::{Answers, Item, Link, Subject};
-use super::route::Target;
-use super::wire::{by_topic, in_order, key};
+use super::call::{Answers, Item, Link, Subject, Target, by_topic, in_order, key};
 use super::{Admin, ListedOffset};
 use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::base::ids::TopicPartition;

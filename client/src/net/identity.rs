@@ -5,8 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::WeakUnboundedSender;
 
-use super::connection::Connection;
-use super::driver::Order;
+use super::connection::{Connection, Order};
 use crate::base::address::Broker;
 use crate::base::error::{Error, ErrorKind, Result};
 

@@ -1,18 +1,14 @@
 //! Connections to brokers.
 //!
-//! A [`Connector`] opens a socket, `handshake` takes it through `tls`, versions, `sasl` and a check
-//! of the cluster's `identity`, and one task (`driver`) owns it. A [`Pool`] keeps one
-//! [`Connection`] a broker for one kind of traffic.
+//! A [`Connector`] opens a socket, and `connection` takes it through `tls`, versions, `sasl` and a
+//! check of the cluster's `identity`. A [`Pool`] keeps one [`Connection`] a broker for one kind of
+//! traffic.
 
 mod connection;
 mod connector;
 mod context;
-mod driver;
-mod gate;
-mod handshake;
 mod identity;
 mod pool;
-mod reader;
 pub(crate) mod sasl;
 pub(crate) mod stats;
 #[cfg(feature = "tls")]
@@ -20,10 +16,12 @@ pub(crate) mod tls;
 
 pub(crate) use crate::base::address::{Address, Broker};
 pub(crate) use connection::Connection;
+pub(crate) use connection::handshake::{
+    FIRST_METADATA_VERSION_WITH_TOPIC_IDS, Peer, identify, missing_login,
+};
 pub(crate) use connector::TcpConnector;
 pub use connector::{Connector, Socket};
 pub(crate) use context::{Context, WallClock};
-pub(crate) use handshake::{FIRST_METADATA_VERSION_WITH_TOPIC_IDS, Peer, identify, missing_login};
 pub(crate) use identity::ClusterIdentity;
 pub(crate) use pool::Pool;
 pub use stats::{ClientMetrics, RequestMetrics};

@@ -7,8 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
-use super::connection::Connection;
-use super::handshake;
+use super::connection::{Connection, handshake};
 use crate::base::address::{Address, Broker};
 use crate::base::buffers::BufferPool;
 use crate::base::error::{Error, ErrorKind, Result};

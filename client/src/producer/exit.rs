@@ -3,13 +3,13 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::settings::Acks;
+use super::api::Acks;
 use super::shared::Shared;
 use crate::base::error::Result;
 use crate::base::exit::{Closable, ExitGuard, is_exiting};
 
 /// Callbacks get only this long after the last result, since one of them may be what exits.
-pub(super) const CALLBACK_PATIENCE: Duration = Duration::from_secs(1);
+pub(crate) const CALLBACK_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Closable for Shared {
     fn start_close(&self, limit: Duration) {
@@ -29,7 +29,7 @@ impl Closable for Shared {
 
 impl Shared {
     /// Leaves for the end of the process what no call of `close` will report.
-    pub(super) fn note_losses(&self, guard: &ExitGuard, ended: &Result<()>) {
+    pub(crate) fn note_losses(&self, guard: &ExitGuard, ended: &Result<()>) {
         if self.is_close_called.load(Relaxed) && !is_exiting() {
             return;
         }

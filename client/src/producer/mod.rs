@@ -18,39 +18,19 @@
 //! # Ok(()) }
 //! ```
 
-// On the caller's thread: `intake` finds the topic in `routes`, asks the `partitioner`, and has the
-// `accumulator` encode the record into a batch that is charged to the `budget`.
-// Whole batches cross through the `inbox` to the `sender` task, which drives the machines in
-// `state`, and settles each batch's `delivery`.
+// A record's way: a handle in `api` or `transaction` passes it to the `accumulator`, which encodes
+// it into a batch on the caller's thread. Whole batches cross to the `sender` task, which drives
+// the machines in `state`. The result comes back through `delivery`.
 mod accumulator;
-mod budget;
-mod builder;
-mod callbacks;
-mod coordinator;
+mod api;
 mod delivery;
-mod error_log;
 mod exit;
-mod failures;
-mod handle;
-mod inbox;
-mod intake;
-mod metrics;
-mod partitioner;
-mod produce;
-mod properties;
-mod routes;
-mod seal;
 mod sender;
-mod settings;
 mod shared;
 mod state;
 mod transaction;
-mod typed;
 
-pub use builder::ProducerBuilder;
+pub use accumulator::{KeyHash, PartitionQuery, Partitioner, Partitioning};
+pub use api::{Acks, Compression, Producer, ProducerBuilder, ProducerMetrics};
 pub use delivery::{Delivery, RecordMetadata};
-pub use handle::Producer;
-pub use metrics::ProducerMetrics;
-pub use partitioner::{KeyHash, PartitionQuery, Partitioner, Partitioning};
-pub use settings::{Acks, Compression};
 pub use transaction::{Transaction, TransactionalProducer};

@@ -9,19 +9,13 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::budget::Budget;
-use super::callbacks::Callbacks;
-use super::coordinator::Coordinator;
-use super::error_log::ErrorLog;
+use super::accumulator::{Budget, Inbox, Partitioner, Routes, Token, Unsettled};
+use super::api::{ProducerMetrics, Settings};
+use super::delivery::{Callbacks, ErrorLog, FailureLog};
 use super::exit::CALLBACK_PATIENCE;
-use super::failures::FailureLog;
-use super::inbox::{Inbox, Token, Unsettled};
-use super::metrics::ProducerMetrics;
-use super::partitioner::Partitioner;
-use super::routes::Routes;
 use super::sender::Sender;
-use super::settings::Settings;
 use super::state::{Piece, Pieces, Serial};
+use super::transaction::Coordinator;
 use crate::base::error::{Error, Result};
 use crate::base::exit::ExitGuard;
 use crate::base::runtime::Runtime;
@@ -33,33 +27,33 @@ use crate::cluster::Cluster;
 type Lookups = BTreeMap<(Arc<str>, Option<i32>), Option<Error>>;
 
 /// The latest fault that was retried, until a request succeeds. It explains why a wait timed out.
-pub(super) type LastFault = Arc<Mutex<Option<Error>>>;
+pub(crate) type LastFault = Arc<Mutex<Option<Error>>>;
 
-pub(super) struct Shared {
-    pub(super) cluster: Cluster,
-    pub(super) settings: Settings,
-    pub(super) batch_limit: usize,
-    pub(super) partitioner: Option<Arc<dyn Partitioner>>,
-    pub(super) routes: Routes,
-    pub(super) lookups: Mutex<Lookups>,
-    pub(super) budget: Arc<Budget>,
+pub(crate) struct Shared {
+    pub(crate) cluster: Cluster,
+    pub(crate) settings: Settings,
+    pub(crate) batch_limit: usize,
+    pub(crate) partitioner: Option<Arc<dyn Partitioner>>,
+    pub(crate) routes: Routes,
+    pub(crate) lookups: Mutex<Lookups>,
+    pub(crate) budget: Arc<Budget>,
     /// Boxed, so that the sender's writes stay off the cache lines that every send reads.
-    pub(super) inbox: Box<Inbox>,
-    pub(super) callbacks: Arc<Callbacks>,
-    pub(super) failures: FailureLog,
-    pub(super) last_fault: LastFault,
+    pub(crate) inbox: Box<Inbox>,
+    pub(crate) callbacks: Arc<Callbacks>,
+    pub(crate) failures: FailureLog,
+    pub(crate) last_fault: LastFault,
     built: tokio::time::Instant,
-    pub(super) metrics: Box<Mutex<ProducerMetrics>>,
+    pub(crate) metrics: Box<Mutex<ProducerMetrics>>,
     /// Kept up to date only while a flush watches it.
-    pub(super) settled_below: watch::Sender<Serial>,
-    pub(super) phase: watch::Sender<Phase>,
-    pub(super) is_close_called: AtomicBool,
+    pub(crate) settled_below: watch::Sender<Serial>,
+    pub(crate) phase: watch::Sender<Phase>,
+    pub(crate) is_close_called: AtomicBool,
     /// One permit, which the sender holds until a transaction has ended.
-    pub(super) turn: Arc<Semaphore>,
+    pub(crate) turn: Arc<Semaphore>,
 }
 
 #[derive(Clone)]
-pub(super) enum Phase {
+pub(crate) enum Phase {
     Running,
     Closing,
     /// The sender has ended and every batch is settled.
@@ -67,10 +61,10 @@ pub(super) enum Phase {
 }
 
 /// The handles' share of a producer. Dropping it starts a close in the background.
-pub(super) struct Running(pub(super) Arc<Shared>);
+pub(crate) struct Running(pub(crate) Arc<Shared>);
 
 impl Running {
-    pub(super) async fn start(
+    pub(crate) async fn start(
         cluster: Cluster,
         settings: Settings,
         partitioner: Option<Arc<dyn Partitioner>>,
@@ -133,21 +127,21 @@ impl Drop for Running {
 }
 
 impl Shared {
-    pub(super) fn runtime(&self) -> &Runtime {
+    pub(crate) fn runtime(&self) -> &Runtime {
         &self.cluster.context().runtime
     }
 
-    pub(super) fn closed() -> Error {
+    pub(crate) fn closed() -> Error {
         Error::closed("the producer")
     }
 
-    pub(super) fn metrics(&self) -> ProducerMetrics {
+    pub(crate) fn metrics(&self) -> ProducerMetrics {
         let (elapsed, buffer_bytes_used) = (self.runtime().now() - self.built, self.budget.used());
         ProducerMetrics { elapsed, buffer_bytes_used, ..self.metrics.lock().clone() }
     }
 
     /// Waits until every record accepted so far is settled, and its callbacks have run.
-    pub(super) async fn flush(&self) -> Result<()> {
+    pub(crate) async fn flush(&self) -> Result<()> {
         let mut settled_below = self.settled_below.subscribe();
         let end = self.inbox.hurry();
         // The delivery timeout bounds this wait.
@@ -156,7 +150,7 @@ impl Shared {
         self.wait_for_callbacks(self.runtime().now() + limit).await
     }
 
-    pub(super) async fn close(&self, timeout: Duration) -> Result<()> {
+    pub(crate) async fn close(&self, timeout: Duration) -> Result<()> {
         let deadline = self.runtime().now() + capped(timeout);
         self.is_close_called.store(true, Relaxed);
         self.start_closing(timeout);
@@ -176,7 +170,7 @@ impl Shared {
         finished.ok_or_else(|| Error::timeout("delivery callbacks are still running", None))
     }
 
-    pub(super) fn start_closing(&self, timeout: Duration) {
+    pub(crate) fn start_closing(&self, timeout: Duration) {
         self.inbox.close(Self::closed(), self.runtime().now() + capped(timeout));
         self.budget.close();
         self.phase.send_if_modified(|phase| {
@@ -188,7 +182,7 @@ impl Shared {
         });
     }
 
-    pub(super) fn settle(
+    pub(crate) fn settle(
         &self,
         serial: Serial,
         batch: Unsettled,

@@ -6,11 +6,11 @@
 #![expect(missing_docs, reason = "the fields are those of Kafka's schemas")]
 
 mod classic;
-mod incremental;
+mod consumer_protocol;
 mod reader;
 
 pub use classic::{ClassicGroup, ClassicMember, OffsetCommit};
-pub use incremental::{
+pub use consumer_protocol::{
     CurrentAssignment, Member, ResolvedPattern, TopicIdPartitions, TopicMetadata,
 };
 use reader::Reader;

@@ -8,8 +8,8 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use ottla_codec::Request;
 use parking_lot::Mutex;
 
-use super::Admin;
 use super::route::Target;
+use crate::admin::Admin;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::ids::{TopicPartition, check_topic_name};
 use crate::base::settings::{millis, require_short};
@@ -20,10 +20,10 @@ use crate::net::{Broker, Connection};
 const MAX_IN_FLIGHT: usize = 5;
 
 /// One result for each item of a request, in their order, unless the request failed as a whole.
-pub(super) type Answers<T> = Result<Vec<Result<T>>>;
+pub(in crate::admin) type Answers<T> = Result<Vec<Result<T>>>;
 
 /// One part of a call, which succeeds or fails by itself.
-pub(super) trait Item: Sized + Send + Sync {
+pub(in crate::admin) trait Item: Sized + Send + Sync {
     type Output: Send;
 
     /// Completes "could not".
@@ -49,7 +49,7 @@ pub(super) trait Item: Sized + Send + Sync {
 
 /// What an item is about.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Subject<'a> {
+pub(in crate::admin) enum Subject<'a> {
     Topic(&'a str),
     Partition(&'a TopicPartition),
     Group(&'a str),
@@ -67,7 +67,7 @@ impl Subject<'_> {
         }
     }
 
-    pub(super) fn blame(self, error: Error) -> Error {
+    pub(in crate::admin) fn blame(self, error: Error) -> Error {
         match self {
             Self::Topic(_) if error.topic().is_some() => error,
             Self::Topic(name) => error.with_topic(name),
@@ -82,23 +82,23 @@ impl Subject<'_> {
 }
 
 /// An open connection to the broker that some items belong to.
-pub(super) struct Link {
-    pub(super) admin: Admin,
-    pub(super) broker: Broker,
-    pub(super) connection: Connection,
+pub(in crate::admin) struct Link {
+    pub(in crate::admin) admin: Admin,
+    pub(in crate::admin) broker: Broker,
+    pub(in crate::admin) connection: Connection,
 }
 
 impl Link {
-    pub(super) async fn call<R: Request>(&self, request: R) -> Result<R::Response> {
+    pub(in crate::admin) async fn call<R: Request>(&self, request: R) -> Result<R::Response> {
         self.connection.call(self.timeout(), |_| request).await
     }
 
-    pub(super) fn timeout(&self) -> Duration {
+    pub(in crate::admin) fn timeout(&self) -> Duration {
         self.admin.cluster.context().settings.request_timeout
     }
 
     /// The broker gives up a little before we do, so that we hear why.
-    pub(super) fn broker_timeout_ms(&self) -> i32 {
+    pub(in crate::admin) fn broker_timeout_ms(&self) -> i32 {
         millis(self.timeout() * 9 / 10)
     }
 }
@@ -116,7 +116,7 @@ struct Batch<'a, I: Item> {
 }
 
 impl Admin {
-    pub(super) async fn run<I: Item>(&self, items: &[I]) -> Vec<Result<I::Output>> {
+    pub(in crate::admin) async fn run<I: Item>(&self, items: &[I]) -> Vec<Result<I::Output>> {
         let slots = items.iter().map(|item| match item.subject().check().and(item.check()) {
             Ok(()) => Slot::Open(None),
             Err(error) => Slot::Settled(Err(error)),
@@ -135,7 +135,7 @@ impl Admin {
     }
 
     /// Repeats `attempt` while it fails in a way that may pass. `what` completes "could not".
-    pub(super) async fn retry<T, F: Future<Output = Result<T>>>(
+    pub(in crate::admin) async fn retry<T, F: Future<Output = Result<T>>>(
         &self,
         what: &str,
         attempt: impl FnMut() -> F,
@@ -145,7 +145,7 @@ impl Admin {
         self.cluster.retry(deadline, || self.too_late(what), attempt).await
     }
 
-    pub(super) async fn link(&self, broker: Broker) -> Result<Link> {
+    pub(in crate::admin) async fn link(&self, broker: Broker) -> Result<Link> {
         let connection = self.pool.connect(&broker).await?;
         Ok(Link { admin: self.clone(), broker, connection })
     }

@@ -9,7 +9,7 @@ use crate::base::ids::TopicPartition;
 use crate::net::wire_string;
 
 /// Nests a request's partition entries under their topics.
-pub(super) fn by_topic<'a, P, T>(
+pub(in crate::admin) fn by_topic<'a, P, T>(
     entries: impl Iterator<Item = (&'a TopicPartition, P)>,
     topic: impl Fn(TopicName, Vec<P>) -> T,
 ) -> Vec<T> {
@@ -21,7 +21,7 @@ pub(super) fn by_topic<'a, P, T>(
 }
 
 /// Puts a reply's answers, which come in any order, into that of the keys asked for.
-pub(super) fn in_order<K: Ord, T>(
+pub(in crate::admin) fn in_order<K: Ord, T>(
     asked: impl Iterator<Item = K>,
     answers: impl Iterator<Item = (K, Result<T>)>,
 ) -> Vec<Result<T>> {
@@ -29,22 +29,22 @@ pub(super) fn in_order<K: Ord, T>(
     asked.map(|key| answers.remove(&key).unwrap_or_else(|| Err(left_out()))).collect()
 }
 
-pub(super) fn left_out() -> Error {
+pub(in crate::admin) fn left_out() -> Error {
     Error::new(ErrorKind::Protocol, "the broker's reply leaves it out")
 }
 
 /// A partition as [`in_order`] matches it.
-pub(super) fn key(partition: &TopicPartition) -> (&str, i32) {
+pub(in crate::admin) fn key(partition: &TopicPartition) -> (&str, i32) {
     (partition.topic(), partition.partition())
 }
 
 /// The result of a call that had one item.
-pub(super) fn only<T>(mut results: Vec<Result<T>>) -> Result<T> {
+pub(in crate::admin) fn only<T>(mut results: Vec<Result<T>>) -> Result<T> {
     results.pop().unwrap_or_else(|| Err(left_out()))
 }
 
 /// Wraps each name in an item.
-pub(super) fn named<I>(
+pub(in crate::admin) fn named<I>(
     names: impl IntoIterator<Item = impl AsRef<str>>,
     item: fn(String) -> I,
 ) -> Vec<I> {

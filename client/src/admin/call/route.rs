@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ottla_codec::ResponseError;
 
-use super::Admin;
-use super::metadata::View;
+use crate::admin::Admin;
+use crate::admin::metadata::View;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::ids::TopicPartition;
 use crate::cluster::CoordinatorKind;
@@ -16,7 +16,7 @@ const MAX_COORDINATOR_BYTES: usize = 8 << 20;
 const KEYS_PER_LOOKUP: usize = 1000;
 
 #[derive(Clone, Copy)]
-pub(super) enum Target<'a> {
+pub(in crate::admin) enum Target<'a> {
     /// The controller, or under KRaft the broker that forwards to it.
     Controller,
     Broker(i32),
@@ -26,7 +26,7 @@ pub(super) enum Target<'a> {
 
 impl Admin {
     /// One attempt at finding each target's broker.
-    pub(super) async fn route(&self, targets: &[Target<'_>]) -> Vec<Result<Broker>> {
+    pub(in crate::admin) async fn route(&self, targets: &[Target<'_>]) -> Vec<Result<Broker>> {
         let (mut topics, mut groups) = (BTreeSet::new(), BTreeSet::new());
         let mut needs_view = false;
         for target in targets {
@@ -55,7 +55,7 @@ impl Admin {
     }
 
     /// Makes the next attempt look the target up again.
-    pub(super) fn forget(&self, target: Target<'_>) {
+    pub(in crate::admin) fn forget(&self, target: Target<'_>) {
         if let Target::Coordinator(group) = target {
             self.coordinators.lock().remove(group);
         }

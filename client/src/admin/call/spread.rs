@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::Admin;
 use super::batch::Link;
+use crate::admin::Admin;
 use crate::base::error::Result;
 use crate::net::Broker;
 
@@ -16,12 +16,12 @@ use crate::net::Broker;
 const PATIENCE: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 
-pub(super) trait Change: Sync {
+pub(in crate::admin) trait Change: Sync {
     fn is_known_to(&self, link: &Link) -> impl Future<Output = Result<bool>> + Send;
 }
 
 impl Admin {
-    pub(super) async fn wait_for_brokers(&self, change: &impl Change) {
+    pub(in crate::admin) async fn wait_for_brokers(&self, change: &impl Change) {
         let runtime = &self.cluster.context().runtime;
         let brokers = self.cluster.snapshot().brokers.clone();
         let waits: Vec<_> = brokers.into_values().map(|it| self.wait_for(it, change)).collect();

@@ -1,10 +1,10 @@
-//! Configs of topics and brokers.
+//! The calls that read and change configs, and their types.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::Admin;
-use super::configs_wire::{Alteration, Altered};
+use super::requests::{Alteration, Altered};
+use crate::admin::Admin;
 use crate::base::error::Result;
 
 /// Something that has configs.

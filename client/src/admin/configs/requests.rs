@@ -10,11 +10,8 @@ use ottla_codec::messages::{
     alter_configs_request as whole, incremental_alter_configs_request as incremental,
 };
 
-use super::batch::{Answers, Item, Link, Subject};
-use super::route::Target;
-use super::spread::Change;
-use super::wire::{in_order, only};
-use super::{ConfigChange, ConfigEntry, ConfigResource, ConfigSource};
+use crate::admin::call::{Answers, Change, Item, Link, Subject, Target, in_order, only};
+use crate::admin::{ConfigChange, ConfigEntry, ConfigResource, ConfigSource};
 use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::base::settings::require_short;
 use crate::net::wire_string;

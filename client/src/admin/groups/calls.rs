@@ -9,10 +9,8 @@ use ottla_codec::messages::{
     ListGroupsRequest,
 };
 
-use super::batch::{Answers, Item, Link, Subject};
-use super::route::Target;
-use super::wire::{in_order, named, only};
-use super::{Admin, Broker, GroupDescription, GroupListing, GroupState, GroupType};
+use crate::admin::call::{Answers, Item, Link, Subject, Target, in_order, named, only};
+use crate::admin::{Admin, Broker, GroupDescription, GroupListing, GroupState, GroupType};
 use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::net::{self, wire_string};
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ottla_codec::messages::{consumer_group_describe_response, describe_groups_response};
 use ottla_codec::{Assignment, StrBytes, Subscription};
 
-use super::Broker;
+use crate::admin::Broker;
 use crate::base::ids::{TopicPartition, flatten_topics};
 
 /// The protocol type of consumers, as against Kafka Connect's workers and the like.
@@ -85,7 +85,7 @@ impl fmt::Display for GroupState {
     }
 }
 
-/// A group, as [`Admin::list_groups`](super::Admin::list_groups) finds it.
+/// A group, as [`Admin::list_groups`](crate::admin::Admin::list_groups) finds it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroupListing {
     pub(super) id: String,

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::wire::{named, only};
-use super::{Admin, GroupDescription, GroupMember, OffsetSpec};
+use crate::admin::call::{named, only};
+use crate::admin::{Admin, GroupDescription, GroupMember, OffsetSpec};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::ids::TopicPartition;
 use crate::base::offsets::OffsetAndMetadata;

@@ -13,11 +13,9 @@ use ottla_codec::messages::offset_delete_request::{
 use ottla_codec::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use ottla_codec::messages::{OffsetCommitRequest, OffsetDeleteRequest, OffsetFetchRequest};
 
-use super::Admin;
-use super::batch::{Answers, Item, Link, Subject};
-use super::groups::{GROUPS_PER_REQUEST, group_id};
-use super::route::Target;
-use super::wire::{by_topic, in_order, key, named};
+use super::calls::{GROUPS_PER_REQUEST, group_id};
+use crate::admin::Admin;
+use crate::admin::call::{Answers, Item, Link, Subject, Target, by_topic, in_order, key, named};
 use crate::base::error::{Result, check_code};
 use crate::base::ids::TopicPartition;
 use crate::base::offsets::OffsetAndMetadata;

@@ -16,18 +16,17 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, Sleep};
 use tracing::{debug, info, warn};
 
-use super::connector::Socket;
 use super::gate::Gate;
 use super::reader::{FrameReader, ReadError};
 use crate::base::address::Broker;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::net::Context;
+use crate::net::{Context, Socket};
 
 /// A broker's throttle is honoured up to this long, so that a wrong value cannot hang us.
 const MAX_THROTTLE: Duration = Duration::from_secs(300);
 const MAX_SLICES: usize = 128;
 
-pub(super) enum Order {
+pub(in crate::net) enum Order {
     Call(Call),
     Login(Call),
     /// Requests may flow, until the session is nearly over.
@@ -38,15 +37,15 @@ pub(super) enum Order {
     Close(Error),
 }
 
-pub(super) struct Call {
-    pub(super) api: &'static str,
-    pub(super) frame: Frame,
-    pub(super) timeout: Duration,
-    pub(super) waiter: Box<dyn Waiter>,
+pub(in crate::net) struct Call {
+    pub(in crate::net) api: &'static str,
+    pub(in crate::net) frame: Frame,
+    pub(in crate::net) timeout: Duration,
+    pub(in crate::net) waiter: Box<dyn Waiter>,
 }
 
 /// Whoever waits for one request.
-pub(super) trait Waiter: Send {
+pub(in crate::net) trait Waiter: Send {
     fn expects_reply(&self) -> bool;
     /// Hands over the reply, and returns for how long the broker throttles us.
     fn complete(self: Box<Self>, frame: Bytes, broker: &Broker) -> Result<Duration>;
@@ -326,7 +325,7 @@ impl Driver {
         // In TLS 1.3 a broker refuses our certificate after the handshake, in place of a reply.
         #[cfg(feature = "tls")]
         if self.next_correlation_id <= 1
-            && let Some(refusal) = super::tls::explain(&self.broker, &cause)
+            && let Some(refusal) = crate::net::tls::explain(&self.broker, &cause)
         {
             return refusal;
         }

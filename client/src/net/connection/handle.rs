@@ -29,7 +29,7 @@ struct Inner {
 }
 
 impl Connection {
-    pub(super) fn new(
+    pub(in crate::net) fn new(
         context: Arc<Context>,
         broker: Broker,
         versions: ApiVersions,
@@ -38,7 +38,7 @@ impl Connection {
         Self(Arc::new(Inner { context, broker, versions, orders }))
     }
 
-    pub(super) fn broker(&self) -> &Broker {
+    pub(in crate::net) fn broker(&self) -> &Broker {
         &self.0.broker
     }
 
@@ -46,16 +46,16 @@ impl Connection {
         &self.0.context
     }
 
-    pub(super) fn downgrade(&self) -> WeakConnection {
+    pub(in crate::net) fn downgrade(&self) -> WeakConnection {
         WeakConnection { inner: Arc::downgrade(&self.0), context: self.0.context.clone() }
     }
 
-    pub(super) fn weak_orders(&self) -> mpsc::WeakUnboundedSender<Order> {
+    pub(in crate::net) fn weak_orders(&self) -> mpsc::WeakUnboundedSender<Order> {
         self.0.orders.downgrade()
     }
 
     /// Runs `task` until it ends or the socket closes.
-    pub(super) fn attach(&self, task: impl Future<Output = ()> + Send + 'static) {
+    pub(in crate::net) fn attach(&self, task: impl Future<Output = ()> + Send + 'static) {
         let (alive, closed) = oneshot::channel();
         self.order(Order::KeepUntilClosed(alive));
         self.0.context.runtime.spawn(async move {
@@ -67,7 +67,7 @@ impl Connection {
         });
     }
 
-    pub(super) fn order(&self, order: Order) {
+    pub(in crate::net) fn order(&self, order: Order) {
         if let Err(unsent) = self.0.orders.send(order)
             && let Order::Call(call) | Order::Login(call) = unsent.0
         {
@@ -76,7 +76,10 @@ impl Connection {
     }
 
     /// Makes a request of a SASL login. All others wait from now until [`Order::LoggedIn`].
-    pub(super) async fn call_for_login<R: Request>(&self, request: R) -> Result<R::Response> {
+    pub(in crate::net) async fn call_for_login<R: Request>(
+        &self,
+        request: R,
+    ) -> Result<R::Response> {
         let (version, timeout) =
             (self.version::<R>()?, self.0.context.settings.connection_setup_timeout);
         let (sender, receiver) = oneshot::channel();
@@ -179,17 +182,17 @@ impl Connection {
 }
 
 /// A handle that does not keep its connection open.
-pub(super) struct WeakConnection {
+pub(in crate::net) struct WeakConnection {
     inner: Weak<Inner>,
     context: Arc<Context>,
 }
 
 impl WeakConnection {
-    pub(super) fn upgrade(&self) -> Option<Connection> {
+    pub(in crate::net) fn upgrade(&self) -> Option<Connection> {
         self.inner.upgrade().map(Connection)
     }
 
-    pub(super) fn context(&self) -> &Context {
+    pub(in crate::net) fn context(&self) -> &Context {
         &self.context
     }
 }

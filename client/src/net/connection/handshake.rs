@@ -10,15 +10,13 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 use tracing::debug;
 
-use super::connection::Connection;
-use super::connector::Socket;
 use super::driver::Driver;
+use super::handle::Connection;
 use super::reader::FrameReader;
-use super::{sasl, wire_string};
 use crate::base::address::Broker;
 use crate::base::buffers::BufferPool;
 use crate::base::error::{Error, ErrorKind, Result, check_code};
-use crate::net::Context;
+use crate::net::{Context, Socket, sasl, wire_string};
 
 /// Metadata has topic ids from this version on (Kafka 2.8).
 pub(crate) const FIRST_METADATA_VERSION_WITH_TOPIC_IDS: i16 = 10;
@@ -31,7 +29,7 @@ pub(crate) struct Peer {
 
 /// A connection that is known to reach our cluster. One deadline covers it all. It must run on the
 /// client's runtime.
-pub(super) async fn open(
+pub(in crate::net) async fn open(
     context: &Arc<Context>,
     broker: &Broker,
     buffers: BufferPool,
@@ -141,7 +139,7 @@ async fn encrypt(
         Ok(socket) => return Ok(socket),
         Err(cause) => cause,
     };
-    if let Some(refusal) = super::tls::explain(broker, &cause) {
+    if let Some(refusal) = crate::net::tls::explain(broker, &cause) {
         return Err(refusal);
     }
     // A plaintext listener closes on a TLS hello, just as a stopping broker does. Asking for its

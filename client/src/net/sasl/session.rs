@@ -11,8 +11,7 @@ use super::{Sasl, SaslExchange};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::panicked;
 use crate::base::settings::capped;
-use crate::net::connection::{Connection, WeakConnection};
-use crate::net::driver::Order;
+use crate::net::connection::{Connection, Order, WeakConnection};
 
 /// A broker refuses to renew a session twice in one second.
 const RENEWAL_SPACING: Duration = Duration::from_millis(1050);

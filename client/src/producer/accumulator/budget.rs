@@ -18,7 +18,7 @@ use crate::base::buffers::BufferPool;
 /// The reserve is this fraction of the buffer, unless that would not hold two batches.
 const RESERVE_DIVISOR: usize = 16;
 
-pub(super) struct Budget {
+pub(crate) struct Budget {
     /// One permit a byte. Waiters are served in order, and hold back those who do not wait.
     free: Semaphore,
     /// The same for the part outside the reserve. These permits are taken first.
@@ -31,7 +31,7 @@ pub(super) struct Budget {
 
 /// What one partition holds.
 #[derive(Default)]
-pub(super) struct Account {
+pub(crate) struct Account {
     held: AtomicUsize,
     /// It is known to have no leader that we can reach, so it gets nothing of the reserve.
     is_cut_off: AtomicBool,
@@ -43,13 +43,13 @@ pub(super) struct Account {
 
 /// How many bytes a batch asks for.
 #[derive(Clone, Copy)]
-pub(super) struct Need {
-    pub(super) least: usize,
-    pub(super) wanted: usize,
+pub(crate) struct Need {
+    pub(crate) least: usize,
+    pub(crate) wanted: usize,
 }
 
 /// Bytes taken from the budget, which go back when this is dropped.
-pub(super) struct Charge(Claim);
+pub(crate) struct Charge(Claim);
 
 /// The right to take bytes, out of the common part or of a partition's share.
 struct Claim {
@@ -60,7 +60,7 @@ struct Claim {
 }
 
 impl Budget {
-    pub(super) fn new(total: usize, batch_size: usize) -> Arc<Self> {
+    pub(crate) fn new(total: usize, batch_size: usize) -> Arc<Self> {
         let total = total.min(Semaphore::MAX_PERMITS);
         let reserve = (total / RESERVE_DIVISOR).max(batch_size.saturating_mul(2).min(total / 4));
         Arc::new(Self {
@@ -73,16 +73,16 @@ impl Budget {
         })
     }
 
-    pub(super) fn used(&self) -> usize {
+    pub(crate) fn used(&self) -> usize {
         self.total - self.free.available_permits()
     }
 
     /// Among how many partitions the reserve is shared.
-    pub(super) fn set_partitions(&self, count: usize) {
+    pub(crate) fn set_partitions(&self, count: usize) {
         self.partitions.store(count.max(1), Relaxed);
     }
 
-    pub(super) fn try_charge(
+    pub(crate) fn try_charge(
         self: &Arc<Self>,
         account: &Arc<Account>,
         need: Need,
@@ -96,7 +96,7 @@ impl Budget {
     }
 
     /// `None` once the budget is closed.
-    pub(super) async fn charge(
+    pub(crate) async fn charge(
         self: &Arc<Self>,
         account: &Arc<Account>,
         need: Need,
@@ -124,17 +124,17 @@ impl Budget {
     }
 
     /// Whether the partition could draw on its share now.
-    pub(super) fn has_room(&self, account: &Account, need: Need) -> bool {
+    pub(crate) fn has_room(&self, account: &Account, need: Need) -> bool {
         self.grant(account, account.held.load(Relaxed), need).is_some()
     }
 
-    pub(super) fn note_result(&self, account: &Account, is_written: bool) {
+    pub(crate) fn note_result(&self, account: &Account, is_written: bool) {
         let is_short = self.common.available_permits() < self.reserve;
         account.is_draining.store(is_written && is_short, Relaxed);
     }
 
     /// Wakes every waiter, and refuses all later charges.
-    pub(super) fn close(&self) {
+    pub(crate) fn close(&self) {
         self.common.close();
         self.free.close();
     }
@@ -195,7 +195,7 @@ impl Budget {
 }
 
 impl Account {
-    pub(super) fn set_cut_off(&self, is_cut_off: bool) {
+    pub(crate) fn set_cut_off(&self, is_cut_off: bool) {
         if self.is_cut_off.swap(is_cut_off, Relaxed) && !is_cut_off {
             self.has_room.notify_one();
         }
@@ -203,31 +203,31 @@ impl Account {
 }
 
 impl Charge {
-    pub(super) fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.0.bytes
     }
 
     /// An empty buffer of the size that was charged.
-    pub(super) fn buffer(&self) -> Vec<u8> {
+    pub(crate) fn buffer(&self) -> Vec<u8> {
         let buffer = self.0.budget.buffers.take(self.0.bytes, self.0.bytes);
         self.0.budget.trim();
         buffer
     }
 
     /// `other` must be of the same partition.
-    pub(super) fn absorb(&mut self, mut other: Charge) {
+    pub(crate) fn absorb(&mut self, mut other: Charge) {
         self.0.bytes += std::mem::take(&mut other.0.bytes);
         self.0.common += std::mem::take(&mut other.0.common);
         self.0.budget.trim();
     }
 
-    pub(super) fn shrink_to(&mut self, bytes: usize) {
+    pub(crate) fn shrink_to(&mut self, bytes: usize) {
         self.0.budget.free.add_permits(self.0.bytes.saturating_sub(bytes));
         self.0.shrink_to(bytes);
     }
 
     /// Freezes `buffer`. It stays charged, and is not reused, until the socket has let go of it.
-    pub(super) fn freeze(self, buffer: Vec<u8>) -> Bytes {
+    pub(crate) fn freeze(self, buffer: Vec<u8>) -> Bytes {
         Bytes::from_owner(Charged { buffer, charge: self })
     }
 }

@@ -9,23 +9,23 @@ use std::task::{Context, Poll, Waker};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::accumulator::{Batch, PartitionQueue};
-use super::delivery::Outcome;
-use super::state::Serial;
-use super::transaction::Command;
+use super::queue::{Batch, PartitionQueue};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::Runtime;
+use crate::producer::delivery::Outcome;
+use crate::producer::state::Serial;
+use crate::producer::transaction::Command;
 
 /// Says on whose behalf a record is sent. Each transaction has its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Token(u64);
+pub(crate) struct Token(u64);
 
 impl Token {
     /// Of a producer without transactions.
-    pub(super) const PLAIN: Self = Self(0);
+    pub(crate) const PLAIN: Self = Self(0);
 }
 
-pub(super) enum Event {
+pub(crate) enum Event {
     Opened {
         queue: Arc<PartitionQueue>,
         serial: Serial,
@@ -41,9 +41,9 @@ pub(super) enum Event {
     },
 }
 
-pub(super) type Unsettled = (Arc<PartitionQueue>, Arc<Outcome>);
+pub(crate) type Unsettled = (Arc<PartitionQueue>, Arc<Outcome>);
 
-pub(super) struct Inbox(Mutex<State>);
+pub(crate) struct Inbox(Mutex<State>);
 
 struct State {
     events: Vec<Event>,
@@ -64,7 +64,7 @@ struct State {
 }
 
 impl Inbox {
-    pub(super) fn new(admits: Option<Token>) -> Self {
+    pub(crate) fn new(admits: Option<Token>) -> Self {
         Self(Mutex::new(State {
             events: Vec::new(),
             waker: None,
@@ -80,12 +80,12 @@ impl Inbox {
         }))
     }
 
-    pub(super) fn check_admits(&self, token: Token) -> Result<()> {
+    pub(crate) fn check_admits(&self, token: Token) -> Result<()> {
         self.0.lock().check_admits(token)
     }
 
     /// Registers a new batch. It also says whether the sender must be woken for it.
-    pub(super) fn open(
+    pub(crate) fn open(
         &self,
         queue: &Arc<PartitionQueue>,
         token: Token,
@@ -109,16 +109,16 @@ impl Inbox {
     }
 
     /// The caller wakes the sender, once it has let go of its partition's lock.
-    pub(super) fn push(&self, event: Event) {
+    pub(crate) fn push(&self, event: Event) {
         self.0.lock().events.push(event);
     }
 
-    pub(super) fn wake(&self) {
+    pub(crate) fn wake(&self) {
         self.with_wake(|_| ());
     }
 
     /// Ends the linger of every batch so far, and returns the serial that the next one will get.
-    pub(super) fn hurry(&self) -> Serial {
+    pub(crate) fn hurry(&self) -> Serial {
         self.with_wake(|state| {
             state.hurry();
             state.next_serial
@@ -126,7 +126,7 @@ impl Inbox {
     }
 
     /// While the guard lives no batch lingers, since each holds memory that someone waits for.
-    pub(super) fn short_of_memory(&self) -> impl Drop + '_ {
+    pub(crate) fn short_of_memory(&self) -> impl Drop + '_ {
         struct Guard<'a>(&'a Inbox);
         impl Drop for Guard<'_> {
             fn drop(&mut self) {
@@ -141,7 +141,7 @@ impl Inbox {
     }
 
     /// Starts admitting a new transaction's records.
-    pub(super) fn begin(&self, begin: Command) -> Result<Token> {
+    pub(crate) fn begin(&self, begin: Command) -> Result<Token> {
         let mut state = self.0.lock();
         state.closed.clone().map_or(Ok(()), Err)?;
         let token = Token(state.last_token.0 + 1);
@@ -151,7 +151,7 @@ impl Inbox {
     }
 
     /// Passes on a command of a transaction that is still open. Only the first to end it counts.
-    pub(super) fn command(&self, token: Token, command: Command) -> Result<()> {
+    pub(crate) fn command(&self, token: Token, command: Command) -> Result<()> {
         self.with_wake(|state| {
             state.check_admits(token)?;
             if command.ends_transaction() {
@@ -162,19 +162,19 @@ impl Inbox {
         })
     }
 
-    pub(super) fn stop_admitting(&self, token: Token) {
+    pub(crate) fn stop_admitting(&self, token: Token) {
         self.0.lock().admits.take_if(|admitted| *admitted == token);
     }
 
     /// Refuses all later batches with `reason`, unless there is an earlier one.
-    pub(super) fn close(&self, reason: Error, deadline: Instant) {
+    pub(crate) fn close(&self, reason: Error, deadline: Instant) {
         self.with_wake(|state| {
             state.closed.get_or_insert(reason);
             state.events.push(Event::Close { deadline });
         });
     }
 
-    pub(super) fn count_unsettled(&self) -> usize {
+    pub(crate) fn count_unsettled(&self) -> usize {
         self.0.lock().unsettled.len()
     }
 
@@ -194,14 +194,14 @@ impl Inbox {
 /// The sender's side.
 impl Inbox {
     /// Swaps the events for `empty`.
-    pub(super) fn take_events(&self, empty: &mut Vec<Event>) {
+    pub(crate) fn take_events(&self, empty: &mut Vec<Event>) {
         let mut state = self.0.lock();
         (state.waker, state.is_signalled) = (None, false);
         std::mem::swap(&mut state.events, empty);
     }
 
     /// `wakes_soon` promises that a timer is set for the end of some batch's linger.
-    pub(super) fn poll_signal(&self, cx: &mut Context<'_>, wakes_soon: bool) -> Poll<()> {
+    pub(crate) fn poll_signal(&self, cx: &mut Context<'_>, wakes_soon: bool) -> Poll<()> {
         let mut state = self.0.lock();
         if state.is_signalled || (!wakes_soon && !state.events.is_empty()) {
             return Poll::Ready(());
@@ -210,18 +210,18 @@ impl Inbox {
         Poll::Pending
     }
 
-    pub(super) fn remove(&self, serial: Serial) -> Option<Unsettled> {
+    pub(crate) fn remove(&self, serial: Serial) -> Option<Unsettled> {
         self.0.lock().unsettled.remove(&serial)
     }
 
     /// Every batch with a lower serial is settled.
-    pub(super) fn settled_below(&self) -> Serial {
+    pub(crate) fn settled_below(&self) -> Serial {
         let state = self.0.lock();
         state.unsettled.keys().next().copied().unwrap_or(state.next_serial)
     }
 
     /// For when the sender has ended: closes, and gives up all that is left.
-    pub(super) fn abandon(&self, reason: &Error) -> BTreeMap<Serial, Unsettled> {
+    pub(crate) fn abandon(&self, reason: &Error) -> BTreeMap<Serial, Unsettled> {
         let mut state = self.0.lock();
         state.closed = Some(reason.clone());
         let (events, unsettled) =

@@ -8,15 +8,15 @@ use std::time::Duration;
 use ottla_codec::{EncodedHeaders, MAX_HEADERS, RecordFields, put_header};
 use tokio::time::Instant;
 
-use super::accumulator::{PartitionQueue, Refusal};
 use super::budget::{Account, Charge, Need};
-use super::delivery::Delivery;
 use super::inbox::Token;
 use super::partitioner::{Choice, PartitionQuery, Route};
-use super::shared::{Phase, Shared};
+use super::queue::{PartitionQueue, Refusal};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::ids::check_topic_name;
 use crate::base::record::Record;
+use crate::producer::delivery::Delivery;
+use crate::producer::shared::{Phase, Shared};
 
 /// A send that never waits must still let other tasks run. tokio yields once in 128 calls, so
 /// asking it this seldom makes that once in a few thousand records.
@@ -48,7 +48,7 @@ struct Shortage {
 
 impl Shared {
     #[inline(always)]
-    pub(super) async fn send(&self, record: &Record<'_>, token: Token) -> Result<Delivery> {
+    pub(crate) async fn send(&self, record: &Record<'_>, token: Token) -> Result<Delivery> {
         let sends = SENDS.get().wrapping_add(1);
         SENDS.set(sends);
         if sends.is_multiple_of(SENDS_PER_YIELD_CHECK) {
@@ -63,7 +63,7 @@ impl Shared {
     }
 
     #[inline]
-    pub(super) fn try_send(
+    pub(crate) fn try_send(
         self: &Arc<Self>,
         record: &Record<'_>,
         token: Token,
@@ -84,7 +84,7 @@ impl Shared {
         })
     }
 
-    pub(super) async fn partition_count(&self, topic: &str) -> Result<i32> {
+    pub(crate) async fn partition_count(&self, topic: &str) -> Result<i32> {
         let deadline = self.runtime().now() + self.settings.max_block;
         loop {
             if let Some(count) = self.known_partition_count(topic) {
@@ -95,7 +95,7 @@ impl Shared {
     }
 
     #[inline]
-    pub(super) fn known_partition_count(&self, topic: &str) -> Option<i32> {
+    pub(crate) fn known_partition_count(&self, topic: &str) -> Option<i32> {
         Some(self.routes.table().get(topic)?.queues.len() as i32)
     }
 
@@ -238,7 +238,7 @@ impl Shared {
 
     /// The error for `try_send`: that it must come back later, or what the last lookup found.
     #[cold]
-    pub(super) fn look_up_in_background(
+    pub(crate) fn look_up_in_background(
         self: &Arc<Self>,
         record: &Record<'_>,
         token: Token,
@@ -297,7 +297,7 @@ fn too_many_headers(record: &Record<'_>, count: usize) -> Error {
 }
 
 #[cold]
-pub(super) fn no_such_partition(topic: &str, partition: i32, count: i32) -> Error {
+pub(crate) fn no_such_partition(topic: &str, partition: i32, count: i32) -> Error {
     let message = format!("the topic has only partitions 0 to {}", count - 1);
     Error::new(ErrorKind::UnknownPartition, message).with_partition(&(topic, partition).into())
 }

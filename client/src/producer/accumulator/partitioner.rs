@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use super::accumulator::PartitionQueue;
-use super::settings::Settings;
+use super::queue::PartitionQueue;
 use crate::base::record::{Header, Record};
+use crate::producer::api::Settings;
 
 /// How many other partitions the sticky partitioner compares with the next in turn.
 const SAMPLES: usize = 3;
@@ -81,8 +81,8 @@ pub trait Partitioner: Send + Sync + 'static {
 
 /// A record that needs a partition, and the partitions that its topic has.
 pub struct PartitionQuery<'a> {
-    pub(super) record: &'a Record<'a>,
-    pub(super) route: &'a Route,
+    pub(crate) record: &'a Record<'a>,
+    pub(crate) route: &'a Route,
 }
 
 impl<'a> PartitionQuery<'a> {
@@ -137,34 +137,34 @@ impl fmt::Debug for PartitionQuery<'_> {
 }
 
 /// A topic's partitions, and where its keyless records go now.
-pub(super) struct Route {
+pub(crate) struct Route {
     /// Never empty.
-    pub(super) queues: Vec<Arc<PartitionQueue>>,
+    pub(crate) queues: Vec<Arc<PartitionQueue>>,
     sticky: AtomicUsize,
     turn: AtomicUsize,
     seed: AtomicU64,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Choice {
-    pub(super) partition: i32,
-    pub(super) sticky: bool,
+pub(crate) struct Choice {
+    pub(crate) partition: i32,
+    pub(crate) sticky: bool,
 }
 
 impl Route {
-    pub(super) fn new(queues: Vec<Arc<PartitionQueue>>, seed: u64) -> Self {
+    pub(crate) fn new(queues: Vec<Arc<PartitionQueue>>, seed: u64) -> Self {
         // A random start, so that short-lived producers do not all pick partition 0.
         let start = (seed % queues.len().max(1) as u64) as usize;
         Self { queues, sticky: start.into(), turn: (start + 1).into(), seed: seed.into() }
     }
 
     #[inline]
-    pub(super) fn queue(&self, partition: i32) -> Option<&Arc<PartitionQueue>> {
+    pub(crate) fn queue(&self, partition: i32) -> Option<&Arc<PartitionQueue>> {
         self.queues.get(usize::try_from(partition).ok()?)
     }
 
     #[inline]
-    pub(super) fn choose(&self, key: Option<&[u8]>, settings: &Settings) -> Choice {
+    pub(crate) fn choose(&self, key: Option<&[u8]>, settings: &Settings) -> Choice {
         let key = key.filter(|_| !settings.ignore_keys);
         let hashed = key.and_then(|key| settings.key_hash.partition(key, self.queues.len() as i32));
         if let Some(partition) = hashed {
@@ -182,7 +182,7 @@ impl Route {
 
     /// Leaves the sticky partition `from`, unless another thread already has.
     #[cold]
-    pub(super) fn move_on(&self, from: i32) -> usize {
+    pub(crate) fn move_on(&self, from: i32) -> usize {
         let mut rng = fastrand::Rng::with_seed(self.seed.fetch_add(1, Relaxed));
         let backlog = |index: usize| self.queues[index].backlog.load(Relaxed);
         let in_turn = self.next_in_turn();
@@ -198,7 +198,7 @@ impl Route {
     }
 
     /// Sends keyless records to the first partition after `from` that `suits`, if there is one.
-    pub(super) fn move_to(
+    pub(crate) fn move_to(
         &self,
         from: i32,
         suits: impl Fn(&PartitionQueue) -> bool,

@@ -7,12 +7,12 @@ use ottla_codec::{BATCH_HEADER_LEN, BatchBuilder, RecordFields, lone_record_len}
 use parking_lot::Mutex;
 
 use super::budget::{Account, Charge, Need};
-use super::delivery::{Delivery, Outcome};
 use super::inbox::{Event, Token};
-use super::shared::Shared;
-use super::state::{Serial, Slot};
 use crate::base::error::{Error, ErrorKind};
 use crate::base::ids::TopicPartition;
+use crate::producer::delivery::{Delivery, Outcome};
+use crate::producer::shared::Shared;
+use crate::producer::state::{Serial, Slot};
 
 /// The smallest buffer. It also pays for a batch's bookkeeping.
 const MIN_BUFFER: usize = 512;
@@ -20,17 +20,17 @@ const MIN_BUFFER: usize = 512;
 /// The callers' side of one partition. It has a cache line to itself, so that threads which write
 /// to different partitions do not slow each other.
 #[repr(align(128))]
-pub(super) struct PartitionQueue {
+pub(crate) struct PartitionQueue {
     open: Mutex<Open>,
-    pub(super) slot: Slot,
-    pub(super) partition: TopicPartition,
+    pub(crate) slot: Slot,
+    pub(crate) partition: TopicPartition,
     /// -1 if there is none.
-    pub(super) leader: AtomicI32,
+    pub(crate) leader: AtomicI32,
     /// Whether it has a leader that we can reach.
-    pub(super) available: AtomicBool,
+    pub(crate) available: AtomicBool,
     /// Batches that are not yet settled.
-    pub(super) backlog: AtomicU32,
-    pub(super) account: Arc<Account>,
+    pub(crate) backlog: AtomicU32,
+    pub(crate) account: Arc<Account>,
 }
 
 #[derive(Default)]
@@ -42,27 +42,27 @@ struct Open {
     sticky_bytes: usize,
 }
 
-pub(super) struct Batch {
-    pub(super) serial: Serial,
-    pub(super) builder: BatchBuilder,
-    pub(super) charge: Charge,
+pub(crate) struct Batch {
+    pub(crate) serial: Serial,
+    pub(crate) builder: BatchBuilder,
+    pub(crate) charge: Charge,
     token: Token,
     outcome: Arc<Outcome>,
 }
 
-pub(super) struct Appended {
-    pub(super) delivery: Delivery,
+pub(crate) struct Appended {
+    pub(crate) delivery: Delivery,
     /// The sticky partitioner has sent a batch's worth here, and should move on.
-    pub(super) has_had_its_turn: bool,
+    pub(crate) has_had_its_turn: bool,
 }
 
-pub(super) enum Refusal {
+pub(crate) enum Refusal {
     Memory(Need),
     Failed(Error),
 }
 
 impl PartitionQueue {
-    pub(super) fn new(slot: Slot, partition: TopicPartition, leader: Option<i32>) -> Self {
+    pub(crate) fn new(slot: Slot, partition: TopicPartition, leader: Option<i32>) -> Self {
         let account = Arc::<Account>::default();
         account.set_cut_off(leader.is_none());
         Self {
@@ -78,7 +78,7 @@ impl PartitionQueue {
 
     /// Encodes `record` into the open batch. `credit` is memory that the caller has waited for.
     #[inline(always)]
-    pub(super) fn append(
+    pub(crate) fn append(
         self: &Arc<Self>,
         shared: &Shared,
         record: &RecordFields<'_>,
@@ -131,7 +131,7 @@ impl PartitionQueue {
 
     /// Closes the open batch for the sender, if it is still the one with this serial. If it is
     /// not, it has filled up and is on its way through the inbox.
-    pub(super) fn take(&self, serial: Serial) -> Option<Batch> {
+    pub(crate) fn take(&self, serial: Serial) -> Option<Batch> {
         let mut open = self.open.lock();
         open.batch.as_ref().filter(|batch| batch.serial == serial)?;
         open.close()
@@ -218,11 +218,11 @@ impl PartitionQueue {
         open.close().map(|batch| shared.inbox.push(Event::Filled(batch))).is_some()
     }
 
-    pub(super) fn is_available(&self) -> bool {
+    pub(crate) fn is_available(&self) -> bool {
         self.available.load(Relaxed)
     }
 
-    pub(super) fn set_available(&self, is_available: bool) {
+    pub(crate) fn set_available(&self, is_available: bool) {
         self.available.store(is_available, Relaxed);
         self.account.set_cut_off(!is_available);
     }

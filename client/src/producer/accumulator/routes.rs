@@ -9,13 +9,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 
-use super::accumulator::PartitionQueue;
 use super::budget::Budget;
 use super::partitioner::Route;
-use super::state::Leader;
+use super::queue::PartitionQueue;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::ids::TopicPartition;
 use crate::cluster::{Cluster, Snapshot, Topic, TopicWatch};
+use crate::producer::state::Leader;
 
 type Table = BTreeMap<Arc<str>, Arc<Route>>;
 
@@ -28,7 +28,7 @@ thread_local! {
     static LAST_TABLE: Cell<Option<(u64, Arc<Table>)>> = const { Cell::new(None) };
 }
 
-pub(super) struct Routes {
+pub(crate) struct Routes {
     cluster: Cluster,
     budget: Arc<Budget>,
     /// Read for every record, so it is replaced whole and never locked.
@@ -55,23 +55,23 @@ struct Entry {
 
 /// What a new snapshot means for the sender.
 #[derive(Default)]
-pub(super) struct Changes {
-    pub(super) leaders: Vec<(Arc<PartitionQueue>, Option<Leader>)>,
+pub(crate) struct Changes {
+    pub(crate) leaders: Vec<(Arc<PartitionQueue>, Option<Leader>)>,
     /// Topics that are gone and have no records waiting. Their metadata is no longer refreshed.
-    pub(super) retired: Vec<Arc<str>>,
-    pub(super) missing: Vec<Missing>,
+    pub(crate) retired: Vec<Arc<str>>,
+    pub(crate) missing: Vec<Missing>,
 }
 
 /// Partitions that have records waiting, and that the brokers do not know: all of a topic's, or
 /// those from `first` on if it was made again with fewer.
-pub(super) struct Missing {
-    pub(super) topic: Arc<str>,
-    pub(super) first: i32,
-    pub(super) queues: Vec<Arc<PartitionQueue>>,
-    pub(super) error: Error,
+pub(crate) struct Missing {
+    pub(crate) topic: Arc<str>,
+    pub(crate) first: i32,
+    pub(crate) queues: Vec<Arc<PartitionQueue>>,
+    pub(crate) error: Error,
 }
 
-pub(super) struct TableGuard(Option<(u64, Arc<Table>)>);
+pub(crate) struct TableGuard(Option<(u64, Arc<Table>)>);
 
 impl Entry {
     fn missing(&self, topic: &Topic) -> Option<Missing> {
@@ -86,7 +86,7 @@ impl Entry {
 
 impl TableGuard {
     #[inline(always)]
-    pub(super) fn get(&self, topic: &str) -> Option<&Route> {
+    pub(crate) fn get(&self, topic: &str) -> Option<&Route> {
         self.0.as_ref()?.1.get(topic).map(|route| &**route)
     }
 }
@@ -99,19 +99,19 @@ impl Drop for TableGuard {
 }
 
 impl Routes {
-    pub(super) fn new(cluster: Cluster, budget: Arc<Budget>) -> Self {
+    pub(crate) fn new(cluster: Cluster, budget: Arc<Budget>) -> Self {
         let edition = EDITIONS.fetch_add(1, Relaxed).into();
         Self { cluster, budget, table: ArcSwap::default(), edition, registry: Mutex::default() }
     }
 
     #[inline]
-    pub(super) fn table(&self) -> Guard<Arc<Table>> {
+    pub(crate) fn table(&self) -> Guard<Arc<Table>> {
         self.table.load()
     }
 
     /// The present table, for one send. A send within that one, from a partitioner, loads its own.
     #[inline(always)]
-    pub(super) fn lend(&self) -> TableGuard {
+    pub(crate) fn lend(&self) -> TableGuard {
         let edition = self.edition.load(Acquire);
         let last = LAST_TABLE.try_with(Cell::take).ok().flatten();
         TableGuard(
@@ -121,7 +121,7 @@ impl Routes {
     }
 
     /// Makes a topic, which `watch` watches, ready for records.
-    pub(super) fn add(&self, topic: &Topic, watch: TopicWatch) {
+    pub(crate) fn add(&self, topic: &Topic, watch: TopicWatch) {
         let mut registry = self.registry.lock();
         let Registry { topics, slots } = &mut *registry;
         let entry = topics.entry(topic.name.clone()).or_default();
@@ -133,13 +133,13 @@ impl Routes {
         }
     }
 
-    pub(super) fn watch_again(&self, name: &Arc<str>) {
+    pub(crate) fn watch_again(&self, name: &Arc<str>) {
         if let Some(entry) = self.registry.lock().topics.get_mut(name) {
             entry.watch.get_or_insert_with(|| self.cluster.watch_topic(name.clone()));
         }
     }
 
-    pub(super) fn sync(&self, snapshot: &Snapshot) -> Changes {
+    pub(crate) fn sync(&self, snapshot: &Snapshot) -> Changes {
         let mut changes = Changes::default();
         let mut registry = self.registry.lock();
         let Registry { topics, slots } = &mut *registry;
@@ -170,7 +170,7 @@ impl Routes {
     }
 
     /// Makes a deleted topic's next records look it up, as for any topic that is new to us.
-    pub(super) fn retire(&self, name: &Arc<str>, changes: &mut Changes) {
+    pub(crate) fn retire(&self, name: &Arc<str>, changes: &mut Changes) {
         if let Some(entry) = self.registry.lock().topics.get_mut(name) {
             self.retire_entry(name, entry, changes);
         }
@@ -186,7 +186,7 @@ impl Routes {
     }
 
     /// Lets go of the metadata, once the producer has ended.
-    pub(super) fn stop_watching(&self) {
+    pub(crate) fn stop_watching(&self) {
         self.registry.lock().topics.values_mut().for_each(|entry| entry.watch = None);
     }
 

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use super::delivery::Delivery;
 use super::inbox::Token;
 use super::intake::no_such_partition;
-use super::shared::Shared;
 use crate::base::error::Result;
+use crate::producer::delivery::Delivery;
+use crate::producer::shared::Shared;
 use crate::serialize::{Scratch, Serializer, TypedRecord};
 
 impl Shared {
     #[inline]
-    pub(super) async fn send_typed<K: Serializer, V: Serializer>(
+    pub(crate) async fn send_typed<K: Serializer, V: Serializer>(
         &self,
         mut record: TypedRecord<'_, K, V>,
         token: Token,
@@ -28,7 +28,7 @@ impl Shared {
     }
 
     #[inline]
-    pub(super) fn try_send_typed<K: Serializer, V: Serializer>(
+    pub(crate) fn try_send_typed<K: Serializer, V: Serializer>(
         self: &Arc<Self>,
         mut record: TypedRecord<'_, K, V>,
         token: Token,

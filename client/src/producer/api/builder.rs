@@ -3,14 +3,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::handle::Producer;
-use super::partitioner::{KeyHash, Partitioner, Partitioning};
 use super::settings::{Acks, Compression, Settings};
-use super::shared::Running;
-use super::transaction::TransactionalProducer;
 use crate::base::error::Result;
 use crate::base::settings::{capped, require};
 use crate::cluster::Cluster;
 use crate::config::Properties;
+use crate::producer::accumulator::{KeyHash, Partitioner, Partitioning};
+use crate::producer::shared::Running;
+use crate::producer::transaction::TransactionalProducer;
 
 /// The settings of a producer. Get one from [`Client::producer`](crate::Client::producer).
 ///

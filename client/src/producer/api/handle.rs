@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::delivery::{Delivery, RecordMetadata};
-use super::failures::Mark;
-use super::inbox::Token;
 use super::metrics::ProducerMetrics;
-use super::shared::{Running, Shared};
 use crate::base::error::Result;
 use crate::base::record::Record;
+use crate::producer::accumulator::Token;
+use crate::producer::delivery::{Delivery, Mark, RecordMetadata};
+use crate::producer::shared::{Running, Shared};
 use crate::serialize::{Serializer, TypedRecord};
 
 /// Writes records. Get one from [`Client::producer`](crate::Client::producer).
@@ -26,7 +25,7 @@ pub struct Producer {
 }
 
 impl Producer {
-    pub(super) fn new(running: Arc<Running>) -> Self {
+    pub(crate) fn new(running: Arc<Running>) -> Self {
         let shared = running.0.clone();
         Self { reported: Mutex::new(shared.failures.first_mark()), shared, running }
     }
@@ -45,7 +44,7 @@ impl Producer {
     /// [`Delivery`] tells whether it is written, as [`send_and_wait`](Self::send_and_wait) does.
     /// Records that one task sends to one partition are written in that order.
     ///
-    /// It waits, for up to [`max_block`](super::ProducerBuilder::max_block), only while the topic's
+    /// It waits, for up to [`max_block`](crate::producer::ProducerBuilder::max_block), only while the topic's
     /// metadata is missing or the buffer is full. After an error, or if the future is dropped, the
     /// record was not accepted and will not be written.
     #[inline]
@@ -112,7 +111,7 @@ impl Producer {
 
     /// Refuses further records from all clones, then does as [`flush`](Self::flush) does.
     ///
-    /// It takes at most the [delivery timeout](super::ProducerBuilder::delivery_timeout). If the
+    /// It takes at most the [delivery timeout](crate::producer::ProducerBuilder::delivery_timeout). If the
     /// future is dropped, the close goes on in the background.
     pub async fn close(&self) -> Result<()> {
         self.close_timeout(self.shared.settings.delivery_timeout).await

@@ -7,15 +7,15 @@ use crate::base::rates::{per_second, ratio, subtract};
 /// What a producer has done since it was built, or [since](Self::since) an earlier snapshot.
 #[derive(Clone, Debug, Default)]
 pub struct ProducerMetrics {
-    pub(super) elapsed: Duration,
-    pub(super) records_written: u64,
-    pub(super) records_failed: u64,
-    pub(super) batches: u64,
-    pub(super) bytes_before_compression: u64,
-    pub(super) bytes_after_compression: u64,
-    pub(super) requests: u64,
-    pub(super) retries: u64,
-    pub(super) buffer_bytes_used: usize,
+    pub(crate) elapsed: Duration,
+    pub(crate) records_written: u64,
+    pub(crate) records_failed: u64,
+    pub(crate) batches: u64,
+    pub(crate) bytes_before_compression: u64,
+    pub(crate) bytes_after_compression: u64,
+    pub(crate) requests: u64,
+    pub(crate) retries: u64,
+    pub(crate) buffer_bytes_used: usize,
 }
 
 impl ProducerMetrics {

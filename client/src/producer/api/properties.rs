@@ -1,12 +1,12 @@
 //! The producer's keys in a [`Properties`].
 
-use super::partitioner::{KeyHash, Partitioning};
 use super::settings::{Acks, Compression, Settings};
 use crate::base::settings::put;
 use crate::config::Properties;
+use crate::producer::accumulator::{KeyHash, Partitioning};
 
 impl Settings {
-    pub(super) fn apply(&mut self, from: &Properties) {
+    pub(crate) fn apply(&mut self, from: &Properties) {
         put(&mut self.idempotence, from.parsed("enable.idempotence"));
         put(&mut self.linger, from.duration("linger.ms"));
         put(&mut self.batch_size, from.parsed("batch.size"));

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use ottla_codec::BATCH_HEADER_LEN;
 
-use super::partitioner::{KeyHash, Partitioning};
 use crate::base::error::Result;
 use crate::base::settings::{require, require_positive, require_short};
+use crate::producer::accumulator::{KeyHash, Partitioning};
 
 /// A broker remembers this many batches of each producer in each partition.
 const BROKER_WINDOW: usize = 5;
@@ -48,24 +48,24 @@ pub enum Compression {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Settings {
-    pub(super) acks: Acks,
-    pub(super) idempotence: bool,
-    pub(super) linger: Duration,
-    pub(super) batch_size: usize,
-    pub(super) buffer_memory: usize,
-    pub(super) max_block: Duration,
-    pub(super) retries: u32,
-    pub(super) delivery_timeout: Duration,
-    pub(super) max_request_size: Option<usize>,
-    pub(super) max_in_flight: usize,
-    pub(super) compression: Compression,
-    pub(super) compression_level: Option<i32>,
-    pub(super) partitioning: Partitioning,
-    pub(super) key_hash: KeyHash,
-    pub(super) ignore_keys: bool,
-    pub(super) transactional_id: Option<String>,
-    pub(super) transaction_timeout: Duration,
+pub(crate) struct Settings {
+    pub(crate) acks: Acks,
+    pub(crate) idempotence: bool,
+    pub(crate) linger: Duration,
+    pub(crate) batch_size: usize,
+    pub(crate) buffer_memory: usize,
+    pub(crate) max_block: Duration,
+    pub(crate) retries: u32,
+    pub(crate) delivery_timeout: Duration,
+    pub(crate) max_request_size: Option<usize>,
+    pub(crate) max_in_flight: usize,
+    pub(crate) compression: Compression,
+    pub(crate) compression_level: Option<i32>,
+    pub(crate) partitioning: Partitioning,
+    pub(crate) key_hash: KeyHash,
+    pub(crate) ignore_keys: bool,
+    pub(crate) transactional_id: Option<String>,
+    pub(crate) transaction_timeout: Duration,
 }
 
 impl Default for Settings {
@@ -93,7 +93,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         self.check_sizes()?;
         self.check_guarantees()?;
         require(self.delivery_timeout > self.linger, || {
@@ -156,23 +156,23 @@ impl Settings {
     }
 
     /// The most bytes of records in a batch, unless it holds only one.
-    pub(super) fn batch_limit(&self) -> usize {
+    pub(crate) fn batch_limit(&self) -> usize {
         self.batch_size.min(self.largest_batch()).saturating_sub(BATCH_HEADER_LEN)
     }
 
     /// The most bytes in any batch, and so in one record.
-    pub(super) fn largest_batch(&self) -> usize {
+    pub(crate) fn largest_batch(&self) -> usize {
         self.max_request_size.unwrap_or(DEFAULT_LARGEST_BATCH)
     }
 
     /// A broker works through a connection's requests one by one, so few batches in each would
     /// make large batches slow.
-    pub(super) fn largest_request(&self) -> usize {
+    pub(crate) fn largest_request(&self) -> usize {
         let roomy = BATCHES_PER_REQUEST * self.batch_size.min(DEFAULT_LARGEST_BATCH);
         self.max_request_size.unwrap_or(roomy.max(DEFAULT_LARGEST_BATCH))
     }
 
-    pub(super) fn wire_acks(&self) -> i16 {
+    pub(crate) fn wire_acks(&self) -> i16 {
         match self.acks {
             Acks::None => 0,
             Acks::Leader => 1,
@@ -180,7 +180,7 @@ impl Settings {
         }
     }
 
-    pub(super) fn codec(&self) -> ottla_codec::Compression {
+    pub(crate) fn codec(&self) -> ottla_codec::Compression {
         match self.compression {
             Compression::None => ottla_codec::Compression::None,
             Compression::Gzip => ottla_codec::Compression::Gzip,

@@ -16,9 +16,9 @@ use crate::base::runtime::{Runtime, panicked};
 const SLOW: Duration = Duration::from_millis(50);
 const MAX_THREADS: usize = 64;
 
-pub(super) type Callback = Box<dyn FnOnce() + Send>;
+pub(crate) type Callback = Box<dyn FnOnce() + Send>;
 
-pub(super) struct Callbacks {
+pub(crate) struct Callbacks {
     runtime: Runtime,
     state: Mutex<State>,
     finished: Notify,
@@ -38,15 +38,15 @@ struct State {
 }
 
 impl Callbacks {
-    pub(super) fn new(runtime: Runtime) -> Arc<Self> {
+    pub(crate) fn new(runtime: Runtime) -> Arc<Self> {
         Arc::new(Self { runtime, state: Mutex::default(), finished: Notify::new() })
     }
 
-    pub(super) fn runtime(&self) -> &Runtime {
+    pub(crate) fn runtime(&self) -> &Runtime {
         &self.runtime
     }
 
-    pub(super) fn run(self: &Arc<Self>, callbacks: Vec<Callback>, memory: Option<Bytes>) {
+    pub(crate) fn run(self: &Arc<Self>, callbacks: Vec<Callback>, memory: Option<Bytes>) {
         let mut state = self.state.lock();
         state.queue.extend(callbacks.into_iter().map(|callback| (callback, None)));
         if let Some((_, held)) = state.queue.back_mut() {
@@ -62,7 +62,7 @@ impl Callbacks {
     }
 
     /// Waits for the callbacks that are queued or running now.
-    pub(super) async fn wait_for_present(&self) {
+    pub(crate) async fn wait_for_present(&self) {
         let end = {
             let state = self.state.lock();
             state.started + state.queue.len() as u64

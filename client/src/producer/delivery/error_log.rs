@@ -14,7 +14,7 @@ const INTERVAL: Duration = Duration::from_secs(10);
 /// How many different failures are logged at once, until a whole interval has passed with none.
 const MAX_CAUSES: usize = 8;
 
-pub(super) struct ErrorLog {
+pub(crate) struct ErrorLog {
     runtime: Runtime,
     state: Mutex<State>,
 }
@@ -28,11 +28,11 @@ struct State {
 }
 
 impl ErrorLog {
-    pub(super) fn new(runtime: Runtime) -> Arc<Self> {
+    pub(crate) fn new(runtime: Runtime) -> Arc<Self> {
         Arc::new(Self { runtime, state: Mutex::default() })
     }
 
-    pub(super) fn note(self: &Arc<Self>, records: u32, error: &Error) {
+    pub(crate) fn note(self: &Arc<Self>, records: u32, error: &Error) {
         if records == 0 {
             return;
         }
@@ -54,7 +54,7 @@ impl ErrorLog {
         }
     }
 
-    pub(super) fn flush(&self) {
+    pub(crate) fn flush(&self) {
         let sum = self.state.lock().sum.take();
         if let Some((records, error)) = sum {
             log(records, &error);

@@ -13,9 +13,9 @@ use crate::base::error::{Error, Result};
 const MAX_ENTRIES: usize = 256;
 
 /// How far into the log a handle has reported.
-pub(super) type Mark = u64;
+pub(crate) type Mark = u64;
 
-pub(super) struct FailureLog {
+pub(crate) struct FailureLog {
     log: Mutex<Log>,
     /// `None` for transactions, whose commit answers for their records.
     errors: Option<Arc<ErrorLog>>,
@@ -23,7 +23,7 @@ pub(super) struct FailureLog {
 
 /// A batch's failed records. It is dropped with the batch's last `Delivery`, and then logs those
 /// that nobody saw. That way, dropping a delivery has no work of its own to do.
-pub(super) struct Failure {
+pub(crate) struct Failure {
     /// Those that were not logged when they failed.
     records: u32,
     seen: Arc<AtomicU32>,
@@ -48,12 +48,12 @@ struct Entry {
 }
 
 impl FailureLog {
-    pub(super) fn new(errors: Option<Arc<ErrorLog>>) -> Self {
+    pub(crate) fn new(errors: Option<Arc<ErrorLog>>) -> Self {
         Self { log: Mutex::default(), errors }
     }
 
     /// Takes in the failed `records` of a batch that has at most `deliveries` left.
-    pub(super) fn note(&self, records: u32, error: Error, deliveries: usize) -> Failure {
+    pub(crate) fn note(&self, records: u32, error: Error, deliveries: usize) -> Failure {
         let held = records.min(deliveries.try_into().unwrap_or(u32::MAX));
         if let Some(errors) = &self.errors {
             errors.note(records - held, &error);
@@ -75,23 +75,23 @@ impl FailureLog {
     }
 
     /// Logs the failures that are being held back to spare the log.
-    pub(super) fn flush_errors(&self) {
+    pub(crate) fn flush_errors(&self) {
         self.errors.iter().for_each(|errors| errors.flush());
     }
 
     /// The failed records that nobody has awaited and no flush has reported, and their first error.
-    pub(super) fn unreported(&self) -> Option<(u64, Error)> {
+    pub(crate) fn unreported(&self) -> Option<(u64, Error)> {
         let log = self.log.lock();
         log.unseen_after(log.reported).map(|all| (all.records, all.error))
     }
 
     /// Where a new handle starts: it reports what no handle has reported yet.
-    pub(super) fn first_mark(&self) -> Mark {
+    pub(crate) fn first_mark(&self) -> Mark {
         self.log.lock().reported
     }
 
     /// Reports the unawaited failures after `mark`, and moves it past them.
-    pub(super) fn report(&self, mark: &Mutex<Mark>) -> Result<()> {
+    pub(crate) fn report(&self, mark: &Mutex<Mark>) -> Result<()> {
         let mut log = self.log.lock();
         log.reported = log.last;
         let since = std::mem::replace(&mut *mark.lock(), log.last);
@@ -105,7 +105,7 @@ impl FailureLog {
 
 impl Failure {
     /// A caller has been given one record's error.
-    pub(super) fn note_seen(&self) {
+    pub(crate) fn note_seen(&self) {
         self.seen.fetch_add(1, Relaxed);
     }
 }
@@ -147,10 +147,10 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::super::callbacks::Callbacks;
-    use super::super::delivery::{Delivery, Outcome};
-    use super::super::state::Piece;
+    use super::super::outcome::{Delivery, Outcome};
     use super::*;
     use crate::base::runtime::Runtime;
+    use crate::producer::state::Piece;
 
     fn fail(log: &FailureLog, records: u32, doubt: bool) -> Arc<Outcome> {
         let runtime = Runtime::new(Some(tokio::runtime::Handle::current()), 0).unwrap();

@@ -12,16 +12,16 @@ use parking_lot::Mutex;
 
 use super::callbacks::{Callback, Callbacks};
 use super::failures::Failure;
-use super::state::{Piece, Pieces};
 use crate::base::error::{Error, Result};
 use crate::base::ids::TopicPartition;
 use crate::base::settings::capped;
+use crate::producer::state::{Piece, Pieces};
 
 /// The result of a record that the producer has accepted.
 ///
 /// Await it, hand it to [`on_complete`](Self::on_complete), or drop it. Dropping it never stops the
 /// record. If that record fails, the failure is logged at `ERROR`, and
-/// [`flush`](super::Producer::flush) and [`close`](super::Producer::close) report it. In a
+/// [`flush`](crate::producer::Producer::flush) and [`close`](crate::producer::Producer::close) report it. In a
 /// transaction, the commit reports it instead.
 ///
 /// A record ends in one of three ways: written (`Ok`), not written, or unknown
@@ -45,7 +45,7 @@ pub struct RecordMetadata {
     timestamp: i64,
 }
 
-pub(super) struct Outcome {
+pub(crate) struct Outcome {
     pieces: OnceLock<Pieces>,
     partition: TopicPartition,
     records: AtomicU32,
@@ -63,7 +63,7 @@ struct Waiters {
 
 impl Delivery {
     #[inline]
-    pub(super) fn new(outcome: Arc<Outcome>, index: u32, timestamp: i64) -> Self {
+    pub(crate) fn new(outcome: Arc<Outcome>, index: u32, timestamp: i64) -> Self {
         Self { outcome, index, waker_slot: NOT_WAITING, timestamp }
     }
 
@@ -177,7 +177,7 @@ impl RecordMetadata {
         &self.outcome.partition
     }
 
-    /// The offset. The broker gives none under [`Acks::None`](super::Acks::None), and may give
+    /// The offset. The broker gives none under [`Acks::None`](crate::producer::Acks::None), and may give
     /// none for a retry that it already has.
     #[inline]
     pub fn offset(&self) -> Option<i64> {
@@ -192,7 +192,7 @@ impl RecordMetadata {
 }
 
 impl Outcome {
-    pub(super) fn new(partition: TopicPartition, callbacks: Arc<Callbacks>) -> Self {
+    pub(crate) fn new(partition: TopicPartition, callbacks: Arc<Callbacks>) -> Self {
         Self {
             pieces: OnceLock::new(),
             partition,
@@ -204,16 +204,16 @@ impl Outcome {
     }
 
     /// Called when the batch closes, which is before it is settled.
-    pub(super) fn set_records(&self, count: u32) {
+    pub(crate) fn set_records(&self, count: u32) {
         self.records.store(count, Relaxed);
     }
 
-    pub(super) fn records(&self) -> u32 {
+    pub(crate) fn records(&self) -> u32 {
         self.records.load(Relaxed)
     }
 
     /// `memory` stays charged until the callbacks have run, so that they cannot pile up.
-    pub(super) fn settle(&self, pieces: Pieces, failure: Option<Failure>, memory: Option<Bytes>) {
+    pub(crate) fn settle(&self, pieces: Pieces, failure: Option<Failure>, memory: Option<Bytes>) {
         if let Some(failure) = failure {
             let _ = self.failure.set(Box::new(failure));
         }
@@ -229,7 +229,7 @@ impl Outcome {
     }
 
     /// How many records failed, and the error to show for them: a doubtful one if there is any.
-    pub(super) fn count_failed(&self, pieces: &Pieces) -> Option<(u32, Error)> {
+    pub(crate) fn count_failed(&self, pieces: &Pieces) -> Option<(u32, Error)> {
         let ends = pieces.iter().skip(1).map(|next| next.first).chain([self.records()]);
         let failed = pieces.iter().zip(ends).filter_map(|(piece, end)| {
             Some((end.saturating_sub(piece.first), piece.result.as_ref().err()?))

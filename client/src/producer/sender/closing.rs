@@ -4,9 +4,9 @@ use futures_util::future::join_all;
 use ottla_codec::messages::MetadataRequest;
 use tokio::time::{Instant, timeout_at};
 
-use super::super::settings::Acks;
 use super::Sender;
 use crate::base::error::{Error, Result};
+use crate::producer::api::Acks;
 
 impl Sender {
     pub(super) fn start_closing(&mut self, deadline: Instant) {

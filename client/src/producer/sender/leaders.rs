@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
 
-use super::super::accumulator::PartitionQueue;
 use super::{Done, Sender};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::net::Connection;
+use crate::producer::accumulator::PartitionQueue;
 
 impl Sender {
     /// Called for each new batch, whose partition may be new to us or have been retired.

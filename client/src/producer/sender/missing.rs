@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::super::routes::Missing;
-use super::super::state::Attempt;
 use super::Sender;
 use crate::cluster::Snapshot;
+use crate::producer::accumulator::Missing;
+use crate::producer::state::Attempt;
 
 /// Since when the brokers have lacked a topic's partitions from `first` on.
 pub(super) struct Absence {

@@ -8,15 +8,15 @@ use ottla_codec::messages::ProduceResponse;
 use ottla_codec::messages::produce_response::PartitionProduceResponse;
 use ottla_codec::{Compression, ProducePartition, ProduceRequest, ProduceTopic, ResponseError};
 
-use super::accumulator::PartitionQueue;
-use super::settings::Acks;
-use super::shared::Shared;
-use super::state::{Attempt, BatchId, Outgoing, Slot, Written};
 use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::base::ids::TopicPartition;
 use crate::base::settings::millis;
 use crate::cluster::LeaderHint;
 use crate::net::{Broker, Connection};
+use crate::producer::accumulator::PartitionQueue;
+use crate::producer::api::Acks;
+use crate::producer::shared::Shared;
+use crate::producer::state::{Attempt, BatchId, Outgoing, Slot, Written};
 
 /// From this version on, a transactional write adds its partition to the transaction (KIP-890).
 const FIRST_VERSION_THAT_ADDS_PARTITIONS: i16 = 12;

@@ -6,10 +6,10 @@ use bytes::Bytes;
 use ottla_codec::{Compression, Compressor, SealedBatch};
 use parking_lot::Mutex;
 
-use super::accumulator::Batch;
-use super::settings::Settings;
-use super::state::Serial;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::producer::accumulator::Batch;
+use crate::producer::api::Settings;
+use crate::producer::state::Serial;
 
 /// Compresses batches, on any thread. Clones share the codecs' tables.
 #[derive(Clone)]

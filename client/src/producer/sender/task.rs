@@ -1,9 +1,4 @@
-//! The sender task. It owns the producer's state machines, and does what they ask.
-
-mod closing;
-mod leaders;
-mod missing;
-mod transactions;
+//! The sender's loop: take what has happened, tell the machines, and do what they ask.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
@@ -12,65 +7,22 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use ottla_codec::SealedBatch;
 use tokio::time::{Instant, sleep_until};
-use tracing::debug;
 
-use self::missing::Absence;
-use self::transactions::TransactionDriver;
-use super::accumulator::{Batch, PartitionQueue};
-use super::coordinator::Coordinator;
-use super::inbox::Event;
-use super::produce::{self, Answer};
-use super::seal::{Sealed, Sealer};
-use super::shared::Shared;
-use super::state::{
-    Action, BatchId, Dispatch, Outgoing, Piece, Pieces, Rules, Serial, Session, Slot,
-};
+use super::seal::Sealer;
+use super::transactions::TransactionDriver;
+use super::{Done, Sender};
 use crate::base::error::Result;
-use crate::net::{Connection, Pool};
-
-/// About how many bytes one CPU job compresses.
-const JOB_BYTES: usize = 256 * 1024;
-
-pub(super) struct Sender {
-    shared: Arc<Shared>,
-    dispatch: Dispatch,
-    transactions: Option<TransactionDriver>,
-    coordinator: Arc<Coordinator>,
-    sealer: Sealer,
-    pool: Pool,
-    connections: BTreeMap<i32, Connection>,
-    /// By slot. Every partition that `dispatch` knows is here.
-    queues: Vec<Option<Arc<PartitionQueue>>>,
-    retired_topics: BTreeSet<Arc<str>>,
-    absences: BTreeMap<Arc<str>, Absence>,
-    work: FuturesUnordered<BoxFuture<'static, Done>>,
-    close_by: Option<Instant>,
-    /// How many requests have failed of late, and when the last did.
-    failed_writes: Option<(u32, Instant)>,
-    /// After a send, more records are likely. Until this time, which is the earliest end of their
-    /// linger, a timer spares their callers from waking this task.
-    alert_until: Option<Instant>,
-    /// The time at the start of this turn.
-    now: Instant,
-}
-
-/// The end of something that the sender started.
-enum Done {
-    Connected(i32, Result<Connection>),
-    Answered(i32, Answer),
-    Sealed(Result<Vec<Sealed>>),
-    Split(Slot, BatchId, Result<[SealedBatch; 2]>),
-    NewIdentity(Result<Session>),
-    CoordinatorAnswered(Result<Option<Session>>),
-}
+use crate::net::Pool;
+use crate::producer::accumulator::{Event, PartitionQueue};
+use crate::producer::shared::Shared;
+use crate::producer::state::{Action, Dispatch, Piece, Rules, Session, Slot};
+use crate::producer::transaction::Coordinator;
 
 impl Sender {
-    pub(super) fn new(
+    pub(crate) fn new(
         shared: Arc<Shared>,
         coordinator: Arc<Coordinator>,
         session: Option<Session>,
@@ -110,7 +62,7 @@ impl Sender {
     }
 
     /// Runs until the producer is closed, or an error finishes it.
-    pub(super) async fn run(mut self) -> Result<()> {
+    pub(crate) async fn run(mut self) -> Result<()> {
         let result = self.serve().await;
         if let Err(error) = &result {
             self.dispatch.fail_all(self.now, |_| error.clone());
@@ -229,29 +181,6 @@ impl Sender {
         Ok(())
     }
 
-    fn handle_answer(&mut self, broker: i32, answer: Answer) {
-        let Answer { attempts, connection_failed, hints, hinted_brokers } = answer;
-        let fault = attempts.iter().find_map(|attempt| attempt.result.clone().err());
-        // A connection reports its own end.
-        if let Some(error) = fault.as_ref().filter(|_| !connection_failed) {
-            // A fault that lasts, or that comes back within a minute, fills no log.
-            let is_recent = |(_, at): &(u32, Instant)| self.now - *at < Duration::from_secs(60);
-            let failures =
-                self.failed_writes.filter(is_recent).map_or(1, |it| it.0.saturating_add(1));
-            self.failed_writes = Some((failures, self.now));
-            match failures.is_power_of_two() {
-                true => tracing::warn!(broker, %error, failures, "a write failed"),
-                false => debug!(broker, %error, failures, "a write failed"),
-            }
-        }
-        *self.shared.last_fault.lock() = fault;
-        self.note_written(&attempts);
-        self.dispatch.handle_reply(self.now, broker, attempts, connection_failed);
-        if !hints.is_empty() {
-            self.shared.cluster.hint_leaders(&hints, hinted_brokers);
-        }
-    }
-
     fn act(&mut self) -> Result<()> {
         loop {
             // The transaction goes first, so that no batch is sent after one has doomed it.
@@ -287,70 +216,11 @@ impl Sender {
         }
     }
 
-    /// For the end, when nothing more is sent.
-    fn settle_only(&mut self) {
-        while let Some(action) = self.dispatch.poll_action(self.now) {
-            if let Action::Settle { serial, pieces, memory } = action {
-                self.settle(serial, pieces, memory);
-            }
-        }
-    }
-
-    fn settle(&mut self, serial: Serial, mut pieces: Pieces, memory: Option<bytes::Bytes>) {
-        let Some(batch) = self.shared.inbox.remove(serial) else { return };
-        if let Some(transactions) = &mut self.transactions {
-            transactions.handle_settled(&batch.0.partition, &mut pieces);
-        }
-        self.shared.settle(serial, batch, pieces, memory);
-    }
-
-    fn seal(&mut self, mut batches: Vec<Batch>) {
-        let bytes: usize = batches.iter().map(|batch| batch.builder.len()).sum();
-        if bytes <= self.sealer.inline_limit() {
-            return batches
-                .into_iter()
-                .for_each(|batch| self.handle_sealed(self.sealer.seal(batch)));
-        }
-        while !batches.is_empty() {
-            let mut bytes = 0;
-            let has_room = |batch: &&Batch| {
-                let before = bytes;
-                bytes += batch.builder.len();
-                before < JOB_BYTES
-            };
-            let rest = batches.split_off(batches.iter().take_while(has_room).count());
-            let group = std::mem::replace(&mut batches, rest);
-            let (sealer, runtime) = (self.sealer.clone(), self.shared.runtime().clone());
-            let job = move || group.into_iter().map(|batch| sealer.seal(batch)).collect();
-            self.start(async move { Done::Sealed(runtime.run_job(job).await) });
-        }
-    }
-
-    fn handle_sealed(&mut self, Sealed { serial, batch, plain_len }: Sealed) {
-        let mut metrics = self.shared.metrics.lock();
-        metrics.batches += 1;
-        metrics.bytes_before_compression += plain_len as u64;
-        metrics.bytes_after_compression += batch.payload.len() as u64;
-        drop(metrics);
-        self.dispatch.handle_sealed(self.now, serial, batch);
-    }
-
-    fn send(&mut self, broker: i32, batches: Vec<Outgoing>) {
-        let mut metrics = self.shared.metrics.lock();
-        metrics.requests += 1;
-        metrics.retries += batches.iter().filter(|batch| batch.is_retry).count() as u64;
-        drop(metrics);
-        let connection = &self.connections[&broker];
-        let v2 = self.transactions.as_ref().map(TransactionDriver::is_v2);
-        let answer = produce::send(&self.shared, connection, v2, batches, |slot| self.queue(slot));
-        self.start(answer.map(move |answer| Done::Answered(broker, answer)));
-    }
-
-    fn start(&self, work: impl Future<Output = Done> + Send + 'static) {
+    pub(super) fn start(&self, work: impl Future<Output = Done> + Send + 'static) {
         self.work.push(work.boxed());
     }
 
-    fn queue(&self, slot: Slot) -> &PartitionQueue {
+    pub(super) fn queue(&self, slot: Slot) -> &PartitionQueue {
         self.queues[slot].as_deref().expect("a partition is met before it is dispatched")
     }
 }

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::super::inbox::Token;
-use super::super::state::{Call, Pieces, Session, Slot, Status, Step, Transactions, aborted};
-use super::super::transaction::Command;
 use super::{Done, Sender};
 use crate::base::error::{Error, Result};
 use crate::base::ids::TopicPartition;
 use crate::base::watch;
+use crate::producer::accumulator::Token;
+use crate::producer::state::{Call, Pieces, Session, Slot, Status, Step, Transactions, aborted};
+use crate::producer::transaction::Command;
 
 pub(super) struct TransactionDriver {
     pub(super) machine: Transactions,

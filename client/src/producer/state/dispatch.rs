@@ -20,7 +20,7 @@ use crate::cluster::Recovery;
 /// More than the bytes that a batch adds to a request beyond its own, topic names aside.
 const FRAMING: usize = 16;
 
-pub(in crate::producer) struct Dispatch {
+pub(crate) struct Dispatch {
     rules: Rules,
     rng: fastrand::Rng,
     identity: Option<Identity>,
@@ -46,11 +46,7 @@ struct Filed {
 }
 
 impl Dispatch {
-    pub(in crate::producer) fn new(
-        rules: Rules,
-        identity: Option<Identity>,
-        rng: fastrand::Rng,
-    ) -> Self {
+    pub(crate) fn new(rules: Rules, identity: Option<Identity>, rng: fastrand::Rng) -> Self {
         Self {
             rules,
             rng,
@@ -68,30 +64,19 @@ impl Dispatch {
         }
     }
 
-    pub(in crate::producer) fn handle_opened(
-        &mut self,
-        now: Instant,
-        slot: Slot,
-        serial: Serial,
-        at: Instant,
-    ) {
+    pub(crate) fn handle_opened(&mut self, now: Instant, slot: Slot, serial: Serial, at: Instant) {
         self.unsettled.open(serial, slot, at + self.rules.delivery_timeout);
         self.lingering.insert(serial, (at + self.rules.linger, slot));
         self.change(now, slot, |partition, _, _| partition.push(serial));
     }
 
-    pub(in crate::producer) fn handle_sealed(
-        &mut self,
-        now: Instant,
-        serial: Serial,
-        batch: SealedBatch,
-    ) {
+    pub(crate) fn handle_sealed(&mut self, now: Instant, serial: Serial, batch: SealedBatch) {
         let Some(slot) = self.unsettled.seal(serial, &batch.payload) else { return };
         self.lingering.remove(&serial);
         self.change(now, slot, |partition, _, _| partition.seal(serial, batch));
     }
 
-    pub(in crate::producer) fn handle_split(
+    pub(crate) fn handle_split(
         &mut self,
         now: Instant,
         slot: Slot,
@@ -109,18 +94,13 @@ impl Dispatch {
     }
 
     /// No batch that is open now lingers any longer.
-    pub(in crate::producer) fn hurry(&mut self, now: Instant) {
+    pub(crate) fn hurry(&mut self, now: Instant) {
         for (serial, (_, slot)) in std::mem::take(&mut self.lingering) {
             self.change(now, slot, |partition, _, _| partition.end_linger(serial));
         }
     }
 
-    pub(in crate::producer) fn handle_leader(
-        &mut self,
-        now: Instant,
-        slot: Slot,
-        leader: Option<Leader>,
-    ) {
+    pub(crate) fn handle_leader(&mut self, now: Instant, slot: Slot, leader: Option<Leader>) {
         let mut old = None;
         self.change(now, slot, |partition, _, _| {
             old = partition.leader;
@@ -135,12 +115,7 @@ impl Dispatch {
         }
     }
 
-    pub(in crate::producer) fn handle_connected(
-        &mut self,
-        now: Instant,
-        id: i32,
-        result: Result<()>,
-    ) {
+    pub(crate) fn handle_connected(&mut self, now: Instant, id: i32, result: Result<()>) {
         let broker = self.brokers.entry(id).or_default();
         broker.link = if result.is_ok() { Link::Up } else { Link::Down };
         broker.unreachable = result.clone().err();
@@ -154,7 +129,7 @@ impl Dispatch {
         }
     }
 
-    pub(in crate::producer) fn handle_reply(
+    pub(crate) fn handle_reply(
         &mut self,
         now: Instant,
         id: i32,
@@ -175,7 +150,7 @@ impl Dispatch {
         }
     }
 
-    pub(in crate::producer) fn set_identity(&mut self, now: Instant, identity: Identity) {
+    pub(crate) fn set_identity(&mut self, now: Instant, identity: Identity) {
         let was_missing = self.identity.replace(identity).is_none();
         if was_missing {
             self.waiting_slots().into_iter().for_each(|slot| self.refile(now, slot));
@@ -183,7 +158,7 @@ impl Dispatch {
     }
 
     /// Sends nothing more under the present producer id, not even a retry, and asks for another.
-    pub(in crate::producer) fn forget_identity(&mut self, now: Instant) {
+    pub(crate) fn forget_identity(&mut self, now: Instant) {
         if self.identity.take().is_none() {
             return;
         }
@@ -194,50 +169,46 @@ impl Dispatch {
     }
 
     /// Lets a partition's batches go out in the open transaction.
-    pub(in crate::producer) fn admit(&mut self, now: Instant, slot: Slot) {
+    pub(crate) fn admit(&mut self, now: Instant, slot: Slot) {
         self.admitted.insert(slot);
         self.refile(now, slot);
     }
 
-    pub(in crate::producer) fn end_transaction(&mut self) {
+    pub(crate) fn end_transaction(&mut self) {
         self.admitted.clear();
     }
 
     /// Fails every batch. `error` makes each partition's error from the fault that held it up.
-    pub(in crate::producer) fn fail_all(
-        &mut self,
-        now: Instant,
-        error: impl Fn(Option<Error>) -> Error,
-    ) {
+    pub(crate) fn fail_all(&mut self, now: Instant, error: impl Fn(Option<Error>) -> Error) {
         for slot in self.waiting_slots() {
             self.fail_through(now, slot, Serial::MAX, &error(self.holdup(slot)));
         }
     }
 
-    pub(in crate::producer) fn fail_partition(&mut self, now: Instant, slot: Slot, error: &Error) {
+    pub(crate) fn fail_partition(&mut self, now: Instant, slot: Slot, error: &Error) {
         self.fail_through(now, slot, Serial::MAX, error);
     }
 
     /// Whether every batch is settled.
-    pub(in crate::producer) fn is_settled(&self) -> bool {
+    pub(crate) fn is_settled(&self) -> bool {
         self.unsettled.is_empty() && self.actions.is_empty()
     }
 
     /// Whether, beyond that, no request is out.
-    pub(in crate::producer) fn is_drained(&self) -> bool {
+    pub(crate) fn is_drained(&self) -> bool {
         self.is_settled() && self.requests_in_flight == 0
     }
 
-    pub(in crate::producer) fn is_reachable(&self, broker: i32) -> bool {
+    pub(crate) fn is_reachable(&self, broker: i32) -> bool {
         self.brokers.get(&broker).is_none_or(|broker| broker.unreachable.is_none())
     }
 
     /// Whether [`deadline`](Self::deadline) is no later than the end of any new batch's linger.
-    pub(in crate::producer) fn has_lingering(&self) -> bool {
+    pub(crate) fn has_lingering(&self) -> bool {
         !self.lingering.is_empty()
     }
 
-    pub(in crate::producer) fn deadline(&self) -> Option<Instant> {
+    pub(crate) fn deadline(&self) -> Option<Instant> {
         let linger = self.lingering.first_key_value().map(|(_, &(at, _))| at);
         let expiry = self.unsettled.first().map(|(_, _, at)| at);
         let backoff = self.backoffs.first().map(|&(at, _)| at);
@@ -245,11 +216,7 @@ impl Dispatch {
     }
 
     /// `other_fault` explains an expiry for which the partition knows no cause of its own.
-    pub(in crate::producer) fn handle_time(
-        &mut self,
-        now: Instant,
-        other_fault: impl Fn() -> Option<Error>,
-    ) {
+    pub(crate) fn handle_time(&mut self, now: Instant, other_fault: impl Fn() -> Option<Error>) {
         while let Some(first) = self.lingering.first_entry().filter(|first| first.get().0 <= now) {
             let (serial, (_, slot)) = first.remove_entry();
             self.change(now, slot, |partition, _, _| partition.end_linger(serial));
@@ -268,7 +235,7 @@ impl Dispatch {
         }
     }
 
-    pub(in crate::producer) fn poll_action(&mut self, now: Instant) -> Option<Action> {
+    pub(crate) fn poll_action(&mut self, now: Instant) -> Option<Action> {
         if let Some(action) = self.actions.pop_front() {
             return Some(action);
         }

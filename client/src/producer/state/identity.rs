@@ -3,22 +3,22 @@
 use crate::base::error::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::producer) struct Identity {
-    pub(in crate::producer) id: i64,
-    pub(in crate::producer) epoch: i16,
+pub(crate) struct Identity {
+    pub(crate) id: i64,
+    pub(crate) epoch: i16,
 }
 
 /// An identity, and the transaction protocol that goes with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::producer) struct Session {
-    pub(in crate::producer) identity: Identity,
+pub(crate) struct Session {
+    pub(crate) identity: Identity,
     /// Transaction version 2 (KIP-890): writes add their own partitions, and every transaction has
     /// its own epoch.
-    pub(in crate::producer) v2: bool,
+    pub(crate) v2: bool,
 }
 
 impl Identity {
-    pub(in crate::producer) fn from_wire(id: i64, epoch: i16) -> Result<Self> {
+    pub(crate) fn from_wire(id: i64, epoch: i16) -> Result<Self> {
         if id < 0 || epoch < 0 {
             let message = format!("the broker gave producer id {id} and epoch {epoch}");
             return Err(Error::new(ErrorKind::Protocol, message));
@@ -27,7 +27,7 @@ impl Identity {
     }
 
     /// Whether a coordinator gives this straight after `last`. It keeps the top epoch to itself.
-    pub(in crate::producer) fn follows(self, last: Self) -> bool {
+    pub(crate) fn follows(self, last: Self) -> bool {
         if last.epoch >= i16::MAX - 1 { self.epoch == 0 } else { last.bumped() == Some(self) }
     }
 

@@ -16,46 +16,46 @@ use bytes::Bytes;
 use ottla_codec::{SealedBatch, Stamp};
 use smallvec::SmallVec;
 
-pub(super) use dispatch::Dispatch;
-pub(super) use identity::{Identity, Session};
-pub(super) use transaction::{Call, GroupOffsets, Status, Step, Transactions, aborted};
+pub(crate) use dispatch::Dispatch;
+pub(crate) use identity::{Identity, Session};
+pub(crate) use transaction::{Call, GroupOffsets, Status, Step, Transactions, aborted};
 
 use crate::base::backoff::Backoff;
 use crate::base::error::Result;
 
 /// A partition's number within one producer. They count up from 0.
-pub(super) type Slot = usize;
+pub(crate) type Slot = usize;
 
 /// A batch's number within one producer, in the order in which batches were opened.
-pub(super) type Serial = u64;
+pub(crate) type Serial = u64;
 
 /// A batch, or the piece of a split batch that starts at record `first`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct BatchId {
-    pub(super) serial: Serial,
-    pub(super) first: u32,
+pub(crate) struct BatchId {
+    pub(crate) serial: Serial,
+    pub(crate) first: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Leader {
-    pub(super) id: i32,
-    pub(super) epoch: i32,
+pub(crate) struct Leader {
+    pub(crate) id: i32,
+    pub(crate) epoch: i32,
 }
 
-pub(super) struct Rules {
-    pub(super) idempotent: bool,
-    pub(super) transactional: bool,
-    pub(super) max_in_flight: usize,
-    pub(super) max_request_size: usize,
-    pub(super) retries: u32,
-    pub(super) linger: Duration,
-    pub(super) delivery_timeout: Duration,
-    pub(super) backoff: Backoff,
+pub(crate) struct Rules {
+    pub(crate) idempotent: bool,
+    pub(crate) transactional: bool,
+    pub(crate) max_in_flight: usize,
+    pub(crate) max_request_size: usize,
+    pub(crate) retries: u32,
+    pub(crate) linger: Duration,
+    pub(crate) delivery_timeout: Duration,
+    pub(crate) backoff: Backoff,
 }
 
 /// What [`Dispatch`] asks of the sender.
 #[derive(Debug)]
-pub(super) enum Action {
+pub(crate) enum Action {
     /// Close these open batches, and report them with `handle_sealed`.
     Take(Vec<(Slot, Serial)>),
     Split(Slot, BatchId, SealedBatch),
@@ -73,37 +73,37 @@ pub(super) enum Action {
 }
 
 #[derive(Debug)]
-pub(super) struct Outgoing {
-    pub(super) slot: Slot,
-    pub(super) id: BatchId,
-    pub(super) batch: SealedBatch,
-    pub(super) stamp: Stamp,
-    pub(super) is_retry: bool,
+pub(crate) struct Outgoing {
+    pub(crate) slot: Slot,
+    pub(crate) id: BatchId,
+    pub(crate) batch: SealedBatch,
+    pub(crate) stamp: Stamp,
+    pub(crate) is_retry: bool,
 }
 
 /// How one attempt to write a batch ended. An error says whether it may be written all the same.
-pub(super) struct Attempt {
-    pub(super) slot: Slot,
-    pub(super) id: BatchId,
-    pub(super) result: Result<Written>,
+pub(crate) struct Attempt {
+    pub(crate) slot: Slot,
+    pub(crate) id: BatchId,
+    pub(crate) result: Result<Written>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Written {
-    pub(super) base_offset: i64,
-    pub(super) log_append_time: Option<i64>,
+pub(crate) struct Written {
+    pub(crate) base_offset: i64,
+    pub(crate) log_append_time: Option<i64>,
 }
 
 impl Written {
-    pub(super) const UNKNOWN_OFFSET: Self = Self { base_offset: -1, log_append_time: None };
+    pub(crate) const UNKNOWN_OFFSET: Self = Self { base_offset: -1, log_append_time: None };
 }
 
 /// The result of a batch's records from `first` up to the next piece.
 #[derive(Debug)]
-pub(super) struct Piece {
-    pub(super) first: u32,
-    pub(super) result: Result<Written>,
+pub(crate) struct Piece {
+    pub(crate) first: u32,
+    pub(crate) result: Result<Written>,
 }
 
 /// In order. There is one, unless the batch was split.
-pub(super) type Pieces = SmallVec<[Piece; 1]>;
+pub(crate) type Pieces = SmallVec<[Piece; 1]>;

@@ -21,14 +21,14 @@ use crate::base::offsets::{GroupMetadata, OffsetAndMetadata};
 const ABORTED: &str = "the transaction was aborted";
 
 #[derive(Debug)]
-pub(in crate::producer) struct GroupOffsets {
-    pub(in crate::producer) group: GroupMetadata,
-    pub(in crate::producer) offsets: BTreeMap<TopicPartition, OffsetAndMetadata>,
+pub(crate) struct GroupOffsets {
+    pub(crate) group: GroupMetadata,
+    pub(crate) offsets: BTreeMap<TopicPartition, OffsetAndMetadata>,
 }
 
 /// What a transaction's handles see. An abort has a cause unless the application asked for it.
 #[derive(Clone, Debug)]
-pub(in crate::producer) enum Status {
+pub(crate) enum Status {
     Open,
     Committing,
     Committed,
@@ -39,7 +39,7 @@ pub(in crate::producer) enum Status {
 }
 
 #[derive(Debug)]
-pub(in crate::producer) enum Call {
+pub(crate) enum Call {
     AddPartitions(Vec<Slot>),
     /// `add_group` first tells the transaction's coordinator of the group.
     SendOffsets {
@@ -54,7 +54,7 @@ pub(in crate::producer) enum Call {
 }
 
 #[derive(Debug)]
-pub(in crate::producer) enum Step {
+pub(crate) enum Step {
     /// Answer with `handle_reply`.
     Call(Session, Call),
     Admit(Vec<Slot>),
@@ -80,7 +80,7 @@ enum State {
     Fatal,
 }
 
-pub(in crate::producer) struct Transactions {
+pub(crate) struct Transactions {
     session: Session,
     state: State,
     calling: Option<Calling>,
@@ -111,13 +111,13 @@ struct This {
 }
 
 impl Status {
-    pub(in crate::producer) fn is_final(&self) -> bool {
+    pub(crate) fn is_final(&self) -> bool {
         matches!(self, Self::Committed | Self::Aborted(_) | Self::Failed(_))
     }
 }
 
 impl Transactions {
-    pub(in crate::producer) fn new(session: Session) -> Self {
+    pub(crate) fn new(session: Session) -> Self {
         Self {
             session,
             state: State::Idle,
@@ -127,32 +127,32 @@ impl Transactions {
         }
     }
 
-    pub(in crate::producer) fn is_v2(&self) -> bool {
+    pub(crate) fn is_v2(&self) -> bool {
         self.session.v2
     }
 
-    pub(in crate::producer) fn is_open(&self) -> bool {
+    pub(crate) fn is_open(&self) -> bool {
         matches!(self.state, State::Open)
     }
 
     /// Whether a close has nothing to wait for. A new epoch is of no use to it.
-    pub(in crate::producer) fn is_at_rest(&self) -> bool {
+    pub(crate) fn is_at_rest(&self) -> bool {
         self.steps.is_empty() && matches!(self.state, State::Idle | State::Renewing)
     }
 
     /// Whether the broker may be committing.
-    pub(in crate::producer) fn is_committing(&self) -> bool {
+    pub(crate) fn is_committing(&self) -> bool {
         matches!(self.state, State::Committing)
     }
 
-    pub(in crate::producer) fn begin(&mut self) {
+    pub(crate) fn begin(&mut self) {
         if matches!(self.state, State::Idle) {
             (self.state, self.this) = (State::Open, This::default());
         }
     }
 
     /// A batch was opened for this partition, while the transaction was open.
-    pub(in crate::producer) fn use_partition(&mut self, slot: Slot) {
+    pub(crate) fn use_partition(&mut self, slot: Slot) {
         if !self.this.partitions.insert(slot) {
             return;
         }
@@ -165,11 +165,11 @@ impl Transactions {
     }
 
     /// Only while the transaction is open.
-    pub(in crate::producer) fn send_offsets(&mut self, offsets: GroupOffsets) {
+    pub(crate) fn send_offsets(&mut self, offsets: GroupOffsets) {
         self.this.offsets.push_back(offsets);
     }
 
-    pub(in crate::producer) fn commit(&mut self) {
+    pub(crate) fn commit(&mut self) {
         if self.is_open() {
             self.state = State::Flushing;
             self.steps.push_back(Step::Publish(Status::Committing));
@@ -177,14 +177,14 @@ impl Transactions {
     }
 
     /// The application's wish. It comes too late once a commit has begun.
-    pub(in crate::producer) fn abort(&mut self, cause: Option<Error>) {
+    pub(crate) fn abort(&mut self, cause: Option<Error>) {
         if self.is_open() {
             self.start_abort(cause);
         }
     }
 
     /// `error` is `None` for a batch that failed only because of an abort.
-    pub(in crate::producer) fn handle_failed_batch(&mut self, error: Option<&Error>) {
+    pub(crate) fn handle_failed_batch(&mut self, error: Option<&Error>) {
         self.this.needs_new_epoch = true;
         if let Some(error) = error {
             self.handle_failure(error.clone());
@@ -192,11 +192,7 @@ impl Transactions {
     }
 
     /// `doubt` says whether some attempt of the call may have taken effect, or still may, unheard.
-    pub(in crate::producer) fn handle_reply(
-        &mut self,
-        result: Result<Option<Session>>,
-        doubt: bool,
-    ) {
+    pub(crate) fn handle_reply(&mut self, result: Result<Option<Session>>, doubt: bool) {
         self.this.needs_new_epoch |= doubt;
         let Some(calling) = self.calling.take() else { return };
         match (calling, result) {
@@ -222,7 +218,7 @@ impl Transactions {
     }
 
     /// `drained` says that no batch is unsettled and no Produce request is out.
-    pub(in crate::producer) fn poll_step(&mut self, drained: bool) -> Option<Step> {
+    pub(crate) fn poll_step(&mut self, drained: bool) -> Option<Step> {
         if self.steps.is_empty() && self.calling.is_none() {
             self.advance(drained);
         }
@@ -356,7 +352,7 @@ impl Transactions {
 }
 
 /// The error for work that an abort has cut short.
-pub(in crate::producer) fn aborted() -> Error {
+pub(crate) fn aborted() -> Error {
     Error::new(ErrorKind::InvalidState, ABORTED).abortable()
 }
 

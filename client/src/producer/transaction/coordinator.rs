@@ -14,15 +14,15 @@ use ottla_codec::newer::TxnOffsetCommitRequest;
 use ottla_codec::{Request, ResponseError};
 use parking_lot::Mutex;
 
-use super::settings::Settings;
-use super::shared::LastFault;
-use super::state::{GroupOffsets, Identity, Session, aborted};
 use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::base::ids::TopicPartition;
 use crate::base::settings::{capped, millis};
 use crate::cluster::topic_ids::{self, Naming};
 use crate::cluster::{Cluster, CoordinatorKind, Recovery};
 use crate::net::{Broker, Connection, Pool, wire_string};
+use crate::producer::api::Settings;
+use crate::producer::shared::LastFault;
+use crate::producer::state::{GroupOffsets, Identity, Session, aborted};
 
 /// EndTxn and TxnOffsetCommit of this version mean transaction version 2 to the broker (KIP-890).
 const FIRST_V2_VERSION: i16 = 5;
@@ -35,7 +35,7 @@ const MAX_UNKNOWN_ID_ANSWERS: u32 = 4;
 const SKIPPED_EPOCH: &str = "this producer is fenced: a newer one may have taken its transactional.id, as the broker \
      skipped an epoch";
 
-pub(super) struct Coordinator {
+pub(crate) struct Coordinator {
     cluster: Cluster,
     pool: Pool,
     transactional_id: Option<String>,
@@ -52,7 +52,7 @@ pub(super) struct Coordinator {
 }
 
 impl Coordinator {
-    pub(super) fn new(cluster: Cluster, settings: &Settings, last_fault: LastFault) -> Arc<Self> {
+    pub(crate) fn new(cluster: Cluster, settings: &Settings, last_fault: LastFault) -> Arc<Self> {
         Arc::new(Self {
             pool: Pool::new(cluster.context().clone()),
             cluster,
@@ -68,19 +68,19 @@ impl Coordinator {
     }
 
     /// Whether an attempt was in doubt since this was last called.
-    pub(super) fn take_doubt(&self) -> bool {
+    pub(crate) fn take_doubt(&self) -> bool {
         self.doubt.swap(false, Relaxed)
     }
 
     /// While this is set, a failed attempt is the call's last. One that is out is still awaited,
     /// so that it cannot arrive behind the abort.
-    pub(super) fn set_moot(&self, is_moot: bool) {
+    pub(crate) fn set_moot(&self, is_moot: bool) {
         self.is_moot.store(is_moot, Relaxed);
     }
 
     /// Fails if the client has moved to another cluster since the producer id was given. There it
     /// may be another producer's, and the broker would drop our records as its duplicates.
-    pub(super) fn check_issuer(&self) -> Result<()> {
+    pub(crate) fn check_issuer(&self) -> Result<()> {
         let identity = &self.cluster.context().cluster_identity;
         if self.issued_under.lock().is_none_or(|count| count == identity.replacements()) {
             return Ok(());
@@ -92,7 +92,7 @@ impl Coordinator {
         Err(Error::new(ErrorKind::Fenced, message).fatal())
     }
 
-    pub(super) async fn first_session(&self) -> Result<Session> {
+    pub(crate) async fn first_session(&self) -> Result<Session> {
         let limit = self.cluster.context().settings.api_timeout;
         let session = self.new_session(None, limit).await;
         self.take_doubt();
@@ -105,7 +105,7 @@ impl Coordinator {
     }
 
     /// A producer id. For a transactional id, `present` asks for its next epoch.
-    pub(super) async fn new_session(
+    pub(crate) async fn new_session(
         &self,
         present: Option<Identity>,
         limit: Duration,
@@ -149,7 +149,7 @@ impl Coordinator {
         self.ask_transaction_coordinator(WHAT, limit, attempt).await
     }
 
-    pub(super) async fn add_partitions(
+    pub(crate) async fn add_partitions(
         &self,
         identity: Identity,
         partitions: &[TopicPartition],
@@ -177,7 +177,7 @@ impl Coordinator {
         self.ask_transaction_coordinator(what, self.delivery_timeout, attempt).await
     }
 
-    pub(super) async fn add_group(&self, identity: Identity, group_id: &str) -> Result<()> {
+    pub(crate) async fn add_group(&self, identity: Identity, group_id: &str) -> Result<()> {
         let request = &AddOffsetsToTxnRequest::default()
             .with_transactional_id(self.wire_id())
             .with_producer_id(identity.id.into())
@@ -190,7 +190,7 @@ impl Coordinator {
         self.ask_transaction_coordinator("add the group to the transaction", limit, attempt).await
     }
 
-    pub(super) async fn commit_offsets(
+    pub(crate) async fn commit_offsets(
         &self,
         session: Session,
         offsets: &GroupOffsets,
@@ -245,7 +245,7 @@ impl Coordinator {
 
     /// Tries until the answer is definite. It returns the identity for the next transaction, and
     /// which transaction version the cluster offers now.
-    pub(super) async fn end(&self, session: Session, commit: bool) -> Result<Session> {
+    pub(crate) async fn end(&self, session: Session, commit: bool) -> Result<Session> {
         let request = &EndTxnRequest::default()
             .with_transactional_id(self.wire_id())
             .with_producer_id(session.identity.id.into())

@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::delivery::Delivery;
-use super::inbox::Token;
-use super::metrics::ProducerMetrics;
-use super::shared::{Phase, Running, Shared};
-use super::state::{GroupOffsets, Status};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::ids::TopicPartition;
 use crate::base::offsets::{GroupMetadata, OffsetAndMetadata};
 use crate::base::record::Record;
 use crate::base::runtime::Runtime;
 use crate::base::watch;
+use crate::producer::accumulator::Token;
+use crate::producer::api::ProducerMetrics;
+use crate::producer::delivery::Delivery;
+use crate::producer::shared::{Phase, Running, Shared};
+use crate::producer::state::{GroupOffsets, Status};
 use crate::serialize::{Serializer, TypedRecord};
 
 /// Writes records in transactions, one transaction at a time.
@@ -57,7 +57,7 @@ struct Open {
 }
 
 /// What a transaction's handles ask of the sender.
-pub(super) enum Command {
+pub(crate) enum Command {
     Begin {
         status: watch::Sender<Status>,
         turn: OwnedSemaphorePermit,
@@ -69,18 +69,18 @@ pub(super) enum Command {
 }
 
 impl Command {
-    pub(super) fn ends_transaction(&self) -> bool {
+    pub(crate) fn ends_transaction(&self) -> bool {
         matches!(self, Self::Commit | Self::Abort(_))
     }
 }
 
 impl TransactionalProducer {
-    pub(super) fn new(running: Arc<Running>) -> Self {
+    pub(crate) fn new(running: Arc<Running>) -> Self {
         Self { running }
     }
 
     /// Opens a transaction, once the one before has ended. It waits for that for up to
-    /// [`max_block`](super::ProducerBuilder::max_block). Dropping the future has no effect.
+    /// [`max_block`](crate::producer::ProducerBuilder::max_block). Dropping the future has no effect.
     pub async fn begin(&self) -> Result<Transaction> {
         self.open(false).await
     }
@@ -123,7 +123,7 @@ impl TransactionalProducer {
         })))
     }
 
-    /// How many partitions a topic has. See [`Producer::partition_count`](super::Producer::partition_count).
+    /// How many partitions a topic has. See [`Producer::partition_count`](crate::producer::Producer::partition_count).
     ///
     /// Dropping the future has no effect.
     pub async fn partition_count(&self, topic: &str) -> Result<i32> {
@@ -132,7 +132,7 @@ impl TransactionalProducer {
 
     /// Aborts an open transaction, lets a commit finish, and closes all clones.
     ///
-    /// It takes at most [`max_block`](super::ProducerBuilder::max_block). If the future is
+    /// It takes at most [`max_block`](crate::producer::ProducerBuilder::max_block). If the future is
     /// dropped, the close goes on in the background.
     pub async fn close(&self) -> Result<()> {
         self.close_timeout(self.running.0.settings.max_block).await
@@ -153,7 +153,7 @@ impl TransactionalProducer {
 }
 
 impl Transaction {
-    /// Adds a record, as [`Producer::send`](super::Producer::send) does. If it fails, now or
+    /// Adds a record, as [`Producer::send`](crate::producer::Producer::send) does. If it fails, now or
     /// later, the transaction cannot commit, so its delivery need not be awaited.
     ///
     /// If the future is dropped, the record is not part of the transaction.
@@ -163,7 +163,7 @@ impl Transaction {
     }
 
     /// Like [`send`](Self::send), without waiting. [`ErrorKind::WouldBlock`] leaves the
-    /// transaction as it was. See [`Producer::try_send`](super::Producer::try_send).
+    /// transaction as it was. See [`Producer::try_send`](crate::producer::Producer::try_send).
     #[inline]
     pub fn try_send(&self, record: Record<'_>) -> Result<Delivery> {
         self.0.shared.try_send(&record, self.0.token).map_err(|error| self.fail_unless_busy(error))
@@ -224,7 +224,7 @@ impl Transaction {
 
     /// Waits for every record, then commits. Only `Ok` means that it has committed.
     ///
-    /// After [`max_block`](super::ProducerBuilder::max_block) it fails with a timeout that
+    /// After [`max_block`](crate::producer::ProducerBuilder::max_block) it fails with a timeout that
     /// [may be written](Error::may_be_written). The commit goes on then, as it does if the future
     /// or the transaction is dropped, and calling this again waits for the same outcome.
     pub async fn commit(&self) -> Result<()> {

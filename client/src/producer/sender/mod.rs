@@ -1,0 +1,65 @@
+//! The sender task. It owns the producer's state machines, and does what they ask.
+//!
+//! `task` is its loop. `batches` takes each batch through `seal` and `produce`. `leaders` and
+//! `missing` follow the metadata, `transactions` calls the coordinator, and `closing` ends it all.
+
+mod batches;
+mod closing;
+mod leaders;
+mod missing;
+mod produce;
+mod seal;
+mod task;
+mod transactions;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use ottla_codec::SealedBatch;
+use tokio::time::Instant;
+
+use self::missing::Absence;
+use self::produce::Answer;
+use self::seal::{Sealed, Sealer};
+use self::transactions::TransactionDriver;
+use super::accumulator::PartitionQueue;
+use super::shared::Shared;
+use super::state::{BatchId, Dispatch, Session, Slot};
+use super::transaction::Coordinator;
+use crate::base::error::Result;
+use crate::net::{Connection, Pool};
+
+pub(super) struct Sender {
+    shared: Arc<Shared>,
+    dispatch: Dispatch,
+    transactions: Option<TransactionDriver>,
+    coordinator: Arc<Coordinator>,
+    sealer: Sealer,
+    pool: Pool,
+    connections: BTreeMap<i32, Connection>,
+    /// By slot. Every partition that `dispatch` knows is here.
+    queues: Vec<Option<Arc<PartitionQueue>>>,
+    retired_topics: BTreeSet<Arc<str>>,
+    absences: BTreeMap<Arc<str>, Absence>,
+    work: FuturesUnordered<BoxFuture<'static, Done>>,
+    close_by: Option<Instant>,
+    /// How many requests have failed of late, and when the last did.
+    failed_writes: Option<(u32, Instant)>,
+    /// After a send, more records are likely. Until this time, which is the earliest end of their
+    /// linger, a timer spares their callers from waking this task.
+    alert_until: Option<Instant>,
+    /// The time at the start of this turn.
+    now: Instant,
+}
+
+/// The end of something that the sender started.
+enum Done {
+    Connected(i32, Result<Connection>),
+    Answered(i32, Answer),
+    Sealed(Result<Vec<Sealed>>),
+    Split(Slot, BatchId, Result<[SealedBatch; 2]>),
+    NewIdentity(Result<Session>),
+    CoordinatorAnswered(Result<Option<Session>>),
+}
