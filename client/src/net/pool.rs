@@ -21,10 +21,10 @@ use crate::net::Context;
 pub(crate) struct Pool {
     context: Arc<Context>,
     buffers: BufferPool,
-    slots: Arc<Mutex<BTreeMap<i32, Slot>>>,
+    dials: Arc<Mutex<BTreeMap<i32, LatestDial>>>,
 }
 
-struct Slot {
+struct LatestDial {
     address: Address,
     /// `None` while the dial is under way.
     dial: watch::Receiver<Option<Dialled>>,
@@ -44,7 +44,7 @@ impl Pool {
 
     /// Large replies are read into buffers from `buffers`.
     pub(crate) fn with_buffers(context: Arc<Context>, buffers: BufferPool) -> Self {
-        Self { context, buffers, slots: Arc::default() }
+        Self { context, buffers, dials: Arc::default() }
     }
 
     /// The open connection, or the result of one dial, which first waits out the reconnect backoff.
@@ -64,25 +64,27 @@ impl Pool {
 
     /// Lets go of a connection. It closes once no reply on it is awaited.
     pub(crate) fn forget(&self, broker_id: i32) {
-        self.slots.lock().remove(&broker_id);
+        self.dials.lock().remove(&broker_id);
     }
 
     /// Lets go of every connection.
     pub(crate) fn clear(&self) {
-        self.slots.lock().clear();
+        self.dials.lock().clear();
     }
 
     fn current_dial(&self, broker: &Broker) -> watch::Receiver<Option<Dialled>> {
-        let mut slots = self.slots.lock();
+        let mut dials = self.dials.lock();
         let mut last_dial = None;
-        if let Some(slot) = slots.get(&broker.id).filter(|slot| slot.address == broker.address) {
+        if let Some(latest) =
+            dials.get(&broker.id).filter(|latest| latest.address == broker.address)
+        {
             // Read before the value: a dial task that ends well has stored its result by then.
-            let dial_task_lives = slot.dial.has_changed().is_ok();
-            match &*slot.dial.borrow() {
-                None if dial_task_lives => return slot.dial.clone(),
+            let dial_task_lives = latest.dial.has_changed().is_ok();
+            match &*latest.dial.borrow() {
+                None if dial_task_lives => return latest.dial.clone(),
                 None => {}
                 Some(Dialled { result: Ok(open), .. }) if open.is_open() => {
-                    return slot.dial.clone();
+                    return latest.dial.clone();
                 }
                 Some(Dialled { result: Ok(_), at, .. }) => last_dial = Some((*at, 0)),
                 Some(failed) => {
@@ -91,7 +93,7 @@ impl Pool {
             }
         }
         let dial = self.start_dial(broker.clone(), last_dial);
-        slots.insert(broker.id, Slot { address: broker.address.clone(), dial: dial.clone() });
+        dials.insert(broker.id, LatestDial { address: broker.address.clone(), dial: dial.clone() });
         dial
     }
 

@@ -72,8 +72,8 @@ impl Running {
         settings.check()?;
         let last_fault = LastFault::default();
         let coordinator = Coordinator::new(cluster.clone(), &settings, last_fault.clone());
-        let session = match settings.idempotence {
-            true => Some(coordinator.first_session().await?),
+        let registration = match settings.idempotence {
+            true => Some(coordinator.first_registration().await?),
             false => None,
         };
         let runtime = cluster.context().runtime.clone();
@@ -105,7 +105,7 @@ impl Running {
         let (for_death, exit_for_death) = (shared.clone(), exit.clone());
         let for_task = shared.clone();
         let task = async move {
-            let result = Sender::new(for_task.clone(), coordinator, session).run().await;
+            let result = Sender::new(for_task.clone(), coordinator, registration).run().await;
             for_task.end(result.clone(), false);
             let _ = for_task.wait_for_callbacks(for_task.runtime().now() + CALLBACK_PATIENCE).await;
             for_task.note_losses(&exit, &result);

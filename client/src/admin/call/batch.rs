@@ -103,7 +103,7 @@ impl Link {
     }
 }
 
-enum Slot<T> {
+enum ItemState<T> {
     /// With the last fault that was retried.
     Open(Option<Error>),
     Settled(Result<T>),
@@ -112,22 +112,22 @@ enum Slot<T> {
 struct Batch<'a, I: Item> {
     admin: &'a Admin,
     items: &'a [I],
-    slots: Mutex<Vec<Slot<I::Output>>>,
+    states: Mutex<Vec<ItemState<I::Output>>>,
 }
 
 impl Admin {
     pub(in crate::admin) async fn run<I: Item>(&self, items: &[I]) -> Vec<Result<I::Output>> {
-        let slots = items.iter().map(|item| match item.subject().check().and(item.check()) {
-            Ok(()) => Slot::Open(None),
-            Err(error) => Slot::Settled(Err(error)),
+        let states = items.iter().map(|item| match item.subject().check().and(item.check()) {
+            Ok(()) => ItemState::Open(None),
+            Err(error) => ItemState::Settled(Err(error)),
         });
-        let batch = Batch { admin: self, items, slots: Mutex::new(slots.collect()) };
-        // A round fails only with a fault that may pass, so an open slot means a timeout.
+        let batch = Batch { admin: self, items, states: Mutex::new(states.collect()) };
+        // A round fails only with a fault that may pass, so an open item means a timeout.
         let _ = self.retry(I::WHAT, || batch.round()).await;
-        let results = batch.slots.into_inner().into_iter().zip(items).map(|(slot, item)| {
-            let result = match slot {
-                Slot::Settled(result) => result,
-                Slot::Open(cause) => Err(Error::timeout(self.too_late(I::WHAT), cause)),
+        let results = batch.states.into_inner().into_iter().zip(items).map(|(state, item)| {
+            let result = match state {
+                ItemState::Settled(result) => result,
+                ItemState::Open(cause) => Err(Error::timeout(self.too_late(I::WHAT), cause)),
             };
             result.map_err(|error| item.subject().blame(error))
         });
@@ -169,18 +169,18 @@ impl<I: Item> Batch<'_, I> {
         }
         let visits: Vec<_> = shares.into_values().map(|share| self.visit(share)).collect();
         join_all(visits).await;
-        let slots = self.slots.lock();
-        let faults = slots.iter().filter_map(|slot| match slot {
-            Slot::Open(cause) => cause.as_ref(),
-            Slot::Settled(_) => None,
+        let states = self.states.lock();
+        let faults = states.iter().filter_map(|state| match state {
+            ItemState::Open(cause) => cause.as_ref(),
+            ItemState::Settled(_) => None,
         });
         let worst = faults.max_by_key(|fault| Recovery::of(fault) == Recovery::Rediscover);
         worst.cloned().map_or(Ok(()), Err)
     }
 
     fn open_items(&self) -> (Vec<usize>, Vec<Target<'_>>) {
-        let slots = self.slots.lock();
-        let open = (0..slots.len()).filter(|&index| matches!(slots[index], Slot::Open(_)));
+        let states = self.states.lock();
+        let open = (0..states.len()).filter(|&index| matches!(states[index], ItemState::Open(_)));
         open.map(|index| (index, self.items[index].target())).unzip()
     }
 
@@ -240,9 +240,9 @@ impl<I: Item> Batch<'_, I> {
         if recovery == Recovery::Rediscover {
             self.admin.forget(self.items[index].target());
         }
-        self.slots.lock()[index] = match recovery {
-            Recovery::Fail => Slot::Settled(result),
-            _ => Slot::Open(result.err()),
+        self.states.lock()[index] = match recovery {
+            Recovery::Fail => ItemState::Settled(result),
+            _ => ItemState::Open(result.err()),
         };
     }
 }

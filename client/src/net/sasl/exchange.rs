@@ -8,7 +8,7 @@ use ottla_codec::ResponseError;
 use ottla_codec::messages::{SaslAuthenticateRequest, SaslHandshakeRequest, SaslHandshakeResponse};
 use tokio::time::Instant;
 
-use super::session::Session;
+use super::session::SaslSession;
 use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::net::{Connection, wire_string};
 
@@ -19,7 +19,7 @@ pub struct SaslExchange {
     /// Whether the broker has heard of this login, after which it must succeed or close.
     pub(super) has_begun: bool,
     /// What the broker granted with its last reply.
-    pub(super) session: Option<Session>,
+    pub(super) session: Option<SaslSession>,
 }
 
 impl SaslExchange {
@@ -58,7 +58,8 @@ impl SaslExchange {
             cause.context(format!("{broker} {what} {mechanism}"))
         })?;
         let lifetime = u64::try_from(reply.session_lifetime_ms).ok().filter(|&millis| millis > 0);
-        self.session = lifetime.map(|millis| Session::new(asked, Duration::from_millis(millis)));
+        self.session =
+            lifetime.map(|millis| SaslSession::new(asked, Duration::from_millis(millis)));
         Ok(reply.auth_bytes)
     }
 

@@ -18,12 +18,12 @@ const RENEWAL_SPACING: Duration = Duration::from_millis(1050);
 
 /// The time for which a broker honours a login.
 #[derive(Clone, Copy)]
-pub(in crate::net) struct Session {
+pub(in crate::net) struct SaslSession {
     start: Instant,
     lifetime: Duration,
 }
 
-impl Session {
+impl SaslSession {
     pub(super) fn new(start: Instant, lifetime: Duration) -> Self {
         Self { start, lifetime: capped(lifetime) }
     }
@@ -37,11 +37,11 @@ impl Session {
 pub(in crate::net) async fn log_in(
     sasl: &Sasl,
     connection: &Connection,
-) -> Result<Option<Session>> {
+) -> Result<Option<SaslSession>> {
     converse(sasl, &mut SaslExchange::new(connection.clone(), sasl.mechanism.name())).await
 }
 
-async fn converse(sasl: &Sasl, exchange: &mut SaslExchange) -> Result<Option<Session>> {
+async fn converse(sasl: &Sasl, exchange: &mut SaslExchange) -> Result<Option<SaslSession>> {
     let name = sasl.mechanism.name();
     match AssertUnwindSafe(sasl.mechanism.run(exchange)).catch_unwind().await {
         Err(panic) => return Err(panicked("SASL mechanism", &*panic)),
@@ -64,7 +64,7 @@ async fn converse(sasl: &Sasl, exchange: &mut SaslExchange) -> Result<Option<Ses
 }
 
 /// Renews the session for as long as the connection is in use.
-pub(in crate::net) async fn keep_alive(sasl: Sasl, weak: WeakConnection, mut session: Session) {
+pub(in crate::net) async fn keep_alive(sasl: Sasl, weak: WeakConnection, mut session: SaslSession) {
     let mut rng = weak.context().fork_rng();
     let (mut not_before, mut failures) = (Instant::now(), 0_u32);
     loop {

@@ -227,7 +227,9 @@ mod tests {
     use super::*;
 
     fn route(count: usize) -> Route {
-        let queue = |slot| Arc::new(PartitionQueue::new(slot, ("t", slot as i32).into(), Some(1)));
+        let queue = |queue_id| {
+            Arc::new(PartitionQueue::new(queue_id, ("t", queue_id as i32).into(), Some(1)))
+        };
         Route::new((0..count).map(queue).collect(), 7)
     }
 

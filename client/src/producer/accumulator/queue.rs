@@ -12,7 +12,7 @@ use crate::base::error::{Error, ErrorKind};
 use crate::base::ids::TopicPartition;
 use crate::producer::delivery::{Delivery, Outcome};
 use crate::producer::shared::Shared;
-use crate::producer::state::{Serial, Slot};
+use crate::producer::state::{QueueId, Serial};
 
 /// The smallest buffer. It also pays for a batch's bookkeeping.
 const MIN_BUFFER: usize = 512;
@@ -22,7 +22,7 @@ const MIN_BUFFER: usize = 512;
 #[repr(align(128))]
 pub(crate) struct PartitionQueue {
     open: Mutex<Open>,
-    pub(crate) slot: Slot,
+    pub(crate) id: QueueId,
     pub(crate) partition: TopicPartition,
     /// -1 if there is none.
     pub(crate) leader: AtomicI32,
@@ -62,13 +62,13 @@ pub(crate) enum Refusal {
 }
 
 impl PartitionQueue {
-    pub(crate) fn new(slot: Slot, partition: TopicPartition, leader: Option<i32>) -> Self {
+    pub(crate) fn new(id: QueueId, partition: TopicPartition, leader: Option<i32>) -> Self {
         let account = Arc::<Account>::default();
         account.set_cut_off(leader.is_none());
         Self {
             account,
             open: Mutex::default(),
-            slot,
+            id,
             partition,
             leader: AtomicI32::new(leader.unwrap_or(-1)),
             available: AtomicBool::new(leader.is_some()),

@@ -41,7 +41,7 @@ pub(crate) struct Routes {
 #[derive(Default)]
 struct Registry {
     topics: BTreeMap<Arc<str>, Entry>,
-    slots: usize,
+    queue_count: usize,
 }
 
 /// It is never removed, because a partition's sequence numbers must outlive its metadata.
@@ -123,13 +123,13 @@ impl Routes {
     /// Makes a topic, which `watch` watches, ready for records.
     pub(crate) fn add(&self, topic: &Topic, watch: TopicWatch) {
         let mut registry = self.registry.lock();
-        let Registry { topics, slots } = &mut *registry;
+        let Registry { topics, queue_count } = &mut *registry;
         let entry = topics.entry(topic.name.clone()).or_default();
         entry.watch = Some(watch);
         // The sender may have seen a newer snapshot than the caller's.
         let known = self.table().get(&topic.name).map_or(0, |route| route.queues.len());
         if topic.partitions.len() > known {
-            self.publish(entry, topic, slots);
+            self.publish(entry, topic, queue_count);
         }
     }
 
@@ -142,7 +142,7 @@ impl Routes {
     pub(crate) fn sync(&self, snapshot: &Snapshot) -> Changes {
         let mut changes = Changes::default();
         let mut registry = self.registry.lock();
-        let Registry { topics, slots } = &mut *registry;
+        let Registry { topics, queue_count } = &mut *registry;
         for (name, entry) in topics {
             let Some(topic) = snapshot.topics.get(name) else { continue };
             changes.missing.extend(entry.missing(topic));
@@ -156,7 +156,7 @@ impl Routes {
                 continue;
             }
             if entry.watch.is_some() {
-                self.publish(entry, topic, slots);
+                self.publish(entry, topic, queue_count);
                 entry.synced = Some(topic.clone());
             }
             changes.leaders.extend(entry.queues.iter().map(|queue| {
@@ -190,13 +190,13 @@ impl Routes {
         self.registry.lock().topics.values_mut().for_each(|entry| entry.watch = None);
     }
 
-    fn publish(&self, entry: &mut Entry, topic: &Topic, slots: &mut usize) {
+    fn publish(&self, entry: &mut Entry, topic: &Topic, queue_count: &mut usize) {
         for (index, partition) in topic.partitions.iter().enumerate().skip(entry.queues.len()) {
             let name = TopicPartition::sharing(&topic.name, index as i32);
-            entry.queues.push(Arc::new(PartitionQueue::new(*slots, name, partition.leader)));
-            *slots += 1;
+            entry.queues.push(Arc::new(PartitionQueue::new(*queue_count, name, partition.leader)));
+            *queue_count += 1;
         }
-        self.budget.set_partitions(*slots);
+        self.budget.set_partitions(*queue_count);
         let count = topic.partitions.len();
         if self.table().get(&topic.name).is_none_or(|route| route.queues.len() != count) {
             let seed = self.cluster.context().fork_rng().u64(..);

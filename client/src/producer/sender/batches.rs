@@ -55,7 +55,8 @@ impl Sender {
         drop(metrics);
         let connection = &self.connections[&broker];
         let v2 = self.transactions.as_ref().map(TransactionDriver::is_v2);
-        let answer = produce::send(&self.shared, connection, v2, batches, |slot| self.queue(slot));
+        let answer =
+            produce::send(&self.shared, connection, v2, batches, |queue_id| self.queue(queue_id));
         self.start(answer.map(move |answer| Done::Answered(broker, answer)));
     }
 

@@ -30,7 +30,7 @@ impl Sender {
         self.retired_topics.extend(changes.retired);
         for (queue, leader) in changes.leaders {
             self.remember(&queue);
-            self.dispatch.handle_leader(self.now, queue.slot, leader);
+            self.dispatch.handle_leader(self.now, queue.id, leader);
             queue.leader.store(leader.map_or(-1, |leader| leader.id), Relaxed);
             let is_available = leader.is_some_and(|leader| self.dispatch.is_reachable(leader.id));
             queue.set_available(is_available);
@@ -78,11 +78,11 @@ impl Sender {
 
     /// Whether it is new.
     pub(super) fn remember(&mut self, queue: &Arc<PartitionQueue>) -> bool {
-        if queue.slot >= self.queues.len() {
-            self.queues.resize(queue.slot + 1, None);
+        if queue.id >= self.queues.len() {
+            self.queues.resize(queue.id + 1, None);
         }
-        let is_new = self.queues[queue.slot].is_none();
-        self.queues[queue.slot].get_or_insert_with(|| queue.clone());
+        let is_new = self.queues[queue.id].is_none();
+        self.queues[queue.id].get_or_insert_with(|| queue.clone());
         is_new
     }
 }

@@ -36,7 +36,7 @@ impl Sender {
             }
             for queue in queues {
                 self.remember(&queue);
-                self.dispatch.fail_partition(self.now, queue.slot, &error);
+                self.dispatch.fail_partition(self.now, queue.id, &error);
             }
             gone.extend((first == 0).then_some(topic));
         }
@@ -48,7 +48,7 @@ impl Sender {
             return;
         }
         for attempt in attempts.iter().filter(|attempt| attempt.result.is_ok()) {
-            let written = self.queue(attempt.slot).partition.clone();
+            let written = self.queue(attempt.queue_id).partition.clone();
             if self.absences.get(&written.topic).is_some_and(|it| written.partition >= it.first) {
                 self.absences.remove(&written.topic);
             }

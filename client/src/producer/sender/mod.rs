@@ -26,7 +26,7 @@ use self::seal::{Sealed, Sealer};
 use self::transactions::TransactionDriver;
 use super::accumulator::PartitionQueue;
 use super::shared::Shared;
-use super::state::{BatchId, Dispatch, Session, Slot};
+use super::state::{BatchId, Dispatch, QueueId, Registration};
 use super::transaction::Coordinator;
 use crate::base::error::Result;
 use crate::net::{Connection, Pool};
@@ -39,7 +39,7 @@ pub(super) struct Sender {
     sealer: Sealer,
     pool: Pool,
     connections: BTreeMap<i32, Connection>,
-    /// By slot. Every partition that `dispatch` knows is here.
+    /// By [`QueueId`]. Every partition that `dispatch` knows is here.
     queues: Vec<Option<Arc<PartitionQueue>>>,
     retired_topics: BTreeSet<Arc<str>>,
     absences: BTreeMap<Arc<str>, Absence>,
@@ -59,7 +59,7 @@ enum Done {
     Connected(i32, Result<Connection>),
     Answered(i32, Answer),
     Sealed(Result<Vec<Sealed>>),
-    Split(Slot, BatchId, Result<[SealedBatch; 2]>),
-    NewIdentity(Result<Session>),
-    CoordinatorAnswered(Result<Option<Session>>),
+    Split(QueueId, BatchId, Result<[SealedBatch; 2]>),
+    NewIdentity(Result<Registration>),
+    CoordinatorAnswered(Result<Option<Registration>>),
 }

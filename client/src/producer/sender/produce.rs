@@ -16,7 +16,7 @@ use crate::net::{Broker, Connection};
 use crate::producer::accumulator::PartitionQueue;
 use crate::producer::api::Acks;
 use crate::producer::shared::Shared;
-use crate::producer::state::{Attempt, BatchId, Outgoing, Slot, Written};
+use crate::producer::state::{Attempt, BatchId, Outgoing, QueueId, Written};
 
 /// From this version on, a transactional write adds its partition to the transaction (KIP-890).
 const FIRST_VERSION_THAT_ADDS_PARTITIONS: i16 = 12;
@@ -32,7 +32,7 @@ pub(super) struct Answer {
 /// What was sent, sorted by topic and partition.
 struct Sent {
     topics: Vec<(Arc<str>, Range<usize>)>,
-    batches: Vec<(i32, Slot, BatchId)>,
+    batches: Vec<(i32, QueueId, BatchId)>,
 }
 
 /// Queues the request before it returns. `transaction_v2` is `None` outside transactions.
@@ -41,7 +41,7 @@ pub(super) fn send<'a>(
     connection: &Connection,
     transaction_v2: Option<bool>,
     mut batches: Vec<Outgoing>,
-    queue_of: impl Fn(Slot) -> &'a PartitionQueue,
+    queue_of: impl Fn(QueueId) -> &'a PartitionQueue,
 ) -> BoxFuture<'static, Answer> {
     let timeout = shared.cluster.context().settings.request_timeout;
     let mut request = ProduceRequest {
@@ -53,11 +53,12 @@ pub(super) fn send<'a>(
     };
     let mut sent = Sent { topics: Vec::new(), batches: Vec::with_capacity(batches.len()) };
     batches.sort_unstable_by(|a, b| {
-        let (a, b) = (&queue_of(a.slot).partition, &queue_of(b.slot).partition);
+        let (a, b) = (&queue_of(a.queue_id).partition, &queue_of(b.queue_id).partition);
         if Arc::ptr_eq(&a.topic, &b.topic) { a.partition.cmp(&b.partition) } else { a.cmp(b) }
     });
-    for Outgoing { slot, id, batch, stamp, .. } in batches {
-        let (name, index) = (&queue_of(slot).partition.topic, queue_of(slot).partition.partition);
+    for Outgoing { queue_id, id, batch, stamp, .. } in batches {
+        let (name, index) =
+            (&queue_of(queue_id).partition.topic, queue_of(queue_id).partition.partition);
         if request.topics.last().is_none_or(|topic| topic.name != *name) {
             request.topics.push(ProduceTopic { name: name.clone(), partitions: Vec::new() });
             sent.topics.push((name.clone(), sent.batches.len()..sent.batches.len()));
@@ -67,7 +68,7 @@ pub(super) fn send<'a>(
             topic.partitions.push(ProducePartition { index, batch, stamp });
             range.end += 1;
         }
-        sent.batches.push((index, slot, id));
+        sent.batches.push((index, queue_id, id));
     }
 
     let version = match pick_version(shared, connection, transaction_v2) {
@@ -108,8 +109,11 @@ fn pick_version(
 
 impl Sent {
     fn all(&self, result: Result<Written>) -> Answer {
-        let attempt =
-            |&(_, slot, id): &(i32, Slot, BatchId)| Attempt { slot, id, result: result.clone() };
+        let attempt = |&(_, queue_id, id): &(i32, QueueId, BatchId)| Attempt {
+            queue_id,
+            id,
+            result: result.clone(),
+        };
         Answer {
             attempts: self.batches.iter().map(attempt).collect(),
             connection_failed: result.is_err(),
@@ -142,10 +146,8 @@ impl Sent {
             Err(Error::new(ErrorKind::Protocol, "the reply leaves the partition out")
                 .with_doubt(true))
         };
-        let attempts = self.batches.iter().zip(results).map(|(&(_, slot, id), result)| Attempt {
-            slot,
-            id,
-            result: result.unwrap_or_else(left_out),
+        let attempts = self.batches.iter().zip(results).map(|(&(_, queue_id, id), result)| {
+            Attempt { queue_id, id, result: result.unwrap_or_else(left_out) }
         });
         let hinted_brokers = (reply.node_endpoints.iter())
             .filter_map(|b| Broker::from_wire(*b.node_id, &b.host, b.port, b.rack.as_deref()));

@@ -18,14 +18,14 @@ use crate::base::error::Result;
 use crate::net::Pool;
 use crate::producer::accumulator::{Event, PartitionQueue};
 use crate::producer::shared::Shared;
-use crate::producer::state::{Action, Dispatch, Piece, Rules, Session, Slot};
+use crate::producer::state::{Action, Dispatch, Piece, QueueId, Registration, Rules};
 use crate::producer::transaction::Coordinator;
 
 impl Sender {
     pub(crate) fn new(
         shared: Arc<Shared>,
         coordinator: Arc<Coordinator>,
-        session: Option<Session>,
+        registration: Option<Registration>,
     ) -> Self {
         let (context, settings) = (shared.cluster.context(), &shared.settings);
         let rules = Rules {
@@ -39,10 +39,10 @@ impl Sender {
             backoff: context.settings.retry_backoff,
         };
         Self {
-            transactions: session.filter(|_| rules.transactional).map(TransactionDriver::new),
+            transactions: registration.filter(|_| rules.transactional).map(TransactionDriver::new),
             dispatch: Dispatch::new(
                 rules,
-                session.map(|session| session.identity),
+                registration.map(|registration| registration.identity),
                 context.fork_rng(),
             ),
             coordinator,
@@ -140,7 +140,7 @@ impl Sender {
                     // Another thread may have opened it since this turn began.
                     self.now = self.now.max(at);
                     self.meet(&queue)?;
-                    match self.transactions.as_mut().map(|t| t.admit(token, queue.slot)) {
+                    match self.transactions.as_mut().map(|t| t.admit(token, queue.id)) {
                         Some(Err(error)) => {
                             self.settle(
                                 serial,
@@ -148,7 +148,7 @@ impl Sender {
                                 None,
                             );
                         }
-                        _ => self.dispatch.handle_opened(self.now, queue.slot, serial, at),
+                        _ => self.dispatch.handle_opened(self.now, queue.id, serial, at),
                     }
                 }
                 Event::Filled(batch) => filled.push(batch),
@@ -171,9 +171,11 @@ impl Sender {
             Done::Sealed(sealed) => {
                 sealed.map_err(|e| e.fatal())?.into_iter().for_each(|s| self.handle_sealed(s))
             }
-            Done::Split(slot, id, halves) => self.dispatch.handle_split(self.now, slot, id, halves),
-            Done::NewIdentity(session) => {
-                self.dispatch.set_identity(self.now, session.map_err(|e| e.fatal())?.identity);
+            Done::Split(queue_id, id, halves) => {
+                self.dispatch.handle_split(self.now, queue_id, id, halves)
+            }
+            Done::NewIdentity(registration) => {
+                self.dispatch.set_identity(self.now, registration.map_err(|e| e.fatal())?.identity);
                 self.check_producer_id()?;
             }
             Done::CoordinatorAnswered(result) => self.handle_coordinator(result),
@@ -191,15 +193,16 @@ impl Sender {
             match action {
                 Action::Take(open) => {
                     self.alert_until = Some(self.now + self.shared.settings.linger);
-                    let taken =
-                        open.into_iter().filter_map(|(slot, serial)| self.queue(slot).take(serial));
+                    let taken = open
+                        .into_iter()
+                        .filter_map(|(queue_id, serial)| self.queue(queue_id).take(serial));
                     self.seal(taken.collect());
                 }
-                Action::Split(slot, id, batch) => {
+                Action::Split(queue_id, id, batch) => {
                     let (sealer, runtime) = (self.sealer.clone(), self.shared.runtime().clone());
                     self.start(async move {
                         let halves = runtime.run_job(move || sealer.split(&batch)).await;
-                        Done::Split(slot, id, halves.and_then(|halves| halves))
+                        Done::Split(queue_id, id, halves.and_then(|halves| halves))
                     });
                 }
                 Action::Connect(id) => self.connect(id),
@@ -209,7 +212,7 @@ impl Sender {
                 Action::RequestIdentity => {
                     let coordinator = self.coordinator.clone();
                     self.start(async move {
-                        Done::NewIdentity(coordinator.new_session(None, Duration::MAX).await)
+                        Done::NewIdentity(coordinator.new_registration(None, Duration::MAX).await)
                     });
                 }
             }
@@ -220,7 +223,7 @@ impl Sender {
         self.work.push(work.boxed());
     }
 
-    pub(super) fn queue(&self, slot: Slot) -> &PartitionQueue {
-        self.queues[slot].as_deref().expect("a partition is met before it is dispatched")
+    pub(super) fn queue(&self, queue_id: QueueId) -> &PartitionQueue {
+        self.queues[queue_id].as_deref().expect("a partition is met before it is dispatched")
     }
 }

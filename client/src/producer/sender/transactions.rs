@@ -10,7 +10,9 @@ use crate::base::error::{Error, Result};
 use crate::base::ids::TopicPartition;
 use crate::base::watch;
 use crate::producer::accumulator::Token;
-use crate::producer::state::{Call, Pieces, Session, Slot, Status, Step, Transactions, aborted};
+use crate::producer::state::{
+    Call, Pieces, QueueId, Registration, Status, Step, Transactions, aborted,
+};
 use crate::producer::transaction::Command;
 
 pub(super) struct TransactionDriver {
@@ -26,8 +28,8 @@ struct Present {
 }
 
 impl TransactionDriver {
-    pub(super) fn new(session: Session) -> Self {
-        Self { machine: Transactions::new(session), present: None }
+    pub(super) fn new(registration: Registration) -> Self {
+        Self { machine: Transactions::new(registration), present: None }
     }
 
     pub(super) fn is_v2(&self) -> bool {
@@ -35,9 +37,9 @@ impl TransactionDriver {
     }
 
     /// A batch can be opened just as its transaction fails, and must not join the next one.
-    pub(super) fn admit(&mut self, token: Token, slot: Slot) -> Result<()> {
+    pub(super) fn admit(&mut self, token: Token, queue_id: QueueId) -> Result<()> {
         self.open(token)?;
-        self.machine.use_partition(slot);
+        self.machine.use_partition(queue_id);
         Ok(())
     }
 
@@ -89,7 +91,7 @@ impl Sender {
         }
     }
 
-    pub(super) fn handle_coordinator(&mut self, result: Result<Option<Session>>) {
+    pub(super) fn handle_coordinator(&mut self, result: Result<Option<Registration>>) {
         if let Some(driver) = &mut self.transactions {
             driver.machine.handle_reply(result, self.coordinator.take_doubt());
         }
@@ -102,9 +104,9 @@ impl Sender {
             return Ok(false);
         };
         match (step, &mut driver.present) {
-            (Step::Call(session, call), _) => self.call_coordinator(session, call),
-            (Step::Admit(slots), _) => {
-                slots.into_iter().for_each(|slot| self.dispatch.admit(self.now, slot))
+            (Step::Call(registration, call), _) => self.call_coordinator(registration, call),
+            (Step::Admit(queue_ids), _) => {
+                queue_ids.into_iter().for_each(|queue_id| self.dispatch.admit(self.now, queue_id))
             }
             (Step::Discard(error), Some(present)) => {
                 self.shared.inbox.stop_admitting(present.token);
@@ -121,9 +123,9 @@ impl Sender {
                 }
                 present.status.send_replace(status);
             }
-            (Step::Ended(session), present) => {
+            (Step::Ended(registration), present) => {
                 self.dispatch.end_transaction();
-                self.dispatch.set_identity(self.now, session.identity);
+                self.dispatch.set_identity(self.now, registration.identity);
                 *present = None;
             }
             (Step::Fatal(error), _) => {
@@ -135,12 +137,12 @@ impl Sender {
         Ok(true)
     }
 
-    fn call_coordinator(&self, session: Session, call: Call) {
-        let (coordinator, identity) = (self.coordinator.clone(), session.identity);
+    fn call_coordinator(&self, registration: Registration, call: Call) {
+        let (coordinator, identity) = (self.coordinator.clone(), registration.identity);
         coordinator.set_moot(false);
         let partitions: Vec<_> = match &call {
-            Call::AddPartitions(slots) => {
-                slots.iter().map(|&slot| self.queue(slot).partition.clone()).collect()
+            Call::AddPartitions(queue_ids) => {
+                queue_ids.iter().map(|&queue_id| self.queue(queue_id).partition.clone()).collect()
             }
             _ => Vec::new(),
         };
@@ -153,11 +155,11 @@ impl Sender {
                     if add_group {
                         coordinator.add_group(identity, &offsets.group.group_id).await?;
                     }
-                    coordinator.commit_offsets(session, &offsets).await.map(|()| None)
+                    coordinator.commit_offsets(registration, &offsets).await.map(|()| None)
                 }
-                Call::End { commit } => coordinator.end(session, commit).await.map(Some),
+                Call::End { commit } => coordinator.end(registration, commit).await.map(Some),
                 Call::Renew => {
-                    coordinator.new_session(Some(identity), Duration::MAX).await.map(Some)
+                    coordinator.new_registration(Some(identity), Duration::MAX).await.map(Some)
                 }
             }
         };

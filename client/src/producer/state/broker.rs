@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::partition::Next;
-use super::{Serial, Slot};
+use super::{QueueId, Serial};
 use crate::base::error::Error;
 use crate::cluster::Recovery;
 
 /// Oldest batch first, so that a full request starves no partition.
-type Waiting = BTreeSet<(Serial, Slot)>;
+type Waiting = BTreeSet<(Serial, QueueId)>;
 
 #[derive(Default)]
 pub(super) struct Broker {
@@ -31,25 +31,28 @@ pub(super) enum Link {
 }
 
 impl Broker {
-    pub(super) fn file(&mut self, slot: Slot, next: Next) {
+    pub(super) fn file(&mut self, queue_id: QueueId, next: Next) {
         let (set, serial) = self.set_for(next);
-        set.insert((serial, slot));
+        set.insert((serial, queue_id));
     }
 
-    pub(super) fn unfile(&mut self, slot: Slot, next: Next) {
+    pub(super) fn unfile(&mut self, queue_id: QueueId, next: Next) {
         let (set, serial) = self.set_for(next);
-        set.remove(&(serial, slot));
+        set.remove(&(serial, queue_id));
     }
 
-    pub(super) fn waiting_slots(&self) -> impl Iterator<Item = Slot> {
-        [&self.sealed, &self.due, &self.lingering].into_iter().flatten().map(|&(_, slot)| slot)
+    pub(super) fn waiting_queues(&self) -> impl Iterator<Item = QueueId> {
+        [&self.sealed, &self.due, &self.lingering]
+            .into_iter()
+            .flatten()
+            .map(|&(_, queue_id)| queue_id)
     }
 
     pub(super) fn is_worth_dialling(&self) -> bool {
         // Keyless records avoid an unreachable leader, so nothing else would try it again.
         let may_be_back = self.leads > 0
             && self.unreachable.as_ref().is_some_and(|e| Recovery::of(e) != Recovery::Fail);
-        may_be_back || self.waiting_slots().next().is_some()
+        may_be_back || self.waiting_queues().next().is_some()
     }
 
     fn set_for(&mut self, next: Next) -> (&mut Waiting, Serial) {

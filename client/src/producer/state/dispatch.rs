@@ -13,7 +13,7 @@ use super::identity::Identity;
 use super::partition::{Effect, Next, Partition};
 use super::transaction::aborted_by;
 use super::unsettled::Unsettled;
-use super::{Action, Attempt, BatchId, Leader, Outgoing, Piece, Rules, Serial, Slot, Written};
+use super::{Action, Attempt, BatchId, Leader, Outgoing, Piece, QueueId, Rules, Serial, Written};
 use crate::base::error::{Error, Result};
 use crate::cluster::Recovery;
 
@@ -30,10 +30,10 @@ pub(crate) struct Dispatch {
     stirred: BTreeSet<i32>,
     unsettled: Unsettled,
     /// Serials rise with time, so the first entry is the first to fall due.
-    lingering: BTreeMap<Serial, (Instant, Slot)>,
-    backoffs: BTreeSet<(Instant, Slot)>,
+    lingering: BTreeMap<Serial, (Instant, QueueId)>,
+    backoffs: BTreeSet<(Instant, QueueId)>,
     /// In a transaction, the partitions that may be written to.
-    admitted: BTreeSet<Slot>,
+    admitted: BTreeSet<QueueId>,
     requests_in_flight: usize,
     actions: VecDeque<Action>,
     effects: Vec<Effect>,
@@ -64,27 +64,33 @@ impl Dispatch {
         }
     }
 
-    pub(crate) fn handle_opened(&mut self, now: Instant, slot: Slot, serial: Serial, at: Instant) {
-        self.unsettled.open(serial, slot, at + self.rules.delivery_timeout);
-        self.lingering.insert(serial, (at + self.rules.linger, slot));
-        self.change(now, slot, |partition, _, _| partition.push(serial));
+    pub(crate) fn handle_opened(
+        &mut self,
+        now: Instant,
+        queue_id: QueueId,
+        serial: Serial,
+        at: Instant,
+    ) {
+        self.unsettled.open(serial, queue_id, at + self.rules.delivery_timeout);
+        self.lingering.insert(serial, (at + self.rules.linger, queue_id));
+        self.change(now, queue_id, |partition, _, _| partition.push(serial));
     }
 
     pub(crate) fn handle_sealed(&mut self, now: Instant, serial: Serial, batch: SealedBatch) {
-        let Some(slot) = self.unsettled.seal(serial, &batch.payload) else { return };
+        let Some(queue_id) = self.unsettled.seal(serial, &batch.payload) else { return };
         self.lingering.remove(&serial);
-        self.change(now, slot, |partition, _, _| partition.seal(serial, batch));
+        self.change(now, queue_id, |partition, _, _| partition.seal(serial, batch));
     }
 
     pub(crate) fn handle_split(
         &mut self,
         now: Instant,
-        slot: Slot,
+        queue_id: QueueId,
         id: BatchId,
         halves: Result<[SealedBatch; 2]>,
     ) {
         let mut was_split = false;
-        self.change(now, slot, |partition, _, effects| match halves {
+        self.change(now, queue_id, |partition, _, effects| match halves {
             Ok(halves) => was_split = partition.split(id, halves),
             Err(error) => partition.fail(id, error, effects),
         });
@@ -95,14 +101,19 @@ impl Dispatch {
 
     /// No batch that is open now lingers any longer.
     pub(crate) fn hurry(&mut self, now: Instant) {
-        for (serial, (_, slot)) in std::mem::take(&mut self.lingering) {
-            self.change(now, slot, |partition, _, _| partition.end_linger(serial));
+        for (serial, (_, queue_id)) in std::mem::take(&mut self.lingering) {
+            self.change(now, queue_id, |partition, _, _| partition.end_linger(serial));
         }
     }
 
-    pub(crate) fn handle_leader(&mut self, now: Instant, slot: Slot, leader: Option<Leader>) {
+    pub(crate) fn handle_leader(
+        &mut self,
+        now: Instant,
+        queue_id: QueueId,
+        leader: Option<Leader>,
+    ) {
         let mut old = None;
-        self.change(now, slot, |partition, _, _| {
+        self.change(now, queue_id, |partition, _, _| {
             old = partition.leader;
             partition.set_leader(leader);
         });
@@ -123,8 +134,8 @@ impl Dispatch {
         let Err(error) = result else { return };
         self.actions.push_back(Action::RefreshMetadata);
         if Recovery::of(&error) == Recovery::Fail {
-            for slot in broker.waiting_slots().collect::<Vec<_>>() {
-                self.fail_through(now, slot, Serial::MAX, &error);
+            for queue_id in broker.waiting_queues().collect::<Vec<_>>() {
+                self.fail_through(now, queue_id, Serial::MAX, &error);
             }
         }
     }
@@ -143,8 +154,8 @@ impl Dispatch {
         }
         self.requests_in_flight -= 1;
         self.stirred.insert(id);
-        for Attempt { slot, id, result } in attempts {
-            self.change(now, slot, |partition, rules, effects| {
+        for Attempt { queue_id, id, result } in attempts {
+            self.change(now, queue_id, |partition, rules, effects| {
                 partition.handle_result(now, id, result, rules, effects);
             });
         }
@@ -153,7 +164,7 @@ impl Dispatch {
     pub(crate) fn set_identity(&mut self, now: Instant, identity: Identity) {
         let was_missing = self.identity.replace(identity).is_none();
         if was_missing {
-            self.waiting_slots().into_iter().for_each(|slot| self.refile(now, slot));
+            self.waiting_queues().into_iter().for_each(|queue_id| self.refile(now, queue_id));
         }
     }
 
@@ -163,15 +174,15 @@ impl Dispatch {
             return;
         }
         self.actions.push_back(Action::RequestIdentity);
-        for slot in 0..self.partitions.len() {
-            self.change(now, slot, |partition, _, _| partition.break_sequence());
+        for queue_id in 0..self.partitions.len() {
+            self.change(now, queue_id, |partition, _, _| partition.break_sequence());
         }
     }
 
     /// Lets a partition's batches go out in the open transaction.
-    pub(crate) fn admit(&mut self, now: Instant, slot: Slot) {
-        self.admitted.insert(slot);
-        self.refile(now, slot);
+    pub(crate) fn admit(&mut self, now: Instant, queue_id: QueueId) {
+        self.admitted.insert(queue_id);
+        self.refile(now, queue_id);
     }
 
     pub(crate) fn end_transaction(&mut self) {
@@ -180,13 +191,13 @@ impl Dispatch {
 
     /// Fails every batch. `error` makes each partition's error from the fault that held it up.
     pub(crate) fn fail_all(&mut self, now: Instant, error: impl Fn(Option<Error>) -> Error) {
-        for slot in self.waiting_slots() {
-            self.fail_through(now, slot, Serial::MAX, &error(self.holdup(slot)));
+        for queue_id in self.waiting_queues() {
+            self.fail_through(now, queue_id, Serial::MAX, &error(self.holdup(queue_id)));
         }
     }
 
-    pub(crate) fn fail_partition(&mut self, now: Instant, slot: Slot, error: &Error) {
-        self.fail_through(now, slot, Serial::MAX, error);
+    pub(crate) fn fail_partition(&mut self, now: Instant, queue_id: QueueId, error: &Error) {
+        self.fail_through(now, queue_id, Serial::MAX, error);
     }
 
     /// Whether every batch is settled.
@@ -218,20 +229,22 @@ impl Dispatch {
     /// `other_fault` explains an expiry for which the partition knows no cause of its own.
     pub(crate) fn handle_time(&mut self, now: Instant, other_fault: impl Fn() -> Option<Error>) {
         while let Some(first) = self.lingering.first_entry().filter(|first| first.get().0 <= now) {
-            let (serial, (_, slot)) = first.remove_entry();
-            self.change(now, slot, |partition, _, _| partition.end_linger(serial));
+            let (serial, (_, queue_id)) = first.remove_entry();
+            self.change(now, queue_id, |partition, _, _| partition.end_linger(serial));
         }
-        while let Some(&(at, slot)) = self.backoffs.first().filter(|first| first.0 <= now) {
+        while let Some(&(at, queue_id)) = self.backoffs.first().filter(|first| first.0 <= now) {
             self.backoffs.pop_first();
-            self.change(now, slot, |partition, _, _| {
+            self.change(now, queue_id, |partition, _, _| {
                 partition.retry_at.take_if(|retry_at| *retry_at == at);
             });
         }
-        while let Some((serial, slot, _)) = self.unsettled.first().filter(|first| first.2 <= now) {
+        while let Some((serial, queue_id, _)) =
+            self.unsettled.first().filter(|first| first.2 <= now)
+        {
             let limit = self.rules.delivery_timeout;
             let message = format!("not acknowledged within delivery.timeout.ms ({limit:?})");
-            let error = Error::timeout(message, self.holdup(slot).or_else(&other_fault));
-            self.fail_through(now, slot, serial, &error);
+            let error = Error::timeout(message, self.holdup(queue_id).or_else(&other_fault));
+            self.fail_through(now, queue_id, serial, &error);
         }
     }
 
@@ -262,23 +275,23 @@ impl Dispatch {
         if !broker.due.is_empty() {
             // A request is going out anyway, so the lingering batches join it.
             let open = broker.due.iter().chain(&broker.lingering);
-            let taken: Vec<_> = open.map(|&(serial, slot)| (slot, serial)).collect();
-            for &(slot, serial) in &taken {
+            let taken: Vec<_> = open.map(|&(serial, queue_id)| (queue_id, serial)).collect();
+            for &(queue_id, serial) in &taken {
                 self.lingering.remove(&serial);
-                self.change(now, slot, |partition, _, _| partition.start_sealing(serial));
+                self.change(now, queue_id, |partition, _, _| partition.start_sealing(serial));
             }
             return Some(Action::Take(taken));
         }
         let (mut batches, mut size) = (Vec::new(), 0);
-        for &(_, slot) in &broker.sealed {
-            let partition = &mut self.partitions[slot].partition;
+        for &(_, queue_id) in &broker.sealed {
+            let partition = &mut self.partitions[queue_id].partition;
             size += partition.next_len() + FRAMING;
             if size > self.rules.max_request_size && !batches.is_empty() {
                 break;
             }
             let sent = partition.send(self.identity, &self.rules);
             batches.extend(sent.map(|(id, batch, stamp, is_retry)| Outgoing {
-                slot,
+                queue_id,
                 id,
                 batch,
                 stamp,
@@ -290,7 +303,7 @@ impl Dispatch {
         }
         broker.in_flight += 1;
         self.requests_in_flight += 1;
-        batches.iter().for_each(|sent| self.refile(now, sent.slot));
+        batches.iter().for_each(|sent| self.refile(now, sent.queue_id));
         Some(Action::Send(id, batches))
     }
 
@@ -298,32 +311,32 @@ impl Dispatch {
     fn change(
         &mut self,
         now: Instant,
-        slot: Slot,
+        queue_id: QueueId,
         change: impl FnOnce(&mut Partition, &Rules, &mut Vec<Effect>),
     ) {
-        if slot >= self.partitions.len() {
-            self.partitions.resize_with(slot + 1, Filed::default);
+        if queue_id >= self.partitions.len() {
+            self.partitions.resize_with(queue_id + 1, Filed::default);
         }
         let mut effects = std::mem::take(&mut self.effects);
-        let partition = &mut self.partitions[slot].partition;
+        let partition = &mut self.partitions[queue_id].partition;
         change(partition, &self.rules, &mut effects);
         partition.mend(&mut effects);
-        effects.drain(..).for_each(|effect| self.apply(now, slot, effect));
+        effects.drain(..).for_each(|effect| self.apply(now, queue_id, effect));
         self.effects = effects;
-        self.refile(now, slot);
+        self.refile(now, queue_id);
     }
 
-    fn apply(&mut self, now: Instant, slot: Slot, effect: Effect) {
+    fn apply(&mut self, now: Instant, queue_id: QueueId, effect: Effect) {
         match effect {
-            Effect::Finished(id, result) => self.finish(now, slot, id, result),
-            Effect::Split(id, batch) => self.actions.push_back(Action::Split(slot, id, batch)),
+            Effect::Finished(id, result) => self.finish(now, queue_id, id, result),
+            Effect::Split(id, batch) => self.actions.push_back(Action::Split(queue_id, id, batch)),
             Effect::FindLeader => self.actions.push_back(Action::RefreshMetadata),
             Effect::Backoff(failures) => {
-                let partition = &mut self.partitions[slot].partition;
+                let partition = &mut self.partitions[queue_id].partition;
                 if partition.retry_at.is_none() {
                     let at = now + self.rules.backoff.delay(failures, &mut self.rng);
                     partition.retry_at = Some(at);
-                    self.backoffs.insert((at, slot));
+                    self.backoffs.insert((at, queue_id));
                 }
             }
             // A transaction aborts instead, and gets its new epoch from the coordinator.
@@ -338,13 +351,15 @@ impl Dispatch {
                 self.identity = spent.bumped();
                 if self.identity.is_none() {
                     self.actions.push_back(Action::RequestIdentity);
-                    self.waiting_slots().into_iter().for_each(|slot| self.refile(now, slot));
+                    self.waiting_queues()
+                        .into_iter()
+                        .for_each(|queue_id| self.refile(now, queue_id));
                 }
             }
         }
     }
 
-    fn finish(&mut self, now: Instant, slot: Slot, id: BatchId, result: Result<Written>) {
+    fn finish(&mut self, now: Instant, queue_id: QueueId, id: BatchId, result: Result<Written>) {
         let doom = result.as_ref().err().filter(|_| self.rules.transactional).cloned();
         if let Some(settle) = self.unsettled.finish(id.serial, Piece { first: id.first, result }) {
             self.lingering.remove(&id.serial);
@@ -352,41 +367,41 @@ impl Dispatch {
         } else if let Some(cause) = doom {
             // The transaction hears of a failure only when the whole batch is settled. Its other
             // pieces must not go out meanwhile, with their sequence begun again in this epoch.
-            self.fail_through(now, slot, id.serial, &aborted_by(&cause));
+            self.fail_through(now, queue_id, id.serial, &aborted_by(&cause));
         }
     }
 
-    fn refile(&mut self, now: Instant, slot: Slot) {
-        let Some(Filed { partition, under }) = self.partitions.get_mut(slot) else { return };
-        let is_admitted = !self.rules.transactional || self.admitted.contains(&slot);
+    fn refile(&mut self, now: Instant, queue_id: QueueId) {
+        let Some(Filed { partition, under }) = self.partitions.get_mut(queue_id) else { return };
+        let is_admitted = !self.rules.transactional || self.admitted.contains(&queue_id);
         let next = partition.next(now, self.identity, &self.rules).filter(|_| is_admitted);
         let place = partition.leader.map(|leader| leader.id).zip(next);
         if place == *under {
             return;
         }
         if let Some((id, next)) = std::mem::replace(under, place) {
-            self.brokers.entry(id).or_default().unfile(slot, next);
+            self.brokers.entry(id).or_default().unfile(queue_id, next);
         }
         if let Some((id, next)) = place {
-            self.brokers.entry(id).or_default().file(slot, next);
+            self.brokers.entry(id).or_default().file(queue_id, next);
             self.stirred.insert(id);
         }
     }
 
-    fn fail_through(&mut self, now: Instant, slot: Slot, serial: Serial, error: &Error) {
-        self.change(now, slot, |partition, _, effects| {
+    fn fail_through(&mut self, now: Instant, queue_id: QueueId, serial: Serial, error: &Error) {
+        self.change(now, queue_id, |partition, _, effects| {
             partition.fail_through(serial, error, effects)
         });
     }
 
-    fn waiting_slots(&self) -> BTreeSet<Slot> {
-        let slots = self.unsettled.slots();
-        slots.filter(|&slot| !self.partitions[slot].partition.is_empty()).collect()
+    fn waiting_queues(&self) -> BTreeSet<QueueId> {
+        let queue_ids = self.unsettled.queue_ids();
+        queue_ids.filter(|&queue_id| !self.partitions[queue_id].partition.is_empty()).collect()
     }
 
     /// What keeps a partition's batches from being written, if we know.
-    fn holdup(&self, slot: Slot) -> Option<Error> {
-        let partition = &self.partitions[slot].partition;
+    fn holdup(&self, queue_id: QueueId) -> Option<Error> {
+        let partition = &self.partitions[queue_id].partition;
         let Some(leader) = partition.leader else {
             let code = ottla_codec::ResponseError::LeaderNotAvailable.code();
             return Some(Error::from_code(code, Some("the partition has no leader")));

@@ -31,14 +31,14 @@ impl Rig {
         let identity = Some(Identity { id: 1, epoch });
         let (mut dispatch, now) =
             (Dispatch::new(rules, identity, fastrand::Rng::with_seed(0)), Instant::now());
-        for (slot, &id) in leaders.iter().enumerate() {
-            dispatch.handle_leader(now, slot, Some(Leader { id, epoch: 0 }));
+        for (queue_id, &id) in leaders.iter().enumerate() {
+            dispatch.handle_leader(now, queue_id, Some(Leader { id, epoch: 0 }));
         }
         Self { dispatch, now, serials: 0, asked_for_identity: false }
     }
 
-    fn open(&mut self, slot: Slot) {
-        self.dispatch.handle_opened(self.now, slot, self.serials, self.now);
+    fn open(&mut self, queue_id: QueueId) {
+        self.dispatch.handle_opened(self.now, queue_id, self.serials, self.now);
         self.serials += 1;
     }
 
@@ -67,14 +67,20 @@ impl Rig {
     }
 
     fn answer(&mut self, (broker, batches): &(i32, Vec<Outgoing>), result: Result<Written>) {
-        let attempts =
-            batches.iter().map(|b| Attempt { slot: b.slot, id: b.id, result: result.clone() });
+        let attempts = batches.iter().map(|b| Attempt {
+            queue_id: b.queue_id,
+            id: b.id,
+            result: result.clone(),
+        });
         self.dispatch.handle_reply(self.now, *broker, attempts.collect(), false);
     }
 }
 
-fn slots(requests: &[(i32, Vec<Outgoing>)]) -> Vec<(i32, Vec<Slot>)> {
-    requests.iter().map(|(id, batches)| (*id, batches.iter().map(|b| b.slot).collect())).collect()
+fn queue_ids(requests: &[(i32, Vec<Outgoing>)]) -> Vec<(i32, Vec<QueueId>)> {
+    requests
+        .iter()
+        .map(|(id, batches)| (*id, batches.iter().map(|b| b.queue_id).collect()))
+        .collect()
 }
 
 #[test]
@@ -85,18 +91,18 @@ fn one_due_batch_takes_its_brokers_lingering_ones_along() {
     rig.open(1);
     rig.open(2);
     assert_eq!(rig.dispatch.deadline(), Some(rig.now + 2 * MS));
-    assert_eq!(slots(&rig.after(2 * MS)), [(1, vec![0, 1])]);
-    assert_eq!(slots(&rig.after(3 * MS)), [(2, vec![2])]);
+    assert_eq!(queue_ids(&rig.after(2 * MS)), [(1, vec![0, 1])]);
+    assert_eq!(queue_ids(&rig.after(3 * MS)), [(2, vec![2])]);
 }
 
 #[test]
 fn requests_are_capped_in_size_and_number_and_the_oldest_go_first() {
     let mut rig = Rig::new(&[1; 8], 0);
-    (0..8).rev().for_each(|slot| rig.open(slot));
+    (0..8).rev().for_each(|queue_id| rig.open(queue_id));
     let requests = rig.after(5 * MS);
-    assert_eq!(slots(&requests), [(1, vec![7, 6, 5]), (1, vec![4, 3, 2])]);
+    assert_eq!(queue_ids(&requests), [(1, vec![7, 6, 5]), (1, vec![4, 3, 2])]);
     rig.answer(&requests[0], Ok(Written::UNKNOWN_OFFSET));
-    assert_eq!(slots(&rig.after(Duration::ZERO)), [(1, vec![1, 0])]);
+    assert_eq!(queue_ids(&rig.after(Duration::ZERO)), [(1, vec![1, 0])]);
 }
 
 #[test]
@@ -109,7 +115,7 @@ fn a_retry_waits_for_its_backoff_unless_the_leader_changes() {
     let second = rig.after(60 * MS);
     rig.answer(&second[0], Err(Error::from_code(6, None)));
     rig.dispatch.handle_leader(rig.now, 0, Some(Leader { id: 2, epoch: 1 }));
-    assert_eq!(slots(&rig.after(Duration::ZERO)), [(2, vec![0])]);
+    assert_eq!(queue_ids(&rig.after(Duration::ZERO)), [(2, vec![0])]);
 }
 
 #[test]

@@ -8,9 +8,9 @@ pub(crate) struct Identity {
     pub(crate) epoch: i16,
 }
 
-/// An identity, and the transaction protocol that goes with it.
+/// What InitProducerId gives: an identity, and the transaction protocol that goes with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Session {
+pub(crate) struct Registration {
     pub(crate) identity: Identity,
     /// Transaction version 2 (KIP-890): writes add their own partitions, and every transaction has
     /// its own epoch.

@@ -17,14 +17,14 @@ use ottla_codec::{SealedBatch, Stamp};
 use smallvec::SmallVec;
 
 pub(crate) use dispatch::Dispatch;
-pub(crate) use identity::{Identity, Session};
+pub(crate) use identity::{Identity, Registration};
 pub(crate) use transaction::{Call, GroupOffsets, Status, Step, Transactions, aborted};
 
 use crate::base::backoff::Backoff;
 use crate::base::error::Result;
 
-/// A partition's number within one producer. They count up from 0.
-pub(crate) type Slot = usize;
+/// The number of a partition's queue. They count up from 0 over all topics of one producer.
+pub(crate) type QueueId = usize;
 
 /// A batch's number within one producer, in the order in which batches were opened.
 pub(crate) type Serial = u64;
@@ -57,8 +57,8 @@ pub(crate) struct Rules {
 #[derive(Debug)]
 pub(crate) enum Action {
     /// Close these open batches, and report them with `handle_sealed`.
-    Take(Vec<(Slot, Serial)>),
-    Split(Slot, BatchId, SealedBatch),
+    Take(Vec<(QueueId, Serial)>),
+    Split(QueueId, BatchId, SealedBatch),
     Connect(i32),
     Send(i32, Vec<Outgoing>),
     /// `memory` is the whole batch's buffer, if it was ever sealed.
@@ -74,7 +74,7 @@ pub(crate) enum Action {
 
 #[derive(Debug)]
 pub(crate) struct Outgoing {
-    pub(crate) slot: Slot,
+    pub(crate) queue_id: QueueId,
     pub(crate) id: BatchId,
     pub(crate) batch: SealedBatch,
     pub(crate) stamp: Stamp,
@@ -83,7 +83,7 @@ pub(crate) struct Outgoing {
 
 /// How one attempt to write a batch ended. An error says whether it may be written all the same.
 pub(crate) struct Attempt {
-    pub(crate) slot: Slot,
+    pub(crate) queue_id: QueueId,
     pub(crate) id: BatchId,
     pub(crate) result: Result<Written>,
 }

@@ -12,8 +12,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use ottla_codec::ResponseError as E;
 
-use super::Slot;
-use super::identity::Session;
+use super::QueueId;
+use super::identity::Registration;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::ids::TopicPartition;
 use crate::base::offsets::{GroupMetadata, OffsetAndMetadata};
@@ -40,7 +40,7 @@ pub(crate) enum Status {
 
 #[derive(Debug)]
 pub(crate) enum Call {
-    AddPartitions(Vec<Slot>),
+    AddPartitions(Vec<QueueId>),
     /// `add_group` first tells the transaction's coordinator of the group.
     SendOffsets {
         offsets: GroupOffsets,
@@ -56,15 +56,15 @@ pub(crate) enum Call {
 #[derive(Debug)]
 pub(crate) enum Step {
     /// Answer with `handle_reply`.
-    Call(Session, Call),
-    Admit(Vec<Slot>),
+    Call(Registration, Call),
+    Admit(Vec<QueueId>),
     /// Admit no more records, and fail all batches.
     Discard(Error),
     /// The result of the oldest `send_offsets` that has none yet.
     OffsetsSent(Result<()>),
     Publish(Status),
-    /// The next transaction may begin, under this session.
-    Ended(Session),
+    /// The next transaction may begin, under this registration.
+    Ended(Registration),
     Fatal(Error),
 }
 
@@ -81,7 +81,7 @@ enum State {
 }
 
 pub(crate) struct Transactions {
-    session: Session,
+    registration: Registration,
     state: State,
     calling: Option<Calling>,
     this: This,
@@ -89,7 +89,7 @@ pub(crate) struct Transactions {
 }
 
 enum Calling {
-    AddPartitions(Vec<Slot>),
+    AddPartitions(Vec<QueueId>),
     SendOffsets,
     End,
     Renew,
@@ -98,8 +98,8 @@ enum Calling {
 /// What is known of the present transaction.
 #[derive(Default)]
 struct This {
-    partitions: BTreeSet<Slot>,
-    to_add: Vec<Slot>,
+    partitions: BTreeSet<QueueId>,
+    to_add: Vec<QueueId>,
     groups: BTreeSet<std::sync::Arc<str>>,
     offsets: VecDeque<GroupOffsets>,
     /// The coordinator may know of it.
@@ -117,9 +117,9 @@ impl Status {
 }
 
 impl Transactions {
-    pub(crate) fn new(session: Session) -> Self {
+    pub(crate) fn new(registration: Registration) -> Self {
         Self {
-            session,
+            registration,
             state: State::Idle,
             calling: None,
             this: This::default(),
@@ -128,7 +128,7 @@ impl Transactions {
     }
 
     pub(crate) fn is_v2(&self) -> bool {
-        self.session.v2
+        self.registration.v2
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -152,15 +152,15 @@ impl Transactions {
     }
 
     /// A batch was opened for this partition, while the transaction was open.
-    pub(crate) fn use_partition(&mut self, slot: Slot) {
-        if !self.this.partitions.insert(slot) {
+    pub(crate) fn use_partition(&mut self, queue_id: QueueId) {
+        if !self.this.partitions.insert(queue_id) {
             return;
         }
-        if self.session.v2 {
+        if self.registration.v2 {
             self.this.maybe_begun = true;
-            self.steps.push_back(Step::Admit(vec![slot]));
+            self.steps.push_back(Step::Admit(vec![queue_id]));
         } else {
-            self.this.to_add.push(slot);
+            self.this.to_add.push(queue_id);
         }
     }
 
@@ -176,7 +176,7 @@ impl Transactions {
         }
     }
 
-    /// The application's wish. It comes too late once a commit has begun.
+    /// An abort that the application asks for. It does nothing once a commit has begun.
     pub(crate) fn abort(&mut self, cause: Option<Error>) {
         if self.is_open() {
             self.start_abort(cause);
@@ -192,13 +192,13 @@ impl Transactions {
     }
 
     /// `doubt` says whether some attempt of the call may have taken effect, or still may, unheard.
-    pub(crate) fn handle_reply(&mut self, result: Result<Option<Session>>, doubt: bool) {
+    pub(crate) fn handle_reply(&mut self, result: Result<Option<Registration>>, doubt: bool) {
         self.this.needs_new_epoch |= doubt;
         let Some(calling) = self.calling.take() else { return };
         match (calling, result) {
-            (Calling::AddPartitions(slots), Ok(_)) => {
+            (Calling::AddPartitions(queue_ids), Ok(_)) => {
                 self.this.surely_begun = true;
-                self.steps.push_back(Step::Admit(slots));
+                self.steps.push_back(Step::Admit(queue_ids));
             }
             (Calling::AddPartitions(_), Err(error)) => self.handle_failure(error),
             (Calling::SendOffsets, result) => {
@@ -212,7 +212,9 @@ impl Transactions {
                 }
             }
             (Calling::End, result) => self.handle_end(result, doubt),
-            (Calling::Renew, Ok(session)) => self.rest(session.unwrap_or(self.session)),
+            (Calling::Renew, Ok(registration)) => {
+                self.rest(registration.unwrap_or(self.registration))
+            }
             (Calling::Renew, Err(error)) => self.die(error, false),
         }
     }
@@ -229,20 +231,20 @@ impl Transactions {
         let this = &mut self.this;
         let (calling, call) = match self.state {
             State::Open | State::Flushing if !this.to_add.is_empty() => {
-                let slots = std::mem::take(&mut this.to_add);
-                (Calling::AddPartitions(slots.clone()), Call::AddPartitions(slots))
+                let queue_ids = std::mem::take(&mut this.to_add);
+                (Calling::AddPartitions(queue_ids.clone()), Call::AddPartitions(queue_ids))
             }
             State::Open | State::Flushing if !this.offsets.is_empty() => {
                 let Some(offsets) = this.offsets.pop_front() else { return };
                 let add_group =
-                    this.groups.insert(offsets.group.group_id.clone()) && !self.session.v2;
+                    this.groups.insert(offsets.group.group_id.clone()) && !self.registration.v2;
                 (Calling::SendOffsets, Call::SendOffsets { offsets, add_group })
             }
             State::Aborting(_) if this.offsets.pop_front().is_some() => {
                 return self.steps.push_back(Step::OffsetsSent(Err(self.abort_error())));
             }
             State::Flushing | State::Aborting(_) if drained && !this.maybe_begun => {
-                return self.finish(self.session);
+                return self.finish(self.registration);
             }
             State::Flushing if drained => {
                 self.state = State::Committing;
@@ -254,16 +256,16 @@ impl Transactions {
         };
         self.this.maybe_begun = true;
         self.calling = Some(calling);
-        self.steps.push_back(Step::Call(self.session, call));
+        self.steps.push_back(Step::Call(self.registration, call));
     }
 
-    fn handle_end(&mut self, result: Result<Option<Session>>, doubt: bool) {
+    fn handle_end(&mut self, result: Result<Option<Registration>>, doubt: bool) {
         let error = match result {
-            Ok(next) => return self.finish(next.unwrap_or(self.session)),
+            Ok(next) => return self.finish(next.unwrap_or(self.registration)),
             Err(error) => error,
         };
         // Under version 2 a commit uses up its epoch, and its retry can never get this answer.
-        let doubt = doubt && !(self.session.v2 && error.code() == Some(E::InvalidTxnState));
+        let doubt = doubt && !(self.registration.v2 && error.code() == Some(E::InvalidTxnState));
         match (&self.state, error.code()) {
             // The broker has aborted it, perhaps for its timeout. Our own abort shows whether we
             // may go on.
@@ -272,15 +274,15 @@ impl Transactions {
             }
             (State::Committing, _) => self.die(error, doubt),
             // There was nothing to abort.
-            (_, Some(E::InvalidTxnState)) if !self.this.surely_begun && !self.session.v2 => {
-                self.finish(self.session);
+            (_, Some(E::InvalidTxnState)) if !self.this.surely_begun && !self.registration.v2 => {
+                self.finish(self.registration);
             }
             _ => self.die(error, false),
         }
     }
 
     /// `offered` holds the coordinator's identity for us, and the protocol that it offers now.
-    fn finish(&mut self, offered: Session) {
+    fn finish(&mut self, offered: Registration) {
         let status = match &self.state {
             State::Aborting(cause) => Status::Aborted(cause.clone()),
             State::Fatal => return,
@@ -291,17 +293,17 @@ impl Transactions {
         // only after an EndTxn, which has shown that we have no successor.
         let epoch_is_spent = self.this.maybe_begun
             && self.this.needs_new_epoch
-            && offered.identity == self.session.identity;
-        if epoch_is_spent || offered.v2 != self.session.v2 {
-            (self.session.identity, self.state) = (offered.identity, State::Renewing);
+            && offered.identity == self.registration.identity;
+        if epoch_is_spent || offered.v2 != self.registration.v2 {
+            (self.registration.identity, self.state) = (offered.identity, State::Renewing);
         } else {
             self.rest(offered);
         }
     }
 
-    fn rest(&mut self, session: Session) {
-        (self.session, self.state) = (session, State::Idle);
-        self.steps.push_back(Step::Ended(session));
+    fn rest(&mut self, registration: Registration) {
+        (self.registration, self.state) = (registration, State::Idle);
+        self.steps.push_back(Step::Ended(registration));
     }
 
     fn handle_failure(&mut self, error: Error) {

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::{Action, Piece, Pieces, Serial, Slot};
+use super::{Action, Piece, Pieces, QueueId, Serial};
 
 /// Serials rise with time, so the first entry is the first to expire.
 #[derive(Default)]
 pub(super) struct Unsettled(BTreeMap<Serial, Entry>);
 
 struct Entry {
-    slot: Slot,
+    queue_id: QueueId,
     expires: Instant,
     pieces_left: u32,
     pieces: Pieces,
@@ -21,16 +21,17 @@ struct Entry {
 }
 
 impl Unsettled {
-    pub(super) fn open(&mut self, serial: Serial, slot: Slot, expires: Instant) {
-        let entry = Entry { slot, expires, pieces_left: 1, pieces: Pieces::new(), memory: None };
+    pub(super) fn open(&mut self, serial: Serial, queue_id: QueueId, expires: Instant) {
+        let entry =
+            Entry { queue_id, expires, pieces_left: 1, pieces: Pieces::new(), memory: None };
         self.0.insert(serial, entry);
     }
 
     /// The batch's partition, unless it was settled while it was being sealed.
-    pub(super) fn seal(&mut self, serial: Serial, memory: &Bytes) -> Option<Slot> {
+    pub(super) fn seal(&mut self, serial: Serial, memory: &Bytes) -> Option<QueueId> {
         let entry = self.0.get_mut(&serial)?;
         entry.memory = Some(memory.clone());
-        Some(entry.slot)
+        Some(entry.queue_id)
     }
 
     pub(super) fn add_piece(&mut self, serial: Serial) {
@@ -51,12 +52,12 @@ impl Unsettled {
     }
 
     /// The oldest batch, its partition, and when it expires.
-    pub(super) fn first(&self) -> Option<(Serial, Slot, Instant)> {
-        self.0.first_key_value().map(|(&serial, entry)| (serial, entry.slot, entry.expires))
+    pub(super) fn first(&self) -> Option<(Serial, QueueId, Instant)> {
+        self.0.first_key_value().map(|(&serial, entry)| (serial, entry.queue_id, entry.expires))
     }
 
-    pub(super) fn slots(&self) -> impl Iterator<Item = Slot> {
-        self.0.values().map(|entry| entry.slot)
+    pub(super) fn queue_ids(&self) -> impl Iterator<Item = QueueId> {
+        self.0.values().map(|entry| entry.queue_id)
     }
 
     pub(super) fn is_empty(&self) -> bool {

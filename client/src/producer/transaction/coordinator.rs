@@ -22,7 +22,7 @@ use crate::cluster::{Cluster, CoordinatorKind, Recovery};
 use crate::net::{Broker, Connection, Pool, wire_string};
 use crate::producer::api::Settings;
 use crate::producer::shared::LastFault;
-use crate::producer::state::{GroupOffsets, Identity, Session, aborted};
+use crate::producer::state::{GroupOffsets, Identity, Registration, aborted};
 
 /// EndTxn and TxnOffsetCommit of this version mean transaction version 2 to the broker (KIP-890).
 const FIRST_V2_VERSION: i16 = 5;
@@ -92,11 +92,11 @@ impl Coordinator {
         Err(Error::new(ErrorKind::Fenced, message).fatal())
     }
 
-    pub(crate) async fn first_session(&self) -> Result<Session> {
+    pub(crate) async fn first_registration(&self) -> Result<Registration> {
         let limit = self.cluster.context().settings.api_timeout;
-        let session = self.new_session(None, limit).await;
+        let registration = self.new_registration(None, limit).await;
         self.take_doubt();
-        session.map_err(|error| match error.code() {
+        registration.map_err(|error| match error.code() {
             Some(ResponseError::InvalidTransactionTimeout) => error
                 .with_kind(ErrorKind::Config)
                 .context("transaction.timeout.ms is above the broker's transaction.max.timeout.ms"),
@@ -105,11 +105,11 @@ impl Coordinator {
     }
 
     /// A producer id. For a transactional id, `present` asks for its next epoch.
-    pub(crate) async fn new_session(
+    pub(crate) async fn new_registration(
         &self,
         present: Option<Identity>,
         limit: Duration,
-    ) -> Result<Session> {
+    ) -> Result<Registration> {
         let request = |version: i16| {
             let present = present.filter(|_| version >= FIRST_VERSION_THAT_BUMPS);
             InitProducerIdRequest::default()
@@ -122,7 +122,7 @@ impl Coordinator {
             check_code(reply.error_code, None)?;
             let identity = Identity::from_wire(*reply.producer_id, reply.producer_epoch)?;
             *self.issued_under.lock() = Some(replacements);
-            Ok(Session { identity, v2 })
+            Ok(Registration { identity, v2 })
         };
         let replacements = || self.cluster.context().cluster_identity.replacements();
         const WHAT: &str = "get a producer id";
@@ -192,13 +192,13 @@ impl Coordinator {
 
     pub(crate) async fn commit_offsets(
         &self,
-        session: Session,
+        registration: Registration,
         offsets: &GroupOffsets,
     ) -> Result<()> {
         let group = &offsets.group;
         let unknown_id_answers = &AtomicU32::new(0);
         let attempt = |open: Connection| async move {
-            self.send_offsets(&open, session, offsets).await.map_err(|error| {
+            self.send_offsets(&open, registration, offsets).await.map_err(|error| {
                 if error.code() != Some(ResponseError::UnknownTopicId)
                     || unknown_id_answers.fetch_add(1, Relaxed) + 1 < MAX_UNKNOWN_ID_ANSWERS
                 {
@@ -217,11 +217,11 @@ impl Coordinator {
     async fn send_offsets(
         &self,
         open: &Connection,
-        session: Session,
+        registration: Registration,
         GroupOffsets { group, offsets }: &GroupOffsets,
     ) -> Result<()> {
         const BY_ID: i16 = TxnOffsetCommitRequest::FIRST_VERSION_WITH_IDS;
-        let newest = open.version::<TxnOffsetCommitRequest>()?.min(version_cap(session));
+        let newest = open.version::<TxnOffsetCommitRequest>()?.min(version_cap(registration));
         if !group.member_id.is_empty() && newest < FIRST_VERSION_WITH_MEMBER {
             let message = "a group member's offsets in a transaction need Kafka 2.5 or later";
             return Err(Error::new(ErrorKind::Unsupported, message));
@@ -230,8 +230,8 @@ impl Coordinator {
             let sender = messages::TxnOffsetCommitRequest::default()
                 .with_transactional_id(self.wire_id())
                 .with_group_id(wire_string(&group.group_id).into())
-                .with_producer_id(session.identity.id.into())
-                .with_producer_epoch(session.identity.epoch)
+                .with_producer_id(registration.identity.id.into())
+                .with_producer_epoch(registration.identity.epoch)
                 .with_generation_id(group.generation)
                 .with_member_id(wire_string(&group.member_id))
                 .with_group_instance_id(group.instance_id.as_deref().map(wire_string));
@@ -245,18 +245,22 @@ impl Coordinator {
 
     /// Tries until the answer is definite. It returns the identity for the next transaction, and
     /// which transaction version the cluster offers now.
-    pub(crate) async fn end(&self, session: Session, commit: bool) -> Result<Session> {
+    pub(crate) async fn end(
+        &self,
+        registration: Registration,
+        commit: bool,
+    ) -> Result<Registration> {
         let request = &EndTxnRequest::default()
             .with_transactional_id(self.wire_id())
-            .with_producer_id(session.identity.id.into())
-            .with_producer_epoch(session.identity.epoch)
+            .with_producer_id(registration.identity.id.into())
+            .with_producer_epoch(registration.identity.epoch)
             .with_committed(commit);
         let attempt = |open: Connection| async move {
-            let reply = self.send(&open, request, version_cap(session)).await?;
+            let reply = self.send(&open, request, version_cap(registration)).await?;
             check_code(reply.error_code, None)?;
             let given = Identity::from_wire(*reply.producer_id, reply.producer_epoch).ok();
-            let identity = given.filter(|_| session.v2).unwrap_or(session.identity);
-            Ok(Session { identity, v2: offers_v2(&open) })
+            let identity = given.filter(|_| registration.v2).unwrap_or(registration.identity);
+            Ok(Registration { identity, v2: offers_v2(&open) })
         };
         self.ask_transaction_coordinator("end the transaction", Duration::MAX, attempt).await
     }
@@ -347,8 +351,8 @@ fn offers_v2(open: &Connection) -> bool {
         && open.version::<EndTxnRequest>().is_ok_and(|version| version >= FIRST_V2_VERSION)
 }
 
-fn version_cap(session: Session) -> i16 {
-    if session.v2 { i16::MAX } else { FIRST_V2_VERSION - 1 }
+fn version_cap(registration: Registration) -> i16 {
+    if registration.v2 { i16::MAX } else { FIRST_V2_VERSION - 1 }
 }
 
 /// A coordinator gives these codes also when its write to the log has gone through, or may yet.
