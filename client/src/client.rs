@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::admin::Admin;
 use crate::base::error::Result;
 use crate::cluster::Cluster;
-use crate::config::ClientBuilder;
+use crate::config::{ClientBuilder, Properties};
 use crate::consumer::ConsumerBuilder;
 use crate::net::ClientMetrics;
 use crate::producer::ProducerBuilder;
@@ -24,6 +24,8 @@ use crate::producer::ProducerBuilder;
 #[derive(Clone)]
 pub struct Client {
     cluster: Cluster,
+    /// What each new producer and consumer starts from.
+    properties: Arc<Properties>,
 }
 
 impl Client {
@@ -41,12 +43,12 @@ impl Client {
 
     /// Starts the settings of a new producer.
     pub fn producer(&self) -> ProducerBuilder {
-        ProducerBuilder::new(self.cluster.clone())
+        ProducerBuilder::new(self.cluster.clone(), &self.properties)
     }
 
     /// Starts the settings of a new consumer.
     pub fn consumer(&self) -> ConsumerBuilder {
-        ConsumerBuilder::new(self.cluster.clone())
+        ConsumerBuilder::new(self.cluster.clone(), &self.properties)
     }
 
     /// A handle for managing the cluster. It opens connections as it needs them.
@@ -69,7 +71,9 @@ impl ClientBuilder {
     /// [bootstrap timeout](Self::bootstrap_timeout) if none can be reached. Dropping the future
     /// abandons the attempt.
     pub async fn build(self) -> Result<Client> {
-        Ok(Client { cluster: Cluster::connect(Arc::new(self.into_context()?)).await? })
+        let (context, properties) = self.into_parts()?;
+        let cluster = Cluster::connect(Arc::new(context)).await?;
+        Ok(Client { cluster, properties: Arc::new(properties) })
     }
 }
 

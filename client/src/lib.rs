@@ -37,6 +37,8 @@ mod config;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod hostile;
+#[cfg(test)]
+mod layers;
 mod net;
 mod processing;
 mod telemetry;

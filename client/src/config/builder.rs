@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use super::security::{Chosen, Security};
+use super::security::Chosen;
 use super::{Properties, bootstrap};
 use crate::base::error::Result;
 use crate::base::runtime::Runtime;
@@ -14,7 +14,7 @@ use crate::base::settings::{
 };
 use crate::net::sasl::Sasl;
 use crate::net::{Connector, TcpConnector};
-use crate::net::{Context, WallClock};
+use crate::net::{Context, Security, WallClock};
 
 /// The settings of a [`Client`](crate::Client), which all its producers and consumers share.
 ///
@@ -215,7 +215,8 @@ impl ClientBuilder {
         self
     }
 
-    pub(crate) fn into_context(self) -> Result<Context> {
+    /// Checks the settings. The properties are left over for producers and consumers.
+    pub(crate) fn into_parts(self) -> Result<(Context, Properties)> {
         let mut settings = self.settings;
         settings.bootstrap_servers = bootstrap::parse(&self.bootstrap_servers)?;
         check(&settings)?;
@@ -223,9 +224,8 @@ impl ClientBuilder {
         bootstrap::check_prefixes(&self.bootstrap_servers, security.protocol())?;
         let cores = || std::thread::available_parallelism().map_or(1, |n| n.get().min(4));
         let runtime = Runtime::new(self.runtime, self.max_cpu_jobs.unwrap_or_else(cores))?;
-        Ok(Context {
+        let context = Context {
             settings,
-            properties: self.properties,
             security,
             cluster_identity: Default::default(),
             stats: Mutex::default(),
@@ -234,7 +234,8 @@ impl ClientBuilder {
             connector: self.connector.unwrap_or_else(|| Arc::new(TcpConnector)),
             wall_clock: self.wall_clock,
             rng: Mutex::new(fastrand::Rng::with_seed(self.seed.unwrap_or_else(random_seed))),
-        })
+        };
+        Ok((context, self.properties))
     }
 }
 

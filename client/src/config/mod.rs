@@ -9,10 +9,7 @@ use std::time::Duration;
 
 pub use builder::ClientBuilder;
 pub use properties::Properties;
-#[cfg(feature = "tls")]
-pub(crate) use properties::STORES;
 pub(crate) use properties::decode_text;
-pub(crate) use security::Security;
 
 use crate::base::settings::{ClientSettings, put};
 

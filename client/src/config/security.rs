@@ -1,12 +1,11 @@
 //! From `security.protocol`, the `ssl.*` and `sasl.*` keys and the typed setters to one result.
 
 use std::path::PathBuf;
-#[cfg(feature = "tls")]
-use std::sync::Arc;
 
 use super::{Properties, decode_text};
 use crate::base::error::{Error, Result};
 use crate::base::settings::read_small_file;
+use crate::net::Security;
 use crate::net::sasl::{OAuthToken, Sasl};
 #[cfg(feature = "tls")]
 use crate::net::tls::{Encryptor, Source, Tls};
@@ -17,12 +16,6 @@ pub(super) struct Chosen {
     #[cfg(feature = "tls")]
     pub(super) tls: Option<Tls>,
     pub(super) sasl: Option<Sasl>,
-}
-
-pub(crate) struct Security {
-    #[cfg(feature = "tls")]
-    pub(crate) tls: Option<Arc<Encryptor>>,
-    pub(crate) sasl: Option<Sasl>,
 }
 
 impl Security {
@@ -57,23 +50,6 @@ impl Security {
                  set it to SASL_SSL, SSL, SASL_PLAINTEXT or PLAINTEXT"
             ))),
             _ => Ok(security),
-        }
-    }
-
-    pub(crate) fn is_encrypted(&self) -> bool {
-        #[cfg(feature = "tls")]
-        return self.tls.is_some();
-        #[cfg(not(feature = "tls"))]
-        false
-    }
-
-    /// The value of `security.protocol` that is in force.
-    pub(crate) fn protocol(&self) -> &'static str {
-        match (self.sasl.is_some(), self.is_encrypted()) {
-            (false, false) => "PLAINTEXT",
-            (false, true) => "SSL",
-            (true, false) => "SASL_PLAINTEXT",
-            (true, true) => "SASL_SSL",
         }
     }
 }

@@ -28,10 +28,10 @@ pub struct ConsumerBuilder {
 }
 
 impl ConsumerBuilder {
-    pub(crate) fn new(cluster: Cluster) -> Self {
+    pub(crate) fn new(cluster: Cluster, properties: &Properties) -> Self {
         let mut settings = Settings::new(&cluster.context().settings);
         let mut optional = Optional::default();
-        settings.apply(&mut optional, &cluster.context().properties);
+        settings.apply(&mut optional, properties);
         Self { cluster, settings, optional, wishes: Vec::new() }
     }
 

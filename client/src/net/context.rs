@@ -8,16 +8,13 @@ use parking_lot::Mutex;
 use crate::base::runtime::Runtime;
 use crate::base::settings::ClientSettings;
 use crate::base::wall_clock;
-use crate::config::{Properties, Security};
-use crate::net::{ClientMetrics, ClusterIdentity, Connector};
+use crate::net::{ClientMetrics, ClusterIdentity, Connector, Security};
 
 pub(crate) type WallClock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
 
 /// The settings, and the client's only ways to the network, time and chance.
 pub(crate) struct Context {
     pub(crate) settings: ClientSettings,
-    /// What each new producer and consumer starts from.
-    pub(crate) properties: Properties,
     pub(crate) security: Security,
     pub(crate) cluster_identity: ClusterIdentity,
     pub(crate) stats: Mutex<ClientMetrics>,

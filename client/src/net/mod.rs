@@ -10,6 +10,7 @@ mod context;
 mod identity;
 mod pool;
 pub(crate) mod sasl;
+mod security;
 pub(crate) mod stats;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;
@@ -24,6 +25,7 @@ pub use connector::{Connector, Socket};
 pub(crate) use context::{Context, WallClock};
 pub(crate) use identity::ClusterIdentity;
 pub(crate) use pool::Pool;
+pub(crate) use security::{STORES, Security};
 pub use stats::{ClientMetrics, RequestMetrics};
 
 /// An owned string in the form that messages carry.

@@ -6,10 +6,6 @@ pub(super) const MSK_IAM: &str = "MSK also takes IAM over OAUTHBEARER, so give \
 pub(super) const OWN_TOKENS: &str = "Ottla calls no token endpoint itself, so give \
     Sasl::oauth_bearer a source of tokens, or keep a token in a file and set \
     sasl.oauthbearer.token.endpoint.url=file:PATH";
-pub(crate) const STORES: &str = "JKS and PKCS12 stores cannot be read. Convert one to PEM with \
-    `keytool -importkeystore -srckeystore FILE -destkeystore store.p12 -deststoretype PKCS12` and \
-    `openssl pkcs12 -in store.p12 -nodes -out store.pem`. If the brokers' CA is a public one, \
-    leave the trust store out";
 const OWN_TLS: &str = "build a rustls ClientConfig that does this, and pass it to Tls::rustls";
 
 #[derive(Clone, Copy)]
@@ -21,6 +17,7 @@ pub(super) enum Verdict {
     Refused(&'static str),
 }
 
+use crate::net::STORES;
 use Verdict::{AlreadySo, Ignored, Refused};
 
 struct Rule {

@@ -22,8 +22,6 @@ use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
 
-#[cfg(feature = "tls")]
-pub(crate) use self::foreign::STORES;
 use self::foreign::Verdict;
 use self::keys::Key;
 pub(crate) use self::syntax::decode_text;

@@ -1,8 +1,9 @@
 //! Checking a value, and giving it the one spelling that the builders read.
 
-use super::foreign::{KERBEROS, MSK_IAM, OWN_TOKENS, STORES};
+use super::foreign::{KERBEROS, MSK_IAM, OWN_TOKENS};
 use super::keys::{Key, RESETS, Spellings};
 use crate::config::bootstrap;
+use crate::net::STORES;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {

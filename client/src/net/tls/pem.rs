@@ -9,7 +9,8 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::base::error::{Error, Result};
 use crate::base::settings::{read_small_file, require};
-use crate::config::{STORES, decode_text};
+use crate::config::decode_text;
+use crate::net::STORES;
 
 #[derive(Clone)]
 pub(crate) enum Source {

@@ -25,9 +25,9 @@ pub struct ProducerBuilder {
 }
 
 impl ProducerBuilder {
-    pub(crate) fn new(cluster: Cluster) -> Self {
+    pub(crate) fn new(cluster: Cluster, properties: &Properties) -> Self {
         let mut settings = Settings::default();
-        settings.apply(&cluster.context().properties);
+        settings.apply(properties);
         Self { cluster, settings, partitioner: None }
     }
 

@@ -1,0 +1,39 @@
+//! The TLS and SASL that every connection of one client uses.
+
+#[cfg(feature = "tls")]
+use std::sync::Arc;
+
+use super::sasl::Sasl;
+#[cfg(feature = "tls")]
+use super::tls::Encryptor;
+
+/// The advice for someone who gives us one of Java's key stores.
+pub(crate) const STORES: &str = "JKS and PKCS12 stores cannot be read. Convert one to PEM with \
+    `keytool -importkeystore -srckeystore FILE -destkeystore store.p12 -deststoretype PKCS12` and \
+    `openssl pkcs12 -in store.p12 -nodes -out store.pem`. If the brokers' CA is a public one, \
+    leave the trust store out";
+
+pub(crate) struct Security {
+    #[cfg(feature = "tls")]
+    pub(crate) tls: Option<Arc<Encryptor>>,
+    pub(crate) sasl: Option<Sasl>,
+}
+
+impl Security {
+    pub(crate) fn is_encrypted(&self) -> bool {
+        #[cfg(feature = "tls")]
+        return self.tls.is_some();
+        #[cfg(not(feature = "tls"))]
+        false
+    }
+
+    /// The value of `security.protocol` that is in force.
+    pub(crate) fn protocol(&self) -> &'static str {
+        match (self.sasl.is_some(), self.is_encrypted()) {
+            (false, false) => "PLAINTEXT",
+            (false, true) => "SSL",
+            (true, false) => "SASL_PLAINTEXT",
+            (true, true) => "SASL_SSL",
+        }
+    }
+}
