@@ -9,10 +9,11 @@ use ottla_codec::messages::metadata_response::MetadataResponseTopic;
 use ottla_codec::messages::{BrokerId, MetadataRequest, MetadataResponse};
 
 use super::Admin;
-use super::call::{Subject, left_out, named, only};
+use super::call::{Subject, named, only};
 use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::base::ids::{TopicPartition, check_topic_name};
 use crate::cluster::Recovery;
+use crate::cluster::wire::left_out;
 use crate::net::{self, wire_string};
 
 /// A broker, at the address that it advertises. It displays as `host:port`.

@@ -21,9 +21,7 @@ mod offsets;
 mod topics;
 mod unread;
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
 
 pub use configs::{ConfigChange, ConfigEntry, ConfigResource, ConfigSource};
 pub use groups::{
@@ -31,15 +29,14 @@ pub use groups::{
 };
 pub use metadata::{Broker, ClusterDescription, PartitionDescription, TopicDescription};
 pub use offsets::{ListedOffset, OffsetSpec};
-use parking_lot::Mutex;
 pub use topics::NewTopic;
 pub use unread::Unread;
 
 use crate::cluster::Cluster;
-use crate::net::{self, Pool};
+use crate::net::Pool;
 
 /// Makes administrative calls. Get one from [`Client::admin`](crate::Client::admin), and keep it:
-/// clones share its connections and the coordinators that it has found.
+/// clones share its connections.
 ///
 /// A call that takes many items sends each broker its share in few requests, and returns one
 /// result for each item, in their order. One item's failure leaves the others alone.
@@ -52,12 +49,11 @@ use crate::net::{self, Pool};
 pub struct Admin {
     cluster: Cluster,
     pool: Pool,
-    coordinators: Arc<Mutex<BTreeMap<String, net::Broker>>>,
 }
 
 impl Admin {
     pub(crate) fn new(cluster: Cluster) -> Self {
-        Self { pool: Pool::new(cluster.context().clone()), cluster, coordinators: Arc::default() }
+        Self { pool: Pool::new(cluster.context().clone()), cluster }
     }
 }
 

@@ -5,10 +5,11 @@ use ottla_codec::messages::list_offsets_request::{ListOffsetsPartition, ListOffs
 use ottla_codec::messages::{DeleteRecordsRequest, ListOffsetsRequest};
 
 use super::Admin;
-use super::call::{Answers, Item, Link, Subject, Target, by_topic, in_order, key};
+use super::call::{Answers, Item, Link, Subject, Target};
 use crate::base::error::{Result, check_code};
 use crate::base::ids::TopicPartition;
 use crate::base::settings::require;
+use crate::cluster::wire::{by_topic, in_order, key};
 
 /// Which offset of a partition to look up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

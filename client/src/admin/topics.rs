@@ -7,10 +7,11 @@ use ottla_codec::messages::create_topics_request::{CreatableTopic, CreatableTopi
 use ottla_codec::messages::{CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
 
 use super::Admin;
-use super::call::{Answers, Change, Item, Link, Subject, Target, in_order, named, only};
+use super::call::{Answers, Change, Item, Link, Subject, Target, named, only};
 use super::metadata::View;
 use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::base::settings::{require, require_short};
+use crate::cluster::wire::in_order;
 use crate::net::wire_string;
 
 /// The first version in which -1 asks for the broker's default (KIP-464).

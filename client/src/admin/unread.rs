@@ -7,10 +7,11 @@ use ottla_codec::messages::fetch_request::{FetchPartition, FetchTopic};
 use ottla_codec::messages::fetch_response::PartitionData;
 use ottla_codec::{CheckedRecords, Compression, Decompressor, RawBatch};
 
-use super::call::{Answers, Item, Link, Subject, Target, by_topic, in_order, key};
+use super::call::{Answers, Item, Link, Subject, Target};
 use super::{Admin, ListedOffset};
 use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::base::ids::TopicPartition;
+use crate::cluster::wire::{by_topic, in_order, key};
 
 /// Later versions name topics by id.
 const LAST_VERSION_WITH_NAMES: i16 = 12;

@@ -13,7 +13,8 @@ use ottla_codec::messages::offset_commit_request::{
 use ottla_codec::messages::{MetadataRequest, OffsetCommitResponse, TopicName};
 use uuid::Uuid;
 
-use crate::base::error::{Error, ErrorKind, Result, check_code};
+use super::wire::write_left_out;
+use crate::base::error::{Error, Result, check_code};
 use crate::base::ids::TopicPartition;
 use crate::base::offsets::OffsetAndMetadata;
 use crate::net::{Connection, FIRST_METADATA_VERSION_WITH_TOPIC_IDS, wire_string};
@@ -105,7 +106,8 @@ pub(crate) async fn ask_about_partitions<
     }
     let results = asked.into_iter().map(|(partition, topic)| {
         let result = topic.and_then(|topic| {
-            let (code, value) = answers.get(&(topic, partition.partition)).ok_or_else(left_out)?;
+            let (code, value) =
+                answers.get(&(topic, partition.partition)).ok_or_else(write_left_out)?;
             check_code(*code, None).map(|()| value.clone())
         });
         result.map_err(|error| error.with_partition(partition))
@@ -131,7 +133,7 @@ async fn present_ids<'a>(
     let reply = connection.send(&request, version, timeout).await?;
     check_code(reply.error_code, None)?;
 
-    let mut ids = BTreeMap::from_iter(names.into_iter().map(|name| (name, Err(left_out()))));
+    let mut ids = BTreeMap::from_iter(names.into_iter().map(|name| (name, Err(write_left_out()))));
     for topic in reply.topics {
         let Some(id) = topic.name.and_then(|name| ids.get_mut(name.as_str())) else { continue };
         *id = match ResponseError::try_from_code(topic.error_code) {
@@ -150,8 +152,4 @@ fn check_id(ours: Uuid, present: Option<&Result<Uuid>>) -> Result<()> {
 
 fn unknown_id() -> Error {
     Error::from_code(ResponseError::UnknownTopicId.code(), None)
-}
-
-fn left_out() -> Error {
-    Error::new(ErrorKind::Protocol, "the broker's reply leaves it out").with_doubt(true)
 }

@@ -26,6 +26,30 @@ pub(crate) fn each<T: Clone>(answers: Result<Vec<Result<T>>>, count: usize) -> V
     answers.unwrap_or_else(|error| vec![Err(error); count])
 }
 
+/// Puts a reply's answers, which come in any order, into that of the keys asked for.
+pub(crate) fn in_order<K: Ord, T>(
+    asked: impl Iterator<Item = K>,
+    answers: impl Iterator<Item = (K, Result<T>)>,
+) -> Vec<Result<T>> {
+    let mut answers: BTreeMap<_, _> = answers.collect();
+    asked.map(|key| answers.remove(&key).unwrap_or_else(|| Err(left_out()))).collect()
+}
+
+/// A partition as [`in_order`] matches it.
+pub(crate) fn key(partition: &TopicPartition) -> (&str, i32) {
+    (partition.topic(), partition.partition())
+}
+
+/// The error for something that a request named and its reply does not.
+pub(crate) fn left_out() -> Error {
+    Error::new(ErrorKind::Protocol, "the broker's reply leaves it out")
+}
+
+/// As [`left_out`], for a write, which the broker may have made all the same.
+pub(crate) fn write_left_out() -> Error {
+    left_out().with_doubt(true)
+}
+
 /// What a reply says of each partition.
 pub(crate) struct Answers<T>(BTreeMap<TopicPartition, (i16, T)>);
 
@@ -48,7 +72,7 @@ impl<T: Clone> Answers<T> {
     pub(crate) fn get(&self, partition: &TopicPartition) -> Result<T> {
         let answer = match self.0.get(partition) {
             Some((code, value)) => check_code(*code, None).map(|()| value.clone()),
-            None => Err(Error::new(ErrorKind::Protocol, "the broker's reply leaves it out")),
+            None => Err(left_out()),
         };
         answer.map_err(|error| error.with_partition(partition))
     }

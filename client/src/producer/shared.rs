@@ -73,7 +73,7 @@ impl Running {
         let last_fault = LastFault::default();
         let coordinator = Coordinator::new(cluster.clone(), &settings, last_fault.clone());
         let registration = match settings.idempotence {
-            true => Some(coordinator.first_registration().await?),
+            true => Some(coordinator.register(cluster.context().settings.api_timeout).await?),
             false => None,
         };
         let runtime = cluster.context().runtime.clone();

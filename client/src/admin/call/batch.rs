@@ -164,7 +164,7 @@ impl<I: Item> Batch<'_, I> {
         for (index, route) in open.into_iter().zip(self.admin.route(&targets).await) {
             match route {
                 Ok(broker) => shares.entry(broker.id).or_insert((broker, Vec::new())).1.push(index),
-                Err(error) => self.record(index, Err(error), false),
+                Err(error) => self.record(index, Err(error), false, None),
             }
         }
         let visits: Vec<_> = shares.into_values().map(|share| self.visit(share)).collect();
@@ -185,9 +185,9 @@ impl<I: Item> Batch<'_, I> {
     }
 
     async fn visit(&self, (broker, share): (Broker, Vec<usize>)) {
-        let link = match self.admin.link(broker).await {
+        let link = match self.admin.link(broker.clone()).await {
             Ok(link) => link,
-            Err(error) => return self.fail(&share, &error),
+            Err(error) => return self.fail(&broker, &share, &error),
         };
         let mut under_way = FuturesUnordered::new();
         for request in self.requests(share, I::limit(&link)) {
@@ -218,18 +218,27 @@ impl<I: Item> Batch<'_, I> {
             Ok(answers) => {
                 for (index, answer) in request.into_iter().zip(answers) {
                     let from_leader = matches!(self.items[index].target(), Target::Leader(_));
-                    self.record(index, answer, from_leader);
+                    self.record(index, answer, from_leader, Some(&link.broker));
                 }
             }
-            Err(error) => self.fail(&request, &error),
+            Err(error) => self.fail(&link.broker, &request, &error),
         }
     }
 
-    fn fail(&self, indexes: &[usize], error: &Error) {
-        indexes.iter().for_each(|&index| self.record(index, Err(error.clone()), false));
+    fn fail(&self, broker: &Broker, indexes: &[usize], error: &Error) {
+        indexes
+            .iter()
+            .for_each(|&index| self.record(index, Err(error.clone()), false, Some(broker)));
     }
 
-    fn record(&self, index: usize, result: Result<I::Output>, from_leader: bool) {
+    /// `asked` is `None` if no broker was found for the item.
+    fn record(
+        &self,
+        index: usize,
+        result: Result<I::Output>,
+        from_leader: bool,
+        asked: Option<&Broker>,
+    ) {
         let recovery = match &result {
             // A leader that does not know its topic is behind. From anyone else it is the answer.
             Err(error) if error.kind() != ErrorKind::UnknownTopic || from_leader => {
@@ -237,8 +246,8 @@ impl<I: Item> Batch<'_, I> {
             }
             _ => Recovery::Fail,
         };
-        if recovery == Recovery::Rediscover {
-            self.admin.forget(self.items[index].target());
+        if let (Recovery::Rediscover, Some(broker)) = (recovery, asked) {
+            self.admin.forget(self.items[index].target(), broker);
         }
         self.states.lock()[index] = match recovery {
             Recovery::Fail => ItemState::Settled(result),

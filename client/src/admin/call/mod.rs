@@ -9,6 +9,6 @@ mod route;
 mod spread;
 
 pub(super) use batch::{Answers, Item, Link, Subject};
-pub(super) use items::{by_topic, in_order, key, left_out, named, only};
+pub(super) use items::{named, only};
 pub(super) use route::Target;
 pub(super) use spread::Change;

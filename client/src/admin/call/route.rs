@@ -9,10 +9,9 @@ use crate::admin::metadata::View;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::ids::TopicPartition;
 use crate::cluster::CoordinatorKind;
+use crate::cluster::wire::each;
 use crate::net::Broker;
 
-/// Bounds the memory of a long-lived handle on a cluster whose groups come and go.
-const MAX_COORDINATOR_BYTES: usize = 8 << 20;
 const KEYS_PER_LOOKUP: usize = 1000;
 
 #[derive(Clone, Copy)]
@@ -54,10 +53,10 @@ impl Admin {
         brokers.collect()
     }
 
-    /// Makes the next attempt look the target up again.
-    pub(in crate::admin) fn forget(&self, target: Target<'_>) {
+    /// Makes the next attempt look the target up again, after `broker` has failed it.
+    pub(super) fn forget(&self, target: Target<'_>, broker: &Broker) {
         if let Target::Coordinator(group) = target {
-            self.coordinators.lock().remove(group);
+            self.cluster.forget_coordinator(CoordinatorKind::Group, group, broker.id);
         }
     }
 
@@ -78,24 +77,14 @@ impl Admin {
     ) -> BTreeMap<&'a str, Result<Broker>> {
         let (mut found, mut unknown) = (BTreeMap::new(), Vec::new());
         for group in groups {
-            match self.coordinators.lock().get(group) {
-                Some(broker) => drop(found.insert(group, Ok(broker.clone()))),
+            match self.cluster.cached_coordinator(CoordinatorKind::Group, group) {
+                Some(broker) => drop(found.insert(group, Ok(broker))),
                 None => unknown.push(group),
             }
         }
         for keys in unknown.chunks(KEYS_PER_LOOKUP) {
             let answers = self.cluster.find_coordinators(CoordinatorKind::Group, keys).await;
-            let answers = answers.unwrap_or_else(|error| vec![Err(error); keys.len()]);
-            let mut known = self.coordinators.lock();
-            if known.keys().map(|id| id.len() + 128).sum::<usize>() > MAX_COORDINATOR_BYTES {
-                known.clear();
-            }
-            for (&group, answer) in keys.iter().zip(answers) {
-                if let Ok(broker) = &answer {
-                    known.insert(group.to_owned(), broker.clone());
-                }
-                found.insert(group, answer);
-            }
+            found.extend(keys.iter().copied().zip(each(answers, keys.len())));
         }
         found
     }

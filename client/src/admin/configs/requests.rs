@@ -10,10 +10,11 @@ use ottla_codec::messages::{
     alter_configs_request as whole, incremental_alter_configs_request as incremental,
 };
 
-use crate::admin::call::{Answers, Change, Item, Link, Subject, Target, in_order, only};
+use crate::admin::call::{Answers, Change, Item, Link, Subject, Target, only};
 use crate::admin::{ConfigChange, ConfigEntry, ConfigResource, ConfigSource};
 use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::base::settings::require_short;
+use crate::cluster::wire::in_order;
 use crate::net::wire_string;
 
 const TOPIC: i8 = 2;

@@ -9,9 +9,10 @@ use ottla_codec::messages::{
     ListGroupsRequest,
 };
 
-use crate::admin::call::{Answers, Item, Link, Subject, Target, in_order, named, only};
+use crate::admin::call::{Answers, Item, Link, Subject, Target, named, only};
 use crate::admin::{Admin, Broker, GroupDescription, GroupListing, GroupState, GroupType};
 use crate::base::error::{Error, ErrorKind, Result, check_code};
+use crate::cluster::wire::in_order;
 use crate::net::{self, wire_string};
 
 /// A group's entry in a reply can be large, so fewer go into a request than partitions do.

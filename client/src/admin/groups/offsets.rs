@@ -15,11 +15,12 @@ use ottla_codec::messages::{OffsetCommitRequest, OffsetDeleteRequest, OffsetFetc
 
 use super::calls::{GROUPS_PER_REQUEST, group_id};
 use crate::admin::Admin;
-use crate::admin::call::{Answers, Item, Link, Subject, Target, by_topic, in_order, key, named};
+use crate::admin::call::{Answers, Item, Link, Subject, Target, named};
 use crate::base::error::{Result, check_code};
 use crate::base::ids::TopicPartition;
 use crate::base::offsets::OffsetAndMetadata;
 use crate::base::settings::{require, require_short};
+use crate::cluster::wire::{by_topic, in_order, key};
 use crate::net::wire_string;
 
 /// From this version on (Kafka 3.0), one OffsetFetch serves many groups.

@@ -27,7 +27,7 @@ use self::transactions::TransactionDriver;
 use super::accumulator::PartitionQueue;
 use super::shared::Shared;
 use super::state::{BatchId, Dispatch, QueueId, Registration};
-use super::transaction::Coordinator;
+use super::transaction::{Coordinator, Reply};
 use crate::base::error::Result;
 use crate::net::{Connection, Pool};
 
@@ -61,5 +61,5 @@ enum Done {
     Sealed(Result<Vec<Sealed>>),
     Split(QueueId, BatchId, Result<[SealedBatch; 2]>),
     NewIdentity(Result<Registration>),
-    CoordinatorAnswered(Result<Option<Registration>>),
+    CoordinatorAnswered(Reply),
 }

@@ -12,6 +12,7 @@ use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::base::ids::TopicPartition;
 use crate::base::settings::millis;
 use crate::cluster::LeaderHint;
+use crate::cluster::wire::write_left_out;
 use crate::net::{Broker, Connection};
 use crate::producer::accumulator::PartitionQueue;
 use crate::producer::api::Acks;
@@ -142,12 +143,8 @@ impl Sent {
                 }
             }
         }
-        let left_out = || {
-            Err(Error::new(ErrorKind::Protocol, "the reply leaves the partition out")
-                .with_doubt(true))
-        };
         let attempts = self.batches.iter().zip(results).map(|(&(_, queue_id, id), result)| {
-            Attempt { queue_id, id, result: result.unwrap_or_else(left_out) }
+            Attempt { queue_id, id, result: result.unwrap_or_else(|| Err(write_left_out())) }
         });
         let hinted_brokers = (reply.node_endpoints.iter())
             .filter_map(|b| Broker::from_wire(*b.node_id, &b.host, b.port, b.rack.as_deref()));

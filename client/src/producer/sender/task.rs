@@ -178,7 +178,7 @@ impl Sender {
                 self.dispatch.set_identity(self.now, registration.map_err(|e| e.fatal())?.identity);
                 self.check_producer_id()?;
             }
-            Done::CoordinatorAnswered(result) => self.handle_coordinator(result),
+            Done::CoordinatorAnswered(reply) => self.handle_coordinator(reply),
         }
         Ok(())
     }
@@ -212,7 +212,7 @@ impl Sender {
                 Action::RequestIdentity => {
                     let coordinator = self.coordinator.clone();
                     self.start(async move {
-                        Done::NewIdentity(coordinator.new_registration(None, Duration::MAX).await)
+                        Done::NewIdentity(coordinator.register(Duration::MAX).await)
                     });
                 }
             }

@@ -1,8 +1,8 @@
 //! The sender's part in transactions: it joins their machine to the handles and the coordinators.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::{Done, Sender};
@@ -13,11 +13,13 @@ use crate::producer::accumulator::Token;
 use crate::producer::state::{
     Call, Pieces, QueueId, Registration, Status, Step, Transactions, aborted,
 };
-use crate::producer::transaction::Command;
+use crate::producer::transaction::{Command, KeepRetrying, Reply};
 
 pub(super) struct TransactionDriver {
     pub(super) machine: Transactions,
     present: Option<Present>,
+    /// Of the latest call to a coordinator.
+    keep_retrying: Option<KeepRetrying>,
 }
 
 struct Present {
@@ -29,7 +31,7 @@ struct Present {
 
 impl TransactionDriver {
     pub(super) fn new(registration: Registration) -> Self {
-        Self { machine: Transactions::new(registration), present: None }
+        Self { machine: Transactions::new(registration), present: None, keep_retrying: None }
     }
 
     pub(super) fn is_v2(&self) -> bool {
@@ -45,8 +47,8 @@ impl TransactionDriver {
 
     pub(super) fn handle_settled(&mut self, partition: &TopicPartition, pieces: &mut Pieces) {
         for error in pieces.iter_mut().filter_map(|piece| piece.result.as_mut().err()) {
-            // One that is marked already was refused for an earlier transaction's sake, or
-            // discarded by this one's abort.
+            // An error that already requires an abort comes from an abort, of this transaction or
+            // an earlier one, so it must not start another.
             let is_news = !error.requires_abort();
             *error = error.clone().with_partition(partition).abortable();
             self.machine.handle_failed_batch(is_news.then_some(error));
@@ -91,9 +93,9 @@ impl Sender {
         }
     }
 
-    pub(super) fn handle_coordinator(&mut self, result: Result<Option<Registration>>) {
+    pub(super) fn handle_coordinator(&mut self, reply: Reply) {
         if let Some(driver) = &mut self.transactions {
-            driver.machine.handle_reply(result, self.coordinator.take_doubt());
+            driver.machine.handle_reply(reply.result, reply.doubt);
         }
     }
 
@@ -110,7 +112,8 @@ impl Sender {
             }
             (Step::Discard(error), Some(present)) => {
                 self.shared.inbox.stop_admitting(present.token);
-                self.coordinator.set_moot(true);
+                // Retrying a step of this transaction would only hold its abort up.
+                driver.keep_retrying = None;
                 self.dispatch.fail_all(self.now, |_| error.clone());
             }
             (Step::OffsetsSent(result), Some(present)) => {
@@ -137,32 +140,17 @@ impl Sender {
         Ok(true)
     }
 
-    fn call_coordinator(&self, registration: Registration, call: Call) {
-        let (coordinator, identity) = (self.coordinator.clone(), registration.identity);
-        coordinator.set_moot(false);
-        let partitions: Vec<_> = match &call {
-            Call::AddPartitions(queue_ids) => {
-                queue_ids.iter().map(|&queue_id| self.queue(queue_id).partition.clone()).collect()
+    fn call_coordinator(&mut self, registration: Registration, call: Call) {
+        let partitions = match &call {
+            Call::AddPartitions(ids) => {
+                ids.iter().map(|&id| self.queue(id).partition.clone()).collect()
             }
             _ => Vec::new(),
         };
-        let converse = async move {
-            match call {
-                Call::AddPartitions(_) => {
-                    coordinator.add_partitions(identity, &partitions).await.map(|()| None)
-                }
-                Call::SendOffsets { offsets, add_group } => {
-                    if add_group {
-                        coordinator.add_group(identity, &offsets.group.group_id).await?;
-                    }
-                    coordinator.commit_offsets(registration, &offsets).await.map(|()| None)
-                }
-                Call::End { commit } => coordinator.end(registration, commit).await.map(Some),
-                Call::Renew => {
-                    coordinator.new_registration(Some(identity), Duration::MAX).await.map(Some)
-                }
-            }
-        };
-        self.start(async move { Done::CoordinatorAnswered(converse.await) });
+        let (reply, keep_retrying) = self.coordinator.clone().call(registration, call, partitions);
+        if let Some(driver) = &mut self.transactions {
+            driver.keep_retrying = Some(keep_retrying);
+        }
+        self.start(reply.map(Done::CoordinatorAnswered));
     }
 }
