@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ottla_codec::ResponseError;
 use ottla_codec::messages::MetadataResponse;
-use ottla_codec::messages::metadata_response::MetadataResponseTopic;
+use ottla_codec::messages::metadata_response::{MetadataResponsePartition, MetadataResponseTopic};
 use tracing::debug;
 
 use super::snapshot::{Partition, Snapshot, Topic};
@@ -56,6 +56,9 @@ pub(super) fn merge(
     }
     let topics = answers.into_iter().map(|(name, answer)| {
         let known = old.topics.get(name);
+        if let Some(known) = known.filter(|it| answer.is_some_and(|a| repeats(it, a, version))) {
+            return (known.name.clone(), known.clone());
+        }
         let merged = merge_topic(name, known.map(|known| &**known), answer, version);
         let topic = known.filter(|known| ***known == merged).cloned();
         (merged.name.clone(), topic.unwrap_or_else(|| Arc::new(merged)))
@@ -70,12 +73,32 @@ pub(super) fn merge(
         fatal: None,
     };
     // A lagging broker may not list the newer leader that we keep.
-    for partition in new.topics.values().flat_map(|topic| &topic.partitions) {
-        if let Some(broker) = partition.leader.and_then(|id| old.brokers.get(&id)) {
-            new.brokers.entry(broker.id).or_insert_with(|| broker.clone());
+    for (&id, broker) in &old.brokers {
+        let mut partitions = new.topics.values().flat_map(|topic| &topic.partitions);
+        if !new.brokers.contains_key(&id) && partitions.any(|it| it.leader == Some(id)) {
+            new.brokers.insert(id, broker.clone());
         }
     }
     Ok(new)
+}
+
+/// Whether `answer` says just what we know of a healthy topic, which then need not be copied.
+fn repeats(known: &Topic, answer: &MetadataResponseTopic, version: i16) -> bool {
+    let is_known = |entry: &MetadataResponsePartition| {
+        known.partition(entry.partition_index) == Some(&read_partition(entry, version))
+    };
+    (known.error_code, answer.error_code, known.stale_replies) == (0, 0, 0)
+        && (known.id, known.internal) == (answer.topic_id, answer.is_internal)
+        && known.partitions.len() == answer.partitions.len()
+        && answer.partitions.iter().all(is_known)
+}
+
+fn read_partition(entry: &MetadataResponsePartition, version: i16) -> Partition {
+    let is_sound = version >= FIRST_VERSION_WITH_SOUND_EPOCHS;
+    Partition {
+        leader: Some(*entry.leader_id).filter(|&id| id >= 0),
+        leader_epoch: if is_sound { entry.leader_epoch.max(-1) } else { -1 },
+    }
 }
 
 fn merge_topic(
@@ -124,36 +147,37 @@ fn merge_topic(
     for entry in &answer.partitions {
         let index = usize::try_from(entry.partition_index).ok();
         let Some(partition) = index.and_then(|i| topic.partitions.get_mut(i)) else { continue };
-        let sound = version >= FIRST_VERSION_WITH_SOUND_EPOCHS;
-        let leader_epoch = if sound { entry.leader_epoch.max(-1) } else { -1 };
-        if (0..partition.leader_epoch).contains(&leader_epoch) {
+        let reported = read_partition(entry, version);
+        if (0..partition.leader_epoch).contains(&reported.leader_epoch) {
             stale = true;
         } else {
-            *partition =
-                Partition { leader: Some(*entry.leader_id).filter(|&id| id >= 0), leader_epoch };
+            *partition = reported;
         }
     }
     topic.stale_replies = if stale { topic.stale_replies + 1 } else { 0 };
     topic
 }
 
-/// Whether anything changed.
+/// Returns whether anything changed. Only a hint that is taken copies anything: the list of topics,
+/// and the leaders of its own topic.
 pub(super) fn apply_hints(
-    snapshot: &mut Snapshot,
+    snapshot: &mut Arc<Snapshot>,
     hints: &[LeaderHint],
     brokers: Vec<Broker>,
 ) -> bool {
     let mut changed = false;
     for hint in hints {
-        let Some(topic) = snapshot.topics.get_mut(&hint.partition.topic) else { continue };
-        let index = hint.partition.partition;
-        let newer = topic.partition(index).is_some_and(|p| p.leader_epoch < hint.leader_epoch);
+        let TopicPartition { topic: name, partition: index } = &hint.partition;
+        let known = snapshot.topics.get(name).and_then(|topic| topic.partition(*index));
+        let newer = known.is_some_and(|it| it.leader_epoch < hint.leader_epoch);
         let described = brokers.iter().find(|broker| broker.id == hint.leader);
         if !newer || (described.is_none() && !snapshot.brokers.contains_key(&hint.leader)) {
             continue;
         }
+        let snapshot = Arc::make_mut(snapshot);
         snapshot.brokers.extend(described.map(|broker| (broker.id, broker.clone())));
-        Arc::make_mut(topic).partitions[index as usize] =
+        let Some(topic) = snapshot.topics.get_mut(name) else { continue };
+        Arc::make_mut(topic).partitions[*index as usize] =
             Partition { leader: Some(hint.leader), leader_epoch: hint.leader_epoch };
         changed = true;
     }
@@ -234,12 +258,14 @@ mod tests {
 
     #[test]
     fn a_hint_needs_a_newer_epoch_and_an_address() {
-        let mut snapshot = after([reply(1, 0, &[(1, 5)])]);
+        let before = Arc::new(after([reply(1, 0, &[(1, 5)])]));
+        let mut snapshot = before.clone();
         let hint =
             |leader_epoch| [LeaderHint { partition: ("t", 0).into(), leader: 2, leader_epoch }];
         let two = || Vec::from_iter(Broker::from_wire(2, "h", 2, None));
         assert!(!apply_hints(&mut snapshot, &hint(5), two()));
         assert!(!apply_hints(&mut snapshot, &hint(6), Vec::new()));
+        assert!(Arc::ptr_eq(&snapshot, &before), "a hint that is not taken copies nothing");
         assert!(apply_hints(&mut snapshot, &hint(6), two()));
         let lagging = merge(&snapshot, &reply(1, 0, &[(1, 5)]), 12, &["t".into()], false).unwrap();
         assert_eq!(leaders(&lagging), [Some(2)]);

@@ -13,6 +13,8 @@ mod refresh;
 mod replacement;
 mod retry;
 mod snapshot;
+#[cfg(test)]
+mod testing;
 pub(crate) mod topic_ids;
 mod watch;
 pub(crate) mod wire;
@@ -51,20 +53,26 @@ struct Shared {
     wake: Notify,
 }
 
+impl Shared {
+    fn new(context: Arc<Context>, snapshot: Snapshot) -> Arc<Self> {
+        Arc::new(Self {
+            any_broker: AnyBroker::new(context.clone(), &snapshot),
+            snapshot: crate::base::watch::Sender::new(Arc::new(snapshot)),
+            coordinators: Mutex::default(),
+            wanted: Mutex::default(),
+            wake: Notify::new(),
+            context,
+        })
+    }
+}
+
 impl Cluster {
     pub(crate) async fn connect(context: Arc<Context>) -> Result<Self> {
         let snapshot = bootstrap::first_snapshot(&context).await?;
         if let Some(id) = &snapshot.cluster_id {
             context.cluster_identity.start_with(id.clone());
         }
-        let shared = Arc::new(Shared {
-            any_broker: AnyBroker::new(context.clone(), &snapshot),
-            snapshot: crate::base::watch::Sender::new(Arc::new(snapshot)),
-            coordinators: Mutex::default(),
-            wanted: Mutex::default(),
-            wake: Notify::new(),
-            context: context.clone(),
-        });
+        let shared = Shared::new(context.clone(), snapshot);
         let (stop, stopped) = tokio::sync::oneshot::channel();
         let survivor = shared.clone();
         context.runtime.supervise(
@@ -99,9 +107,9 @@ impl Cluster {
 
     /// Applies the leaders that a Produce or Fetch reply named (KIP-951), where they are newer.
     pub(crate) fn hint_leaders(&self, hints: &[LeaderHint], brokers: Vec<Broker>) {
-        self.shared.snapshot.send_if_modified(|snapshot| {
-            merge::apply_hints(Arc::make_mut(snapshot), hints, brokers)
-        });
+        self.shared
+            .snapshot
+            .send_if_modified(|snapshot| merge::apply_hints(snapshot, hints, brokers));
     }
 
     /// One attempt at a short request that any broker can answer. After a failure, the next

@@ -1,3 +1,5 @@
+//! The cluster as last seen, and what has changed in it.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -57,8 +59,12 @@ pub(crate) enum TopicChange {
 }
 
 impl Snapshot {
-    /// The topics that differ from those in an `older` snapshot.
+    /// The topics that differ from those in an `older` snapshot. It compares one pointer for each
+    /// topic, and reads the partitions only of a topic whose pointer differs.
     pub(crate) fn changes_since(&self, older: &Self) -> Vec<(Arc<str>, TopicChange)> {
+        if std::ptr::eq(self, older) {
+            return Vec::new();
+        }
         let gone = older.topics.keys().filter(|name| !self.topics.contains_key(*name));
         let gone = gone.map(|name| (name.clone(), TopicChange::Whole));
         let changed = self.topics.iter().filter_map(|(name, new)| {
@@ -91,5 +97,48 @@ impl Topic {
 
     pub(crate) fn partition(&self, index: i32) -> Option<&Partition> {
         self.partitions.get(usize::try_from(index).ok()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What `edit` changes in the first of two topics.
+    fn changes(edit: impl FnOnce(&mut Topic)) -> Vec<(Arc<str>, TopicChange)> {
+        let old = Snapshot::of([Topic::healthy("a", 4), Topic::healthy("b", 4)]);
+        let mut new = old.clone();
+        edit(Arc::make_mut(new.topics.get_mut("a").unwrap()));
+        new.changes_since(&old)
+    }
+
+    #[test]
+    fn a_topic_with_the_same_leaders_has_not_changed() {
+        assert_eq!(changes(|_| {}), []);
+        assert_eq!(changes(|topic| topic.stale_replies = 1), []);
+    }
+
+    #[test]
+    fn a_new_leader_or_epoch_names_only_its_partition() {
+        let moved = changes(|topic| {
+            topic.partitions[1].leader = None;
+            topic.partitions[3].leader_epoch = 1;
+        });
+        assert_eq!(moved, [("a".into(), TopicChange::Leaders(vec![1, 3]))]);
+    }
+
+    #[test]
+    fn another_id_error_or_size_changes_the_whole_topic() {
+        let whole = [("a".into(), TopicChange::Whole)];
+        assert_eq!(changes(|topic| topic.id = Uuid::from_u128(2)), whole);
+        assert_eq!(changes(|topic| topic.error_code = 3), whole);
+        assert_eq!(changes(|topic| topic.partitions.truncate(3)), whole);
+    }
+
+    #[test]
+    fn topics_that_come_and_go_have_changed() {
+        let [old, new] = ["gone", "come"].map(|name| Snapshot::of([Topic::healthy(name, 1)]));
+        let expected = ["gone", "come"].map(|name| (name.into(), TopicChange::Whole));
+        assert_eq!(new.changes_since(&old), expected);
     }
 }

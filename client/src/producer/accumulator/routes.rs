@@ -1,7 +1,7 @@
 //! The topics that a producer has used, and their partitions.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -14,7 +14,7 @@ use super::partitioner::Route;
 use super::queue::PartitionQueue;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::ids::TopicPartition;
-use crate::cluster::{Cluster, Snapshot, Topic, TopicWatch};
+use crate::cluster::{Cluster, Snapshot, Topic, TopicChange, TopicWatch};
 use crate::producer::state::Leader;
 
 type Table = BTreeMap<Arc<str>, Arc<Route>>;
@@ -42,6 +42,13 @@ pub(crate) struct Routes {
 struct Registry {
     topics: BTreeMap<Arc<str>, Entry>,
     queue_count: usize,
+    /// The snapshot that the sender was last told of.
+    synced: Arc<Snapshot>,
+    /// Topics that have come into use since then. The sender needs all their leaders.
+    added: BTreeSet<Arc<str>>,
+    /// Topics that have an error, or fewer partitions than queues. Every snapshot looks at them,
+    /// because the wait for a missing partition can run out while nothing changes.
+    incomplete: BTreeSet<Arc<str>>,
 }
 
 /// It is never removed, because a partition's sequence numbers must outlive its metadata.
@@ -49,8 +56,6 @@ struct Registry {
 struct Entry {
     queues: Vec<Arc<PartitionQueue>>,
     watch: Option<TopicWatch>,
-    /// What the sender was last told.
-    synced: Option<Arc<Topic>>,
 }
 
 /// What a new snapshot means for the sender.
@@ -73,7 +78,35 @@ pub(crate) struct Missing {
 
 pub(crate) struct TableGuard(Option<(u64, Arc<Table>)>);
 
+impl Registry {
+    /// The topics that need a look, now that `snapshot` is the latest.
+    fn advance_to(&mut self, snapshot: &Arc<Snapshot>) -> BTreeMap<Arc<str>, TopicChange> {
+        let older = std::mem::replace(&mut self.synced, snapshot.clone());
+        let incomplete = std::mem::take(&mut self.incomplete).into_iter();
+        let mut due = BTreeMap::from_iter(incomplete.map(|it| (it, TopicChange::Leaders(vec![]))));
+        due.extend(snapshot.changes_since(&older));
+        due.extend(std::mem::take(&mut self.added).into_iter().map(|it| (it, TopicChange::Whole)));
+        due
+    }
+}
+
 impl Entry {
+    fn note_leaders(&self, topic: &Topic, change: TopicChange, changes: &mut Changes) {
+        let with_leader = |queue: &Arc<PartitionQueue>| {
+            let partition = topic.partition(queue.partition.partition);
+            let leader =
+                partition.and_then(|p| Some(Leader { id: p.leader?, epoch: p.leader_epoch }));
+            (queue.clone(), leader)
+        };
+        match change {
+            TopicChange::Whole => changes.leaders.extend(self.queues.iter().map(with_leader)),
+            TopicChange::Leaders(moved) => {
+                let queues = moved.into_iter().filter_map(|index| self.queues.get(index as usize));
+                changes.leaders.extend(queues.map(with_leader));
+            }
+        }
+    }
+
     fn missing(&self, topic: &Topic) -> Option<Missing> {
         let first = if topic.error_code == 0 { topic.partitions.len() } else { 0 };
         let waiting = self.queues.get(first..)?.iter().filter(|it| it.backlog.load(Relaxed) > 0);
@@ -123,7 +156,8 @@ impl Routes {
     /// Makes a topic, which `watch` watches, ready for records.
     pub(crate) fn add(&self, topic: &Topic, watch: TopicWatch) {
         let mut registry = self.registry.lock();
-        let Registry { topics, queue_count } = &mut *registry;
+        let Registry { topics, queue_count, added, .. } = &mut *registry;
+        added.insert(topic.name.clone());
         let entry = topics.entry(topic.name.clone()).or_default();
         entry.watch = Some(watch);
         // The sender may have seen a newer snapshot than the caller's.
@@ -134,39 +168,40 @@ impl Routes {
     }
 
     pub(crate) fn watch_again(&self, name: &Arc<str>) {
-        if let Some(entry) = self.registry.lock().topics.get_mut(name) {
+        let mut registry = self.registry.lock();
+        if let Some(entry) = registry.topics.get_mut(name) {
             entry.watch.get_or_insert_with(|| self.cluster.watch_topic(name.clone()));
+            registry.added.insert(name.clone());
         }
     }
 
-    pub(crate) fn sync(&self, snapshot: &Snapshot) -> Changes {
+    /// The latest snapshot, and what it changes for the sender since the last call.
+    pub(crate) fn sync(&self) -> (Arc<Snapshot>, Changes) {
         let mut changes = Changes::default();
         let mut registry = self.registry.lock();
-        let Registry { topics, queue_count } = &mut *registry;
-        for (name, entry) in topics {
-            let Some(topic) = snapshot.topics.get(name) else { continue };
-            changes.missing.extend(entry.missing(topic));
+        // Read under the lock, so that it is no older than any topic that has been added.
+        let snapshot = self.cluster.snapshot();
+        let due = registry.advance_to(&snapshot);
+        let Registry { topics, queue_count, incomplete, .. } = &mut *registry;
+        for (name, change) in due {
+            let Some(entry) = topics.get_mut(&name) else { continue };
+            let Some(topic) = snapshot.topics.get(&name) else { continue };
+            if topic.error_code != 0 || topic.partitions.len() < entry.queues.len() {
+                incomplete.insert(name.clone());
+                changes.missing.extend(entry.missing(topic));
+            }
             if topic.error_code != 0 {
                 if entry.queues.iter().all(|queue| queue.backlog.load(Relaxed) == 0) {
-                    self.retire_entry(name, entry, &mut changes);
+                    self.retire_entry(&name, entry, &mut changes);
                 }
                 continue;
             }
-            if entry.synced.as_ref().is_some_and(|synced| Arc::ptr_eq(synced, topic)) {
-                continue;
-            }
-            if entry.watch.is_some() {
+            if change == TopicChange::Whole && entry.watch.is_some() {
                 self.publish(entry, topic, queue_count);
-                entry.synced = Some(topic.clone());
             }
-            changes.leaders.extend(entry.queues.iter().map(|queue| {
-                let partition = topic.partition(queue.partition.partition);
-                let leader =
-                    partition.and_then(|p| Some(Leader { id: p.leader?, epoch: p.leader_epoch }));
-                (queue.clone(), leader)
-            }));
+            entry.note_leaders(topic, change, &mut changes);
         }
-        changes
+        (snapshot, changes)
     }
 
     /// Makes a deleted topic's next records look it up, as for any topic that is new to us.
@@ -180,7 +215,7 @@ impl Routes {
         if entry.watch.take().is_some() {
             self.edit_table(|table| drop(table.remove(name)));
             changes.retired.push(name.clone());
-            // Or a leader that dies would be dialled for ever.
+            // The metadata will go stale, so a leader that then died would be dialled for ever.
             changes.leaders.extend(entry.queues.iter().map(|queue| (queue.clone(), None)));
         }
     }
@@ -213,3 +248,7 @@ impl Routes {
         self.edition.store(EDITIONS.fetch_add(1, Relaxed), Release);
     }
 }
+
+#[cfg(test)]
+#[path = "routes_tests.rs"]
+mod tests;

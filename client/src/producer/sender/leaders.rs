@@ -21,9 +21,8 @@ impl Sender {
     }
 
     pub(super) fn sync_leaders(&mut self) -> Result<()> {
-        let snapshot = self.shared.cluster.snapshot();
+        let (snapshot, mut changes) = self.shared.routes.sync();
         snapshot.fatal.clone().map_or(Ok(()), Err)?;
-        let mut changes = self.shared.routes.sync(&snapshot);
         for topic in self.fail_missing(&snapshot, std::mem::take(&mut changes.missing)) {
             self.shared.routes.retire(&topic, &mut changes);
         }
@@ -76,7 +75,7 @@ impl Sender {
         Ok(())
     }
 
-    /// Whether it is new.
+    /// Files a queue under its id, and returns whether it is new to the sender.
     pub(super) fn remember(&mut self, queue: &Arc<PartitionQueue>) -> bool {
         if queue.id >= self.queues.len() {
             self.queues.resize(queue.id + 1, None);
