@@ -1,4 +1,4 @@
-//! Checks the order of the crate's folders: each uses only those before it, and no role uses another.
+//! Checks that each folder uses only those before it, and that no role uses another.
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,5 +1,7 @@
 //! Keys of other clients that Ottla does not act on.
 
+use crate::net::STORES;
+
 pub(super) const KERBEROS: &str = "Kerberos is not built in; use SCRAM or mutual TLS, or implement the trait ottla::security::SaslMechanism";
 pub(super) const MSK_IAM: &str = "MSK also takes IAM over OAUTHBEARER, so give \
     Sasl::oauth_bearer a source of tokens signed for MSK, or use SCRAM-SHA-512";
@@ -17,7 +19,6 @@ pub(super) enum Verdict {
     Refused(&'static str),
 }
 
-use crate::net::STORES;
 use Verdict::{AlreadySo, Ignored, Refused};
 
 struct Rule {

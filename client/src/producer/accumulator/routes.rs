@@ -142,7 +142,8 @@ impl Routes {
         self.table.load()
     }
 
-    /// The present table, for one send. A send within that one, from a partitioner, loads its own.
+    /// Borrows this thread's copy of the table for one send. If a custom partitioner sends a record
+    /// meanwhile, that send loads another copy.
     #[inline(always)]
     pub(crate) fn lend(&self) -> TableGuard {
         let edition = self.edition.load(Acquire);

@@ -44,9 +44,9 @@ impl Producer {
     /// [`Delivery`] tells whether it is written, as [`send_and_wait`](Self::send_and_wait) does.
     /// Records that one task sends to one partition are written in that order.
     ///
-    /// It waits, for up to [`max_block`](crate::producer::ProducerBuilder::max_block), only while the topic's
-    /// metadata is missing or the buffer is full. After an error, or if the future is dropped, the
-    /// record was not accepted and will not be written.
+    /// It waits, for up to [`max_block`](crate::producer::ProducerBuilder::max_block), only while
+    /// the topic's metadata is missing or the buffer is full. After an error, or if the future is
+    /// dropped, the record was not accepted and will not be written.
     #[inline]
     pub async fn send(&self, record: Record<'_>) -> Result<Delivery> {
         self.shared.send(&record, Token::PLAIN).await
@@ -111,8 +111,8 @@ impl Producer {
 
     /// Refuses further records from all clones, then does as [`flush`](Self::flush) does.
     ///
-    /// It takes at most the [delivery timeout](crate::producer::ProducerBuilder::delivery_timeout). If the
-    /// future is dropped, the close goes on in the background.
+    /// It takes at most the [delivery timeout](crate::producer::ProducerBuilder::delivery_timeout).
+    /// If the future is dropped, the close goes on in the background.
     pub async fn close(&self) -> Result<()> {
         self.close_timeout(self.shared.settings.delivery_timeout).await
     }

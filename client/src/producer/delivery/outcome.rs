@@ -21,8 +21,8 @@ use crate::producer::state::{Piece, Pieces};
 ///
 /// Await it, hand it to [`on_complete`](Self::on_complete), or drop it. Dropping it never stops the
 /// record. If that record fails, the failure is logged at `ERROR`, and
-/// [`flush`](crate::producer::Producer::flush) and [`close`](crate::producer::Producer::close) report it. In a
-/// transaction, the commit reports it instead.
+/// [`flush`](crate::producer::Producer::flush) and [`close`](crate::producer::Producer::close)
+/// report it. In a transaction, the commit reports it instead.
 ///
 /// A record ends in one of three ways: written (`Ok`), not written, or unknown
 /// ([`Error::may_be_written`]).
@@ -177,8 +177,8 @@ impl RecordMetadata {
         &self.outcome.partition
     }
 
-    /// The offset. The broker gives none under [`Acks::None`](crate::producer::Acks::None), and may give
-    /// none for a retry that it already has.
+    /// The offset. The broker gives none under [`Acks::None`](crate::producer::Acks::None), and may
+    /// give none for a retry that it already has.
     #[inline]
     pub fn offset(&self) -> Option<i64> {
         (self.offset >= 0).then_some(self.offset)

@@ -63,9 +63,9 @@ impl Sender {
     pub(super) fn handle_answer(&mut self, broker: i32, answer: Answer) {
         let Answer { attempts, connection_failed, hints, hinted_brokers } = answer;
         let fault = attempts.iter().find_map(|attempt| attempt.result.clone().err());
-        // A connection reports its own end.
+        // The connection has already logged its own failure.
         if let Some(error) = fault.as_ref().filter(|_| !connection_failed) {
-            // A fault that lasts, or that comes back within a minute, fills no log.
+            // Of failures less than a minute apart, only the 1st, 2nd, 4th and so on are warnings.
             let is_recent = |(_, at): &(u32, Instant)| self.now - *at < Duration::from_secs(60);
             let failures =
                 self.failed_writes.filter(is_recent).map_or(1, |it| it.0.saturating_add(1));

@@ -47,8 +47,8 @@ pub(super) struct Sender {
     close_by: Option<Instant>,
     /// How many requests have failed of late, and when the last did.
     failed_writes: Option<(u32, Instant)>,
-    /// After a send, more records are likely. Until this time, which is the earliest end of their
-    /// linger, a timer spares their callers from waking this task.
+    /// One linger after the last send. The task wakes then by itself, so callers who open a batch
+    /// before that need not wake it.
     alert_until: Option<Instant>,
     /// The time at the start of this turn.
     now: Instant,

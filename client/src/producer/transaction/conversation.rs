@@ -16,7 +16,7 @@ use crate::producer::state::aborted;
 /// Lives for one call, so nothing that it learns can leak into the next.
 pub(super) struct Conversation<'a> {
     pub(super) coordinator: &'a Coordinator,
-    /// Once this is closed, a failed attempt is the last. With `None`, only a deadline ends retries.
+    /// Once this is closed, a failed attempt is the last. `None` retries until the deadline.
     retries: Option<oneshot::Sender<()>>,
     /// Atomic only because the attempts, which take turns, borrow it in a future that is `Send`.
     doubt: AtomicBool,

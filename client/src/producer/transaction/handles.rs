@@ -80,7 +80,8 @@ impl TransactionalProducer {
     }
 
     /// Opens a transaction, once the one before has ended. It waits for that for up to
-    /// [`max_block`](crate::producer::ProducerBuilder::max_block). Dropping the future has no effect.
+    /// [`max_block`](crate::producer::ProducerBuilder::max_block). Dropping the future has no
+    /// effect.
     pub async fn begin(&self) -> Result<Transaction> {
         self.open(false).await
     }
@@ -123,7 +124,8 @@ impl TransactionalProducer {
         })))
     }
 
-    /// How many partitions a topic has. See [`Producer::partition_count`](crate::producer::Producer::partition_count).
+    /// How many partitions a topic has. See
+    /// [`Producer::partition_count`](crate::producer::Producer::partition_count).
     ///
     /// Dropping the future has no effect.
     pub async fn partition_count(&self, topic: &str) -> Result<i32> {
@@ -132,8 +134,8 @@ impl TransactionalProducer {
 
     /// Aborts an open transaction, lets a commit finish, and closes all clones.
     ///
-    /// It takes at most [`max_block`](crate::producer::ProducerBuilder::max_block). If the future is
-    /// dropped, the close goes on in the background.
+    /// It takes at most [`max_block`](crate::producer::ProducerBuilder::max_block). If the future
+    /// is dropped, the close goes on in the background.
     pub async fn close(&self) -> Result<()> {
         self.close_timeout(self.running.0.settings.max_block).await
     }
@@ -153,8 +155,8 @@ impl TransactionalProducer {
 }
 
 impl Transaction {
-    /// Adds a record, as [`Producer::send`](crate::producer::Producer::send) does. If it fails, now or
-    /// later, the transaction cannot commit, so its delivery need not be awaited.
+    /// Adds a record, as [`Producer::send`](crate::producer::Producer::send) does. If it fails, now
+    /// or later, the transaction cannot commit, so its delivery need not be awaited.
     ///
     /// If the future is dropped, the record is not part of the transaction.
     #[inline]
@@ -224,9 +226,9 @@ impl Transaction {
 
     /// Waits for every record, then commits. Only `Ok` means that it has committed.
     ///
-    /// After [`max_block`](crate::producer::ProducerBuilder::max_block) it fails with a timeout that
-    /// [may be written](Error::may_be_written). The commit goes on then, as it does if the future
-    /// or the transaction is dropped, and calling this again waits for the same outcome.
+    /// After [`max_block`](crate::producer::ProducerBuilder::max_block) it fails with a timeout
+    /// that [may be written](Error::may_be_written). The commit goes on then, as it does if the
+    /// future or the transaction is dropped, and calling this again waits for the same outcome.
     pub async fn commit(&self) -> Result<()> {
         if self.0.is_managed {
             let message = "a handler must not commit: ExactlyOnce does, with the inputs' offsets";

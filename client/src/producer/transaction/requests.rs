@@ -91,7 +91,8 @@ impl Conversation<'_> {
             let before = replacements();
             let reply = open.call(self.request_timeout(), request).await?;
             let next = read(reply, offers_v2(&open), before)?;
-            // An older broker gives an epoch to whoever asks, so only its number shows a successor.
+            // An older broker gives an epoch to whoever asks. Only a skipped epoch then shows that
+            // another producer has taken our transactional id.
             let is_checked = open.version::<InitProducerIdRequest>()? >= FIRST_VERSION_THAT_BUMPS;
             match present {
                 Some(present) if !is_checked && !next.identity.follows(present) => {
