@@ -24,7 +24,8 @@ async fn the_lag_of_many_groups_takes_a_few_requests_a_broker() {
     cluster.append("t", 4, ["a", "b"]).unwrap();
     let apis = [Api::FindCoordinator, Api::DescribeGroups, Api::OffsetFetch, Api::ListOffsets];
     let before = apis.map(|api| cluster.request_count(api));
-    let admin = client.admin();
+    // Another client, since the first one has the coordinators in its cache.
+    let admin = cluster.client().build().await.unwrap().admin();
     for _ in 0..2 {
         // Spawned, as the futures must be `Send`.
         let (admin, ids) = (admin.clone(), ids.clone());
