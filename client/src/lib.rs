@@ -39,6 +39,8 @@ mod group;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod hostile;
+#[cfg(test)]
+mod layers;
 mod net;
 mod processing;
 mod telemetry;

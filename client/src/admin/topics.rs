@@ -7,13 +7,11 @@ use ottla_codec::messages::create_topics_request::{CreatableTopic, CreatableTopi
 use ottla_codec::messages::{CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
 
 use super::Admin;
-use super::batch::{Answers, Item, Link, Subject};
+use super::call::{Answers, Change, Item, Link, Subject, Target, named, only};
 use super::metadata::View;
-use super::route::Target;
-use super::spread::Change;
-use super::wire::{in_order, named, only};
 use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::base::settings::{require, require_short};
+use crate::cluster::wire::in_order;
 use crate::net::wire_string;
 
 /// The first version in which -1 asks for the broker's default (KIP-464).

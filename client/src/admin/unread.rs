@@ -7,12 +7,11 @@ use ottla_codec::messages::fetch_request::{FetchPartition, FetchTopic};
 use ottla_codec::messages::fetch_response::PartitionData;
 use ottla_codec::{CheckedRecords, Compression, Decompressor, RawBatch};
 
-use super::batch::{Answers, Item, Link, Subject};
-use super::route::Target;
-use super::wire::{by_topic, in_order, key};
+use super::call::{Answers, Item, Link, Subject, Target};
 use super::{Admin, ListedOffset};
 use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::base::ids::TopicPartition;
+use crate::cluster::wire::{by_topic, in_order, key};
 use crate::fetch::aborted::AbortedTransactions;
 
 /// Later versions name topics by id.

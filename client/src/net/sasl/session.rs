@@ -11,20 +11,19 @@ use super::{Sasl, SaslExchange};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::panicked;
 use crate::base::settings::capped;
-use crate::net::connection::{Connection, WeakConnection};
-use crate::net::driver::Order;
+use crate::net::connection::{Connection, Order, WeakConnection};
 
 /// A broker refuses to renew a session twice in one second.
 const RENEWAL_SPACING: Duration = Duration::from_millis(1050);
 
 /// The time for which a broker honours a login.
 #[derive(Clone, Copy)]
-pub(in crate::net) struct Session {
+pub(in crate::net) struct SaslSession {
     start: Instant,
     lifetime: Duration,
 }
 
-impl Session {
+impl SaslSession {
     pub(super) fn new(start: Instant, lifetime: Duration) -> Self {
         Self { start, lifetime: capped(lifetime) }
     }
@@ -38,11 +37,11 @@ impl Session {
 pub(in crate::net) async fn log_in(
     sasl: &Sasl,
     connection: &Connection,
-) -> Result<Option<Session>> {
+) -> Result<Option<SaslSession>> {
     converse(sasl, &mut SaslExchange::new(connection.clone(), sasl.mechanism.name())).await
 }
 
-async fn converse(sasl: &Sasl, exchange: &mut SaslExchange) -> Result<Option<Session>> {
+async fn converse(sasl: &Sasl, exchange: &mut SaslExchange) -> Result<Option<SaslSession>> {
     let name = sasl.mechanism.name();
     match AssertUnwindSafe(sasl.mechanism.run(exchange)).catch_unwind().await {
         Err(panic) => return Err(panicked("SASL mechanism", &*panic)),
@@ -65,7 +64,7 @@ async fn converse(sasl: &Sasl, exchange: &mut SaslExchange) -> Result<Option<Ses
 }
 
 /// Renews the session for as long as the connection is in use.
-pub(in crate::net) async fn keep_alive(sasl: Sasl, weak: WeakConnection, mut session: Session) {
+pub(in crate::net) async fn keep_alive(sasl: Sasl, weak: WeakConnection, mut session: SaslSession) {
     let mut rng = weak.context().fork_rng();
     let (mut not_before, mut failures) = (Instant::now(), 0_u32);
     loop {

@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
 
-use super::super::accumulator::PartitionQueue;
 use super::{Done, Sender};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::net::Connection;
+use crate::producer::accumulator::PartitionQueue;
 
 impl Sender {
     /// Called for each new batch, whose partition may be new to us or have been retired.
@@ -21,16 +21,15 @@ impl Sender {
     }
 
     pub(super) fn sync_leaders(&mut self) -> Result<()> {
-        let snapshot = self.shared.cluster.snapshot();
+        let (snapshot, mut changes) = self.shared.routes.sync();
         snapshot.fatal.clone().map_or(Ok(()), Err)?;
-        let mut changes = self.shared.routes.sync(&snapshot);
         for topic in self.fail_missing(&snapshot, std::mem::take(&mut changes.missing)) {
             self.shared.routes.retire(&topic, &mut changes);
         }
         self.retired_topics.extend(changes.retired);
         for (queue, leader) in changes.leaders {
             self.remember(&queue);
-            self.dispatch.handle_leader(self.now, queue.slot, leader);
+            self.dispatch.handle_leader(self.now, queue.id, leader);
             queue.leader.store(leader.map_or(-1, |leader| leader.id), Relaxed);
             let is_available = leader.is_some_and(|leader| self.dispatch.is_reachable(leader.id));
             queue.set_available(is_available);
@@ -76,13 +75,13 @@ impl Sender {
         Ok(())
     }
 
-    /// Whether it is new.
+    /// Files a queue under its id, and returns whether it is new to the sender.
     pub(super) fn remember(&mut self, queue: &Arc<PartitionQueue>) -> bool {
-        if queue.slot >= self.queues.len() {
-            self.queues.resize(queue.slot + 1, None);
+        if queue.id >= self.queues.len() {
+            self.queues.resize(queue.id + 1, None);
         }
-        let is_new = self.queues[queue.slot].is_none();
-        self.queues[queue.slot].get_or_insert_with(|| queue.clone());
+        let is_new = self.queues[queue.id].is_none();
+        self.queues[queue.id].get_or_insert_with(|| queue.clone());
         is_new
     }
 }

@@ -1,21 +1,25 @@
 //! The sender's part in transactions: it joins their machine to the handles and the coordinators.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::super::inbox::Token;
-use super::super::state::{Call, Pieces, Session, Slot, Status, Step, Transactions, aborted};
-use super::super::transaction::Command;
 use super::{Done, Sender};
 use crate::base::error::{Error, Result};
 use crate::base::ids::TopicPartition;
 use crate::base::watch;
+use crate::producer::accumulator::Token;
+use crate::producer::state::{
+    Call, Pieces, QueueId, Registration, Status, Step, Transactions, aborted,
+};
+use crate::producer::transaction::{Command, KeepRetrying, Reply};
 
 pub(super) struct TransactionDriver {
     pub(super) machine: Transactions,
     present: Option<Present>,
+    /// Of the latest call to a coordinator.
+    keep_retrying: Option<KeepRetrying>,
 }
 
 struct Present {
@@ -26,8 +30,8 @@ struct Present {
 }
 
 impl TransactionDriver {
-    pub(super) fn new(session: Session) -> Self {
-        Self { machine: Transactions::new(session), present: None }
+    pub(super) fn new(registration: Registration) -> Self {
+        Self { machine: Transactions::new(registration), present: None, keep_retrying: None }
     }
 
     pub(super) fn is_v2(&self) -> bool {
@@ -35,16 +39,16 @@ impl TransactionDriver {
     }
 
     /// A batch can be opened just as its transaction fails, and must not join the next one.
-    pub(super) fn admit(&mut self, token: Token, slot: Slot) -> Result<()> {
+    pub(super) fn admit(&mut self, token: Token, queue_id: QueueId) -> Result<()> {
         self.open(token)?;
-        self.machine.use_partition(slot);
+        self.machine.use_partition(queue_id);
         Ok(())
     }
 
     pub(super) fn handle_settled(&mut self, partition: &TopicPartition, pieces: &mut Pieces) {
         for error in pieces.iter_mut().filter_map(|piece| piece.result.as_mut().err()) {
-            // One that is marked already was refused for an earlier transaction's sake, or
-            // discarded by this one's abort.
+            // An error that already requires an abort comes from an abort, of this transaction or
+            // an earlier one, so it must not start another.
             let is_news = !error.requires_abort();
             *error = error.clone().with_partition(partition).abortable();
             self.machine.handle_failed_batch(is_news.then_some(error));
@@ -89,9 +93,9 @@ impl Sender {
         }
     }
 
-    pub(super) fn handle_coordinator(&mut self, result: Result<Option<Session>>) {
+    pub(super) fn handle_coordinator(&mut self, reply: Reply) {
         if let Some(driver) = &mut self.transactions {
-            driver.machine.handle_reply(result, self.coordinator.take_doubt());
+            driver.machine.handle_reply(reply.result, reply.doubt);
         }
     }
 
@@ -102,13 +106,14 @@ impl Sender {
             return Ok(false);
         };
         match (step, &mut driver.present) {
-            (Step::Call(session, call), _) => self.call_coordinator(session, call),
-            (Step::Admit(slots), _) => {
-                slots.into_iter().for_each(|slot| self.dispatch.admit(self.now, slot))
+            (Step::Call(registration, call), _) => self.call_coordinator(registration, call),
+            (Step::Admit(queue_ids), _) => {
+                queue_ids.into_iter().for_each(|queue_id| self.dispatch.admit(self.now, queue_id))
             }
             (Step::Discard(error), Some(present)) => {
                 self.shared.inbox.stop_admitting(present.token);
-                self.coordinator.set_moot(true);
+                // Retrying a step of this transaction would only hold its abort up.
+                driver.keep_retrying = None;
                 self.dispatch.fail_all(self.now, |_| error.clone());
             }
             (Step::OffsetsSent(result), Some(present)) => {
@@ -121,9 +126,9 @@ impl Sender {
                 }
                 present.status.send_replace(status);
             }
-            (Step::Ended(session), present) => {
+            (Step::Ended(registration), present) => {
                 self.dispatch.end_transaction();
-                self.dispatch.set_identity(self.now, session.identity);
+                self.dispatch.set_identity(self.now, registration.identity);
                 *present = None;
             }
             (Step::Fatal(error), _) => {
@@ -135,32 +140,17 @@ impl Sender {
         Ok(true)
     }
 
-    fn call_coordinator(&self, session: Session, call: Call) {
-        let (coordinator, identity) = (self.coordinator.clone(), session.identity);
-        coordinator.set_moot(false);
-        let partitions: Vec<_> = match &call {
-            Call::AddPartitions(slots) => {
-                slots.iter().map(|&slot| self.queue(slot).partition.clone()).collect()
+    fn call_coordinator(&mut self, registration: Registration, call: Call) {
+        let partitions = match &call {
+            Call::AddPartitions(ids) => {
+                ids.iter().map(|&id| self.queue(id).partition.clone()).collect()
             }
             _ => Vec::new(),
         };
-        let converse = async move {
-            match call {
-                Call::AddPartitions(_) => {
-                    coordinator.add_partitions(identity, &partitions).await.map(|()| None)
-                }
-                Call::SendOffsets { offsets, add_group } => {
-                    if add_group {
-                        coordinator.add_group(identity, &offsets.group.group_id).await?;
-                    }
-                    coordinator.commit_offsets(session, &offsets).await.map(|()| None)
-                }
-                Call::End { commit } => coordinator.end(session, commit).await.map(Some),
-                Call::Renew => {
-                    coordinator.new_session(Some(identity), Duration::MAX).await.map(Some)
-                }
-            }
-        };
-        self.start(async move { Done::CoordinatorAnswered(converse.await) });
+        let (reply, keep_retrying) = self.coordinator.clone().call(registration, call, partitions);
+        if let Some(driver) = &mut self.transactions {
+            driver.keep_retrying = Some(keep_retrying);
+        }
+        self.start(reply.map(Done::CoordinatorAnswered));
     }
 }

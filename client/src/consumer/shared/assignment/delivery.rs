@@ -138,10 +138,7 @@ impl Assignment {
     }
 
     /// The next partition that needs a stream.
-    pub(crate) fn next_partition(
-        &mut self,
-        waker: &Waker,
-    ) -> StreamItem<Arc<Partition>> {
+    pub(crate) fn next_partition(&mut self, waker: &Waker) -> StreamItem<Arc<Partition>> {
         if let Some(end) = self.stream_end() {
             return Some(end.map(|()| None));
         }

@@ -1,0 +1,255 @@
+//! The topics that a producer has used, and their partitions.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use arc_swap::{ArcSwap, Guard};
+use parking_lot::Mutex;
+
+use super::budget::Budget;
+use super::partitioner::Route;
+use super::queue::PartitionQueue;
+use crate::base::error::{Error, ErrorKind};
+use crate::base::ids::TopicPartition;
+use crate::cluster::{Cluster, Snapshot, Topic, TopicChange, TopicWatch};
+use crate::producer::state::Leader;
+
+type Table = BTreeMap<Arc<str>, Arc<Route>>;
+
+/// No two tables of any producers have the same edition.
+static EDITIONS: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// The table that this thread last sent through, and its edition. Even a lock-free load of the
+    /// shared one takes two atomic writes.
+    static LAST_TABLE: Cell<Option<(u64, Arc<Table>)>> = const { Cell::new(None) };
+}
+
+pub(crate) struct Routes {
+    cluster: Cluster,
+    budget: Arc<Budget>,
+    /// Read for every record, so it is replaced whole and never locked.
+    table: ArcSwap<Table>,
+    /// Changes after `table` has.
+    edition: AtomicU64,
+    registry: Mutex<Registry>,
+}
+
+#[derive(Default)]
+struct Registry {
+    topics: BTreeMap<Arc<str>, Entry>,
+    queue_count: usize,
+    /// The snapshot that the sender was last told of.
+    synced: Arc<Snapshot>,
+    /// Topics that have come into use since then. The sender needs all their leaders.
+    added: BTreeSet<Arc<str>>,
+    /// Topics that have an error, or fewer partitions than queues. Every snapshot looks at them,
+    /// because the wait for a missing partition can run out while nothing changes.
+    incomplete: BTreeSet<Arc<str>>,
+}
+
+/// It is never removed, because a partition's sequence numbers must outlive its metadata.
+#[derive(Default)]
+struct Entry {
+    queues: Vec<Arc<PartitionQueue>>,
+    watch: Option<TopicWatch>,
+}
+
+/// What a new snapshot means for the sender.
+#[derive(Default)]
+pub(crate) struct Changes {
+    pub(crate) leaders: Vec<(Arc<PartitionQueue>, Option<Leader>)>,
+    /// Topics that are gone and have no records waiting. Their metadata is no longer refreshed.
+    pub(crate) retired: Vec<Arc<str>>,
+    pub(crate) missing: Vec<Missing>,
+}
+
+/// Partitions that have records waiting, and that the brokers do not know: all of a topic's, or
+/// those from `first` on if it was made again with fewer.
+pub(crate) struct Missing {
+    pub(crate) topic: Arc<str>,
+    pub(crate) first: i32,
+    pub(crate) queues: Vec<Arc<PartitionQueue>>,
+    pub(crate) error: Error,
+}
+
+pub(crate) struct TableGuard(Option<(u64, Arc<Table>)>);
+
+impl Registry {
+    /// The topics that need a look, now that `snapshot` is the latest.
+    fn advance_to(&mut self, snapshot: &Arc<Snapshot>) -> BTreeMap<Arc<str>, TopicChange> {
+        let older = std::mem::replace(&mut self.synced, snapshot.clone());
+        let incomplete = std::mem::take(&mut self.incomplete).into_iter();
+        let mut due = BTreeMap::from_iter(incomplete.map(|it| (it, TopicChange::Leaders(vec![]))));
+        due.extend(snapshot.changes_since(&older));
+        due.extend(std::mem::take(&mut self.added).into_iter().map(|it| (it, TopicChange::Whole)));
+        due
+    }
+}
+
+impl Entry {
+    fn note_leaders(&self, topic: &Topic, change: TopicChange, changes: &mut Changes) {
+        let with_leader = |queue: &Arc<PartitionQueue>| {
+            let partition = topic.partition(queue.partition.partition);
+            let leader =
+                partition.and_then(|p| Some(Leader { id: p.leader?, epoch: p.leader_epoch }));
+            (queue.clone(), leader)
+        };
+        match change {
+            TopicChange::Whole => changes.leaders.extend(self.queues.iter().map(with_leader)),
+            TopicChange::Leaders(moved) => {
+                let queues = moved.into_iter().filter_map(|index| self.queues.get(index as usize));
+                changes.leaders.extend(queues.map(with_leader));
+            }
+        }
+    }
+
+    fn missing(&self, topic: &Topic) -> Option<Missing> {
+        let first = if topic.error_code == 0 { topic.partitions.len() } else { 0 };
+        let waiting = self.queues.get(first..)?.iter().filter(|it| it.backlog.load(Relaxed) > 0);
+        let queues = Vec::from_iter(waiting.cloned());
+        let error = topic.lacks(Some(queues.first()?.partition.partition))?;
+        matches!(error.kind(), ErrorKind::UnknownTopic | ErrorKind::UnknownPartition)
+            .then(|| Missing { topic: topic.name.clone(), first: first as i32, queues, error })
+    }
+}
+
+impl TableGuard {
+    #[inline(always)]
+    pub(crate) fn get(&self, topic: &str) -> Option<&Route> {
+        self.0.as_ref()?.1.get(topic).map(|route| &**route)
+    }
+}
+
+impl Drop for TableGuard {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let _ = LAST_TABLE.try_with(|last| last.set(self.0.take()));
+    }
+}
+
+impl Routes {
+    pub(crate) fn new(cluster: Cluster, budget: Arc<Budget>) -> Self {
+        let edition = EDITIONS.fetch_add(1, Relaxed).into();
+        Self { cluster, budget, table: ArcSwap::default(), edition, registry: Mutex::default() }
+    }
+
+    #[inline]
+    pub(crate) fn table(&self) -> Guard<Arc<Table>> {
+        self.table.load()
+    }
+
+    /// Borrows this thread's copy of the table for one send. If a custom partitioner sends a record
+    /// meanwhile, that send loads another copy.
+    #[inline(always)]
+    pub(crate) fn lend(&self) -> TableGuard {
+        let edition = self.edition.load(Acquire);
+        let last = LAST_TABLE.try_with(Cell::take).ok().flatten();
+        TableGuard(
+            last.filter(|last| last.0 == edition)
+                .or_else(|| Some((edition, self.table.load_full()))),
+        )
+    }
+
+    /// Makes a topic, which `watch` watches, ready for records.
+    pub(crate) fn add(&self, topic: &Topic, watch: TopicWatch) {
+        let mut registry = self.registry.lock();
+        let Registry { topics, queue_count, added, .. } = &mut *registry;
+        added.insert(topic.name.clone());
+        let entry = topics.entry(topic.name.clone()).or_default();
+        entry.watch = Some(watch);
+        // The sender may have seen a newer snapshot than the caller's.
+        let known = self.table().get(&topic.name).map_or(0, |route| route.queues.len());
+        if topic.partitions.len() > known {
+            self.publish(entry, topic, queue_count);
+        }
+    }
+
+    pub(crate) fn watch_again(&self, name: &Arc<str>) {
+        let mut registry = self.registry.lock();
+        if let Some(entry) = registry.topics.get_mut(name) {
+            entry.watch.get_or_insert_with(|| self.cluster.watch_topic(name.clone()));
+            registry.added.insert(name.clone());
+        }
+    }
+
+    /// The latest snapshot, and what it changes for the sender since the last call.
+    pub(crate) fn sync(&self) -> (Arc<Snapshot>, Changes) {
+        let mut changes = Changes::default();
+        let mut registry = self.registry.lock();
+        // Read under the lock, so that it is no older than any topic that has been added.
+        let snapshot = self.cluster.snapshot();
+        let due = registry.advance_to(&snapshot);
+        let Registry { topics, queue_count, incomplete, .. } = &mut *registry;
+        for (name, change) in due {
+            let Some(entry) = topics.get_mut(&name) else { continue };
+            let Some(topic) = snapshot.topics.get(&name) else { continue };
+            if topic.error_code != 0 || topic.partitions.len() < entry.queues.len() {
+                incomplete.insert(name.clone());
+                changes.missing.extend(entry.missing(topic));
+            }
+            if topic.error_code != 0 {
+                if entry.queues.iter().all(|queue| queue.backlog.load(Relaxed) == 0) {
+                    self.retire_entry(&name, entry, &mut changes);
+                }
+                continue;
+            }
+            if change == TopicChange::Whole && entry.watch.is_some() {
+                self.publish(entry, topic, queue_count);
+            }
+            entry.note_leaders(topic, change, &mut changes);
+        }
+        (snapshot, changes)
+    }
+
+    /// Makes a deleted topic's next records look it up, as for any topic that is new to us.
+    pub(crate) fn retire(&self, name: &Arc<str>, changes: &mut Changes) {
+        if let Some(entry) = self.registry.lock().topics.get_mut(name) {
+            self.retire_entry(name, entry, changes);
+        }
+    }
+
+    fn retire_entry(&self, name: &Arc<str>, entry: &mut Entry, changes: &mut Changes) {
+        if entry.watch.take().is_some() {
+            self.edit_table(|table| drop(table.remove(name)));
+            changes.retired.push(name.clone());
+            // The metadata will go stale, so a leader that then died would be dialled for ever.
+            changes.leaders.extend(entry.queues.iter().map(|queue| (queue.clone(), None)));
+        }
+    }
+
+    /// Lets go of the metadata, once the producer has ended.
+    pub(crate) fn stop_watching(&self) {
+        self.registry.lock().topics.values_mut().for_each(|entry| entry.watch = None);
+    }
+
+    fn publish(&self, entry: &mut Entry, topic: &Topic, queue_count: &mut usize) {
+        for (index, partition) in topic.partitions.iter().enumerate().skip(entry.queues.len()) {
+            let name = TopicPartition::sharing(&topic.name, index as i32);
+            entry.queues.push(Arc::new(PartitionQueue::new(*queue_count, name, partition.leader)));
+            *queue_count += 1;
+        }
+        self.budget.set_partitions(*queue_count);
+        let count = topic.partitions.len();
+        if self.table().get(&topic.name).is_none_or(|route| route.queues.len() != count) {
+            let seed = self.cluster.context().fork_rng().u64(..);
+            let route = Arc::new(Route::new(entry.queues[..count].to_vec(), seed));
+            self.edit_table(|table| drop(table.insert(topic.name.clone(), route)));
+        }
+    }
+
+    /// Only under the registry's lock.
+    fn edit_table(&self, edit: impl FnOnce(&mut Table)) {
+        let mut table = Table::clone(&self.table());
+        edit(&mut table);
+        self.table.store(Arc::new(table));
+        self.edition.store(EDITIONS.fetch_add(1, Relaxed), Release);
+    }
+}
+
+#[cfg(test)]
+#[path = "routes_tests.rs"]
+mod tests;

@@ -1,0 +1,229 @@
+//! The sender's loop: take what has happened, tell the machines, and do what they ask.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::time::{Instant, sleep_until};
+
+use super::seal::Sealer;
+use super::transactions::TransactionDriver;
+use super::{Done, Sender};
+use crate::base::error::Result;
+use crate::net::Pool;
+use crate::producer::accumulator::{Event, PartitionQueue};
+use crate::producer::shared::Shared;
+use crate::producer::state::{Action, Dispatch, Piece, QueueId, Registration, Rules};
+use crate::producer::transaction::Coordinator;
+
+impl Sender {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        coordinator: Arc<Coordinator>,
+        registration: Option<Registration>,
+    ) -> Self {
+        let (context, settings) = (shared.cluster.context(), &shared.settings);
+        let rules = Rules {
+            idempotent: settings.idempotence,
+            transactional: settings.transactional_id.is_some(),
+            max_in_flight: settings.max_in_flight,
+            max_request_size: settings.largest_request(),
+            retries: settings.retries,
+            linger: settings.linger,
+            delivery_timeout: settings.delivery_timeout,
+            backoff: context.settings.retry_backoff,
+        };
+        Self {
+            transactions: registration.filter(|_| rules.transactional).map(TransactionDriver::new),
+            dispatch: Dispatch::new(
+                rules,
+                registration.map(|registration| registration.identity),
+                context.fork_rng(),
+            ),
+            coordinator,
+            sealer: Sealer::new(settings),
+            pool: Pool::new(context.clone()),
+            connections: BTreeMap::new(),
+            queues: Vec::new(),
+            retired_topics: BTreeSet::new(),
+            absences: BTreeMap::new(),
+            work: FuturesUnordered::new(),
+            close_by: None,
+            failed_writes: None,
+            alert_until: None,
+            now: Instant::now(),
+            shared,
+        }
+    }
+
+    /// Runs until the producer is closed, or an error finishes it.
+    pub(crate) async fn run(mut self) -> Result<()> {
+        let result = self.serve().await;
+        if let Err(error) = &result {
+            self.dispatch.fail_all(self.now, |_| error.clone());
+            self.settle_only();
+        }
+        result?;
+        self.finish_closing().await
+    }
+
+    async fn serve(&mut self) -> Result<()> {
+        let shared = self.shared.clone();
+        let next_snapshot = |mut snapshots: crate::base::watch::Receiver<_>| async move {
+            let _ = snapshots.changed().await;
+            snapshots
+        };
+        // One long-lived future, since making a new one each turn takes locks.
+        let mut new_snapshot = pin!(next_snapshot(shared.cluster.snapshots()));
+        let mut timer = pin!(sleep_until(self.now));
+        let (mut events, mut finished) = (Vec::new(), Vec::new());
+        let mut has_new_snapshot = false;
+        loop {
+            self.now = Instant::now();
+            finished.drain(..).try_for_each(|done| self.handle_done(done))?;
+            if std::mem::take(&mut has_new_snapshot) {
+                self.sync_leaders()?;
+            }
+            shared.inbox.take_events(&mut events);
+            self.handle_events(&mut events)?;
+            let other_fault = || {
+                shared.last_fault.lock().clone().or(shared.cluster.snapshot().last_failure.clone())
+            };
+            self.dispatch.handle_time(self.now, other_fault);
+            self.act()?;
+            if shared.settled_below.receiver_count() > 0 {
+                let below = shared.inbox.settled_below();
+                shared.settled_below.send_if_modified(|old| std::mem::replace(old, below) != below);
+            }
+            if self.is_done_closing() {
+                return Ok(());
+            }
+
+            self.alert_until.take_if(|until| *until <= self.now || self.dispatch.has_lingering());
+            let wakes_soon = self.alert_until.is_some() || self.dispatch.has_lingering();
+            let deadlines = [self.dispatch.deadline(), self.close_by, self.alert_until];
+            let deadline = deadlines.into_iter().flatten().min();
+            if let Some(deadline) =
+                deadline.filter(|&at| at != timer.deadline() || timer.is_elapsed())
+            {
+                timer.as_mut().reset(deadline);
+            }
+            tokio::task::coop::consume_budget().await;
+            poll_fn(|cx| {
+                while let Poll::Ready(Some(done)) = self.work.poll_next_unpin(cx) {
+                    finished.push(done);
+                }
+                if let Poll::Ready(snapshots) = new_snapshot.as_mut().poll(cx) {
+                    new_snapshot.set(next_snapshot(snapshots));
+                    has_new_snapshot = true;
+                }
+                let is_ready = has_new_snapshot
+                    || !finished.is_empty()
+                    || (deadline.is_some() && timer.as_mut().poll(cx).is_ready())
+                    || shared.inbox.poll_signal(cx, wakes_soon).is_ready();
+                if is_ready { Poll::Ready(()) } else { Poll::Pending }
+            })
+            .await;
+        }
+    }
+
+    fn handle_events(&mut self, events: &mut Vec<Event>) -> Result<()> {
+        let mut filled = Vec::new();
+        for event in events.drain(..) {
+            match event {
+                Event::Opened { queue, serial, token, at } => {
+                    // Another thread may have opened it since this turn began.
+                    self.now = self.now.max(at);
+                    self.meet(&queue)?;
+                    match self.transactions.as_mut().map(|t| t.admit(token, queue.id)) {
+                        Some(Err(error)) => {
+                            self.settle(
+                                serial,
+                                [Piece { first: 0, result: Err(error) }].into(),
+                                None,
+                            );
+                        }
+                        _ => self.dispatch.handle_opened(self.now, queue.id, serial, at),
+                    }
+                }
+                Event::Filled(batch) => filled.push(batch),
+                Event::Hurry => self.dispatch.hurry(self.now),
+                Event::Transaction(token, command) => self.handle_command(token, command),
+                Event::Close { deadline } => self.start_closing(deadline),
+            }
+        }
+        self.seal(filled);
+        Ok(())
+    }
+
+    fn handle_done(&mut self, done: Done) -> Result<()> {
+        match done {
+            Done::Connected(id, result) => {
+                self.check_producer_id()?;
+                self.handle_connected(id, result);
+            }
+            Done::Answered(id, answer) => self.handle_answer(id, answer),
+            Done::Sealed(sealed) => {
+                sealed.map_err(|e| e.fatal())?.into_iter().for_each(|s| self.handle_sealed(s))
+            }
+            Done::Split(queue_id, id, halves) => {
+                self.dispatch.handle_split(self.now, queue_id, id, halves)
+            }
+            Done::NewIdentity(registration) => {
+                self.dispatch.set_identity(self.now, registration.map_err(|e| e.fatal())?.identity);
+                self.check_producer_id()?;
+            }
+            Done::CoordinatorAnswered(reply) => self.handle_coordinator(reply),
+        }
+        Ok(())
+    }
+
+    fn act(&mut self) -> Result<()> {
+        loop {
+            // The transaction goes first, so that no batch is sent after one has doomed it.
+            if self.step_transaction()? {
+                continue;
+            }
+            let Some(action) = self.dispatch.poll_action(self.now) else { return Ok(()) };
+            match action {
+                Action::Take(open) => {
+                    self.alert_until = Some(self.now + self.shared.settings.linger);
+                    let taken = open
+                        .into_iter()
+                        .filter_map(|(queue_id, serial)| self.queue(queue_id).take(serial));
+                    self.seal(taken.collect());
+                }
+                Action::Split(queue_id, id, batch) => {
+                    let (sealer, runtime) = (self.sealer.clone(), self.shared.runtime().clone());
+                    self.start(async move {
+                        let halves = runtime.run_job(move || sealer.split(&batch)).await;
+                        Done::Split(queue_id, id, halves.and_then(|halves| halves))
+                    });
+                }
+                Action::Connect(id) => self.connect(id),
+                Action::Send(id, batches) => self.send(id, batches),
+                Action::Settle { serial, pieces, memory } => self.settle(serial, pieces, memory),
+                Action::RefreshMetadata => self.shared.cluster.refresh(),
+                Action::RequestIdentity => {
+                    let coordinator = self.coordinator.clone();
+                    self.start(async move {
+                        Done::NewIdentity(coordinator.register(Duration::MAX).await)
+                    });
+                }
+            }
+        }
+    }
+
+    pub(super) fn start(&self, work: impl Future<Output = Done> + Send + 'static) {
+        self.work.push(work.boxed());
+    }
+
+    pub(super) fn queue(&self, queue_id: QueueId) -> &PartitionQueue {
+        self.queues[queue_id].as_deref().expect("a partition is met before it is dispatched")
+    }
+}
