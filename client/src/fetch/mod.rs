@@ -10,5 +10,7 @@ pub(crate) mod position;
 pub(crate) mod record;
 pub(crate) mod session;
 pub(crate) mod sizes;
+#[cfg(test)]
+pub(crate) mod testing;
 pub(crate) mod typed;
 pub(crate) mod unpack;

@@ -1,1 +1,231 @@
+//! The machine with real queues, and with the test in the place of the broker and of the clock.
 
+use std::time::Duration;
+
+use ottla_codec::messages::FetchResponse;
+use ottla_codec::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+use ottla_codec::{Compression, Decompressor, ResponseError};
+
+use super::*;
+use crate::base::buffers::BufferPool;
+use crate::cluster::Topic;
+use crate::consumer::partition_queue::{ChunkSize, Grant, PartitionQueue};
+use crate::consumer::types::{Mode, TopicHistory, TopicIds};
+use crate::fetch::budget::Budget;
+use crate::fetch::position::FetchPosition;
+use crate::fetch::testing::wire_batch;
+
+const SECOND: Duration = Duration::from_secs(1);
+const STREAMS: Readers = Readers::PerPartition { are_all_busy: false };
+
+struct Bench {
+    fetcher: Fetcher,
+    queues: Vec<PartitionQueue>,
+    budget: Budget,
+    readers: Readers,
+    turn: Turn,
+    /// The fetch and the offset lookup that are out.
+    fetch: Option<Fetch>,
+    lookup: Vec<Ask<Target>>,
+}
+
+fn snapshot(topic: Topic) -> Arc<Snapshot> {
+    let mut snapshot = Snapshot::of([topic]);
+    snapshot.brokers.insert(1, Broker::from_wire(1, "broker", 9092, None).unwrap());
+    Arc::new(snapshot)
+}
+
+impl Bench {
+    /// Each partition is at offset 0.
+    fn new(partitions: usize, readers: Readers, change: impl FnOnce(&mut Settings)) -> Self {
+        let (settings, now) = (Settings::with(change), Instant::now());
+        let topic = Topic::healthy("t", partitions);
+        let mode = if readers == STREAMS { Mode::PartitionStreams } else { Mode::Stream };
+        let queues = (0..partitions).map(|index| {
+            let grant = Grant {
+                ownership: Ownership(index as u64),
+                partition: ("t", index as i32).into(),
+                topic_ids: TopicIds { current: topic.id, former: Uuid::nil() },
+                history: TopicHistory::default(),
+            };
+            PartitionQueue::new(settings.clone(), grant, mode, Position::At(FetchPosition::at(0)))
+        });
+        let queues = queues.collect();
+        let fetcher = Fetcher::new(settings, fastrand::Rng::with_seed(1), snapshot(topic), now);
+        let (budget, turn) = (Budget::default(), Turn::new(now));
+        let mut bench =
+            Self { fetcher, queues, budget, readers, turn, fetch: None, lookup: Vec::new() };
+        bench.wait(Duration::ZERO);
+        bench
+    }
+
+    /// Takes turns, `time` from now, until nothing more happens.
+    fn wait(&mut self, time: Duration) {
+        self.turn.restart(self.turn.now + time);
+        (0..self.queues.len()).for_each(|index| self.exchange(index, None));
+        loop {
+            self.carry_out();
+            self.turn.restart(self.turn.now);
+            self.fetcher.advance(self.budget.usage(), self.readers, &mut self.turn);
+            if self.turn.actions.is_empty() && !self.turn.wants_another {
+                return;
+            }
+        }
+    }
+
+    fn carry_out(&mut self) {
+        while !self.turn.actions.is_empty() {
+            match self.turn.actions.remove(0) {
+                Action::Update(id, update) => self.exchange(id.0 as usize, Some(update)),
+                Action::Fetch(_, fetch) => assert!(self.fetch.replace(fetch).is_none()),
+                Action::ListOffsets(_, asks) => self.lookup = asks,
+                Action::Unpack(mut job) => {
+                    job.run(&mut Decompressor::default(), &BufferPool::new(0));
+                    self.fetcher.handle_job(job, &mut self.turn);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn exchange(&mut self, index: usize, update: Option<Versioned<Update>>) {
+        let queue = &mut self.queues[index];
+        update.into_iter().for_each(|update| queue.handle_update(update));
+        queue.wakeups();
+        let (id, name) = (Ownership(index as u64), ("t", index as i32).into());
+        self.fetcher.handle_demand(id, &name, queue.demand(), &mut self.turn);
+    }
+
+    /// Answers the fetch that is out, as a broker that keeps no fetch session.
+    fn reply(&mut self, partitions: impl IntoIterator<Item = PartitionData>) {
+        self.fetch.take().expect("no fetch is out");
+        let topic = FetchableTopicResponse::default()
+            .with_topic_id(Uuid::from_u128(1))
+            .with_partitions(partitions.into_iter().collect());
+        let reply = FetchResponse::default().with_responses(vec![topic]);
+        self.fetcher.handle_fetch(1, Ok(reply), &self.budget, &mut self.turn);
+        self.wait(Duration::ZERO);
+    }
+
+    /// Each partition in the fetch that is out, with its offset, in order.
+    fn asked(&self) -> Vec<(i32, i64)> {
+        let partitions = self.fetch.iter().flat_map(|fetch| &fetch.request.partitions);
+        let mut asked = Vec::from_iter(partitions.map(|(at, it)| (at.partition, it.offset)));
+        asked.sort_unstable();
+        asked
+    }
+
+    /// The offset of the one record that the partition's stream gets.
+    fn read(&mut self, index: usize) -> Option<i64> {
+        let chunk = self.queues[index].take_chunk(ChunkSize(1), &self.budget, self.turn.now);
+        let offset = chunk.unwrap().map(|chunk| chunk.handout.end.offset - 1);
+        self.wait(Duration::ZERO);
+        offset
+    }
+}
+
+/// Of a partition whose log ends at 1000.
+fn data(index: i32, records: Vec<u8>) -> PartitionData {
+    let data = PartitionData::default().with_partition_index(index).with_high_watermark(1000);
+    data.with_records(Some(records.into()))
+}
+
+fn plain(first: i64, count: usize, len: usize) -> Vec<u8> {
+    wire_batch(first, count, len, Compression::None)
+}
+
+#[test]
+fn one_reply_may_wait_while_the_next_is_out_and_no_more() {
+    let readers = Readers::One { is_waiting: false };
+    let mut bench = Bench::new(1, readers, |it| it.max_partition_fetch_bytes = 1000);
+    bench.reply([data(0, plain(0, 1, 800))]);
+    assert_eq!(bench.asked(), [(0, 1)]);
+    bench.reply([data(0, plain(1, 1, 800))]);
+    assert_eq!(bench.asked(), []);
+    assert_eq!((bench.read(0), bench.asked()), (Some(0), vec![(0, 2)]));
+}
+
+#[test]
+fn a_reply_from_before_a_seek_is_dropped() {
+    let mut bench = Bench::new(1, STREAMS, |_| {});
+    bench.queues[0].seek(Position::At(FetchPosition::at(50)));
+    bench.wait(Duration::ZERO);
+    bench.reply([data(0, plain(0, 5, 10))]);
+    assert_eq!((bench.read(0), bench.asked()), (None, vec![(0, 50)]));
+    assert_eq!((bench.budget.usage().held, bench.queues[0].lag()), (0, Some(950)));
+}
+
+#[test]
+fn a_passing_fault_is_retried_after_a_backoff_and_holds_up_no_other_partition() {
+    let mut bench = Bench::new(2, STREAMS, |_| {});
+    bench.reply([data(0, Vec::new()).with_error_code(ResponseError::NotLeaderOrFollower.code())]);
+    assert_eq!(bench.asked(), [(1, 0)]);
+    bench.wait(SECOND);
+    bench.reply([]);
+    assert_eq!(bench.asked(), [(0, 0), (1, 0)]);
+}
+
+#[test]
+fn a_limit_ends_just_after_the_batch_that_the_last_reply_cut_off() {
+    let mut bench = Bench::new(1, STREAMS, |it| it.max_partition_fetch_bytes = 1000);
+    let cut = plain(1, 1, 600);
+    bench.reply([data(0, [&plain(0, 1, 500)[..], &cut[..100]].concat())]);
+    assert_eq!(bench.fetch.unwrap().request.partitions[0].1.max_bytes, cut.len() + 12);
+}
+
+#[test]
+fn a_snapshot_concerns_only_the_partitions_that_it_changes() {
+    let mut bench = Bench::new(1000, STREAMS, |_| {});
+    let mut topic = Topic::healthy("t", 1000);
+    bench.fetcher.handle_snapshot(snapshot(topic.clone()), &mut bench.turn);
+    assert!(!bench.fetcher.has_news());
+    topic.partitions[7].leader_epoch = 1;
+    bench.fetcher.handle_snapshot(snapshot(topic), &mut bench.turn);
+    assert_eq!(bench.fetcher.agenda.to_review, [Ownership(7)].into());
+}
+
+#[test]
+fn memory_that_prefetching_has_filled_still_has_room_for_a_reader_that_waits() {
+    let mut bench = Bench::new(3, STREAMS, |it| it.prefetch_bytes = 80_000);
+    bench.reply([data(0, plain(0, 1, 58_000))]);
+    bench.wait(SECOND);
+    assert_eq!(bench.asked(), []);
+    assert_eq!((bench.read(2), bench.asked()), (None, vec![(2, 0)]));
+    for _ in 0..100 {
+        bench.wait(SECOND);
+        bench.reply([]);
+    }
+    assert_eq!(bench.read(0), Some(0), "an idle partition has cost another its records");
+}
+
+#[test]
+fn an_unread_batch_that_is_over_the_budget_gives_way_to_one_that_is_waited_for() {
+    let mut bench = Bench::new(2, STREAMS, |it| it.prefetch_bytes = 1 << 20);
+    bench.reply([0, 1].map(|index| data(index, wire_batch(0, 20, 100_000, Compression::Lz4))));
+    assert!(bench.budget.usage().held < 1 << 20, "nobody has asked for these yet");
+    assert_eq!([0, 0, 1, 1].map(|index| bench.read(index)), [None, Some(0), None, None]);
+    // A reader that goes on keeps its records.
+    for offset in 1..5 {
+        bench.wait(SECOND);
+        assert_eq!(bench.read(0), Some(offset));
+    }
+    (0..3).for_each(|_| bench.wait(SECOND));
+    assert_eq!(bench.read(1), Some(0));
+    assert!(bench.queues[0].demand().unwrap().is_evicted);
+}
+
+#[test]
+fn fetches_that_stay_empty_end_a_partition_unless_its_records_are_in_tiered_storage() {
+    for (local_start, is_at_end) in [(0, true), (500, false)] {
+        let mut bench = Bench::new(1, STREAMS, |it| it.stop_at_end = true);
+        bench.reply([data(0, Vec::new())]);
+        bench.wait(SECOND);
+        bench.reply([]);
+        let ask = bench.lookup.pop().unwrap();
+        assert_eq!(ask.question.about, Target::LocalBeginning);
+        bench.fetcher.handle_offset(&ask, Ok(local_start), &mut bench.turn);
+        bench.wait(Duration::ZERO);
+        assert_eq!((bench.queues[0].is_at_stop(), bench.fetch.is_none()), (is_at_end, is_at_end));
+        assert_eq!(bench.queues[0].position().unwrap(), Some(0));
+    }
+}

@@ -154,6 +154,7 @@ pub(crate) struct SyncGroup {
     pub(crate) plan: Option<(Roster, BTreeMap<Arc<str>, i32>)>,
 }
 
+#[derive(Clone)]
 pub(crate) struct ClassicHeartbeat {
     pub(crate) member: Arc<GroupMetadata>,
     /// Whether a join or a sync was under way.
