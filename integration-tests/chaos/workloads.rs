@@ -18,7 +18,7 @@ const COPIES: &str = "copies";
 pub(crate) const TOPICS: [&str; 3] = [PLAIN, LEDGER, COPIES];
 pub(crate) const PARTITIONS: i32 = 6;
 /// Each reads all topics. The copiers form a third group, which rebalances eagerly.
-pub(crate) const GROUPS: [&str; 2] = ["cooperative", "incremental"];
+pub(crate) const GROUPS: [&str; 2] = ["cooperative", "consumer-protocol"];
 pub(crate) const PRODUCERS: [&str; 2] = ["idempotent", "transactional"];
 pub(crate) const COPIER: &str = "copier";
 

@@ -19,18 +19,18 @@ pub enum Protocol {
     Eager,
     /// Classic, with the cooperative-sticky assignor.
     Cooperative,
-    /// KIP-848.
-    Incremental,
+    /// The consumer protocol of KIP-848, in which the broker assigns.
+    Consumer,
 }
 
 impl Protocol {
     /// All three.
-    pub const ALL: [Self; 3] = [Self::Eager, Self::Cooperative, Self::Incremental];
+    pub const ALL: [Self; 3] = [Self::Eager, Self::Cooperative, Self::Consumer];
 
     /// Those that a real cluster has. The tests of versions assert the error for the other.
     pub fn offered_by(kafka: &Kafka) -> impl Iterator<Item = Self> {
         let has_all = crate::is_at_least(kafka, [4, 0]);
-        Self::ALL.into_iter().filter(move |it| has_all || *it != Self::Incremental)
+        Self::ALL.into_iter().filter(move |it| has_all || *it != Self::Consumer)
     }
 
     /// A member of `group` that starts from the earliest offset, and has yet to subscribe.
@@ -45,7 +45,7 @@ impl Protocol {
         match self {
             Self::Eager => builder,
             Self::Cooperative => builder.assignor(CooperativeSticky),
-            Self::Incremental => builder.group_protocol(GroupProtocol::Consumer),
+            Self::Consumer => builder.group_protocol(GroupProtocol::Consumer),
         }
     }
 }

@@ -9,7 +9,6 @@ mod log;
 pub mod raw;
 mod reading;
 mod sample;
-pub mod scenarios;
 pub mod versions;
 
 use std::ops::Range;
@@ -21,7 +20,8 @@ pub use log::Log;
 use ottla::admin::NewTopic;
 use ottla::{Client, Error, ErrorKind};
 use ottla_codec::ResponseError;
-use ottla_testkit::{Fault, Kafka, MockCluster};
+pub use ottla_testkit::on_both;
+use ottla_testkit::{Fault, Kafka, MockCluster, MockClusterBuilder};
 pub use reading::{read_to_end, visit_to_end, wait_until_stable};
 pub use sample::{CODECS, Sample, assert_same, varied_keys, write_samples};
 pub use versions::{is_at_least, release};
@@ -64,9 +64,14 @@ pub async fn new_topic(client: &Client, partitions: i32) -> String {
     name
 }
 
+/// An in-process cluster that fails its test if an injected fault never fires.
+pub fn mock_builder() -> MockClusterBuilder {
+    MockCluster::builder().expect_faults_to_fire()
+}
+
 /// Three in-memory brokers with the topic `t`, and a client of them. Use it on a paused clock.
 pub async fn mock(partitions: i32) -> (MockCluster, Client) {
-    let cluster = MockCluster::builder().brokers(3).topic("t", partitions).in_memory().unwrap();
+    let cluster = mock_builder().brokers(3).topic("t", partitions).in_memory().unwrap();
     let client = cluster.client().build().await.unwrap();
     (cluster, client)
 }

@@ -1,10 +1,12 @@
 //! Older brokers: real ones through `OTTLA_KAFKA_VERSION`, and a stand-in for Kafka 2.1.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use ottla_testkit::{Api, Fault, Kafka, Proxy};
 use tokio::runtime::Runtime;
 use tokio::sync::OnceCell;
+
+use crate::{Case, Rig};
 
 /// The newest version in Kafka 2.1 of each API key, from 0 on.
 const NEWEST: [u8; 43] = [
@@ -12,9 +14,14 @@ const NEWEST: [u8; 43] = [
     1, 2, 1, 1, 1, 0, 1, 1, 1, 1, 1, 1,
 ];
 
-/// Makes brokers answer ApiVersions as Kafka 2.1 does, so that clients use its request versions.
-pub fn kafka_2_1() -> Fault {
-    capped(NEWEST)
+/// A case whose client is offered only the request versions of Kafka 2.1. Such cases share a broker.
+pub async fn case_on_kafka_2_1() -> Case {
+    static SHARED: OnceCell<Arc<Rig>> = OnceCell::const_new();
+    let rig = SHARED.get_or_init(|| Rig::real(Kafka::builder())).await;
+    let case = Case::new(rig.clone(), 1, 1).await;
+    case.inject(capped(NEWEST));
+    // The first client has already heard the true versions.
+    case.with_client(|client| client).await
 }
 
 /// Whether tests can use the features of this major and minor release on the cluster.

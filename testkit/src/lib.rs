@@ -13,6 +13,8 @@ mod error;
 mod fault;
 mod history;
 mod kafka;
+#[cfg(feature = "unstable")]
+mod on_both;
 mod proxy;
 
 pub use cluster::{GroupMember, MockCluster, MockClusterBuilder, StoredRecord};
@@ -21,6 +23,12 @@ pub use fault::{Api, Fault, InjectedFault, LoggedRequest};
 pub use history::{Anomaly, ConsumerHistory, History, ProducerHistory, Report};
 pub use kafka::{Backend, JavaCommand, JavaProcess, Kafka, KafkaBuilder, Listener};
 pub use proxy::Proxy;
+#[cfg(feature = "unstable")]
+#[doc(hidden)]
+pub use {
+    fault::ExpectedFaults,
+    on_both::{CaseFn, Fixture},
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/testing.md")]

@@ -1,6 +1,6 @@
 //! Real brokers obey their controls and leave nothing behind. Kafka's Java client is the judge.
 
-use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Read};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -36,13 +36,17 @@ async fn eventually(what: &str, condition: impl AsyncFn() -> bool) {
 }
 
 /// Opens a connection and sends ApiVersions v0.
+#[cfg(feature = "long")]
 fn ask(address: SocketAddr) -> TcpStream {
+    use std::io::Write;
+
     let mut socket = TcpStream::connect(address).unwrap();
     socket.write_all(&[0, 0, 0, 10, 0, 18, 0, 0, 0, 0, 0, 1, 0, 0]).unwrap();
     socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
     socket
 }
 
+#[cfg(feature = "long")]
 #[tokio::test]
 async fn brokers_stop_die_freeze_and_come_back_with_their_records() {
     let kafka = Kafka::builder().brokers(3).start().await.unwrap();

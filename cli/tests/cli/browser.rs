@@ -3,7 +3,7 @@
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use crate::cluster::{Brokers, on_both};
+use crate::cluster::Brokers;
 use crate::support::{NASTY, PATIENCE, commit};
 
 async fn render(url: &str) -> String {
@@ -41,4 +41,4 @@ async fn the_page_puts_the_worst_first_and_its_links_work(brokers: Brokers) {
     assert!(page.contains(as_text) && page.contains(">STOP<") && page.contains("t-0"), "{page}");
 }
 
-on_both!(the_page_puts_the_worst_first_and_its_links_work,);
+ottla_testkit::on_both!(the_page_puts_the_worst_first_and_its_links_work,);

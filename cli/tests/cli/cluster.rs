@@ -5,38 +5,35 @@ use std::collections::BTreeMap;
 use ottla::admin::NewTopic;
 use ottla::consumer::{Event, OffsetReset, OwnedRecord};
 use ottla::{Client, Record};
-use ottla_testkit::{Api, Fault, InjectedFault, Kafka, MockCluster, Proxy};
+use ottla_testkit::{
+    Api, CaseFn, ExpectedFaults, Fault, Fixture, InjectedFault, Kafka, MockCluster, Proxy,
+};
 
 use crate::support::Ottla;
 
-/// Makes two tests of each function that takes [`Brokers`]: `NAME::in_process`, and under the
-/// feature `long` also `NAME::on_kafka`.
-macro_rules! on_both {
-    ($($name:ident),* $(,)?) => {$(
-        mod $name {
-            #[tokio::test]
-            async fn in_process() {
-                super::$name($crate::cluster::Brokers { are_real: false }).await;
-            }
-
-            #[cfg(feature = "long")]
-            #[tokio::test]
-            async fn on_kafka() {
-                super::$name($crate::cluster::Brokers { are_real: true }).await;
-            }
-        }
-    )*};
+/// Where a case of `on_both!` runs. The binary is a process of its own, so the clock is real.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Brokers {
+    InProcess,
+    Real,
 }
-pub(crate) use on_both;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Brokers {
-    pub(crate) are_real: bool,
+impl Fixture for Brokers {
+    #[tokio::main(flavor = "current_thread")]
+    async fn in_process(case: CaseFn<Self>) {
+        case(Self::InProcess).await;
+    }
+
+    #[tokio::main(flavor = "current_thread")]
+    async fn on_kafka(case: CaseFn<Self>) {
+        case(Self::Real).await;
+    }
 }
 
 pub(crate) struct Cluster {
     rig: Rig,
     client: Client,
+    faults: ExpectedFaults,
 }
 
 enum Rig {
@@ -47,7 +44,7 @@ enum Rig {
 impl Brokers {
     /// Starts a cluster with the topic `t`: three in-process brokers, or one real one.
     pub(crate) async fn start(self, partitions: i32) -> (Cluster, Client, Ottla) {
-        self.start_with(if self.are_real { 1 } else { 3 }, partitions).await
+        self.start_with(if self == Self::Real { 1 } else { 3 }, partitions).await
     }
 
     pub(crate) async fn start_with(
@@ -55,7 +52,7 @@ impl Brokers {
         count: usize,
         partitions: i32,
     ) -> (Cluster, Client, Ottla) {
-        let (servers, rig) = if self.are_real {
+        let (servers, rig) = if self == Self::Real {
             // Some records are dated 1970.
             let kafka = Kafka::builder().brokers(count).config("log.retention.ms", -1);
             let (kafka, proxy) = Proxy::start(kafka).await.unwrap();
@@ -68,7 +65,7 @@ impl Brokers {
         // Its cluster is gone by the time that the tests' process ends.
         let client = Client::builder().exit_timeout(std::time::Duration::ZERO);
         let client = client.bootstrap_servers(&servers).build().await.unwrap();
-        let cluster = Cluster { rig, client: client.clone() };
+        let cluster = Cluster { rig, client: client.clone(), faults: ExpectedFaults::default() };
         cluster.create_topic("t", partitions).await;
         (cluster, client, Ottla(servers))
     }
@@ -120,11 +117,14 @@ impl Cluster {
         group.members().iter().map(|it| it.id().to_owned()).collect()
     }
 
+    #[track_caller]
     pub(crate) fn inject(&self, fault: Fault) -> InjectedFault {
-        match &self.rig {
+        let fault = match &self.rig {
             Rig::Mock(mock) => mock.inject(fault),
             Rig::Real(_, proxy) => proxy.inject(fault).unwrap(),
-        }
+        };
+        self.faults.add(&fault);
+        fault
     }
 
     pub(crate) fn request_count(&self, api: Api) -> u64 {

@@ -7,7 +7,7 @@ use ottla::admin::OffsetSpec;
 use ottla_testkit::{Api, Fault};
 use tokio::io::AsyncReadExt;
 
-use crate::cluster::{Brokers, on_both};
+use crate::cluster::Brokers;
 use crate::support::{ended, interrupt, lines, member, next_line, terminate, until};
 
 async fn a_reader_that_ends_early_gets_nothing_committed(brokers: Brokers) {
@@ -132,7 +132,7 @@ async fn a_start_at_the_end_is_committed_before_its_first_record(brokers: Broker
     assert_eq!(ottla.text(&format!("{line} -e")).await, "new\n");
 }
 
-on_both!(
+ottla_testkit::on_both!(
     a_reader_that_ends_early_gets_nothing_committed,
     records_that_wait_in_a_pipe_are_not_committed,
     a_closed_pipe_is_noticed_while_no_records_come,

@@ -5,7 +5,7 @@ use ottla::consumer::Event;
 use ottla_testkit::Api;
 use serde_json::json;
 
-use crate::cluster::{Brokers, on_both};
+use crate::cluster::Brokers;
 use crate::support::{NASTY, Ottla, commit, ended, lines, member, next_line, step, until};
 
 async fn topics_come_and_go(brokers: Brokers) {
@@ -110,7 +110,7 @@ async fn lag_without_commits_is_unknown_and_not_zero(brokers: Brokers) {
     assert_eq!(figures().await, json!([1, 1, 1]));
 }
 
-on_both!(
+ottla_testkit::on_both!(
     lag_without_commits_is_unknown_and_not_zero,
     topics_come_and_go,
     a_mistake_ends_with_one_line_that_names_it,

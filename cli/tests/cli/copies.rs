@@ -4,7 +4,7 @@ use ottla::{Header, Record};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
-use crate::cluster::{Brokers, on_both};
+use crate::cluster::Brokers;
 use crate::support::{ended, interrupt, until};
 
 async fn json_copies_every_byte_null_timestamp_and_partition(brokers: Brokers) {
@@ -81,7 +81,7 @@ async fn a_signal_that_leaves_input_unsent_is_an_error(brokers: Brokers) {
     }
 }
 
-on_both!(
+ottla_testkit::on_both!(
     json_copies_every_byte_null_timestamp_and_partition,
     a_record_that_cannot_be_copied_as_it_was_is_an_error,
     a_signal_that_leaves_input_unsent_is_an_error,

@@ -5,7 +5,7 @@ use ottla::admin::OffsetSpec;
 use ottla_testkit::{Api, Fault, MockCluster};
 use serde_json::json;
 
-use crate::cluster::{Brokers, on_both};
+use crate::cluster::Brokers;
 use crate::support::{NASTY, Ottla, commit, encode, member, step, terminate, until};
 
 const FAST: &str = "--interval 0.2 --window 1";
@@ -78,7 +78,7 @@ async fn time_lag_is_the_age_of_the_oldest_unread_record(brokers: Brokers) {
 
 #[tokio::test]
 async fn without_leave_to_read_time_lag_is_a_lower_bound() {
-    let (cluster, client, ottla) = Brokers { are_real: false }.start(1).await;
+    let (cluster, client, ottla) = Brokers::InProcess.start(1).await;
     let refusals = cluster.inject(Fault::error(29).on(Api::Fetch));
     cluster.append("t", 0, &["a"]).await;
     commit(&client, "g", ("t", 0), 0).await;
@@ -191,7 +191,7 @@ async fn the_time_to_catch_up_shows_only_while_a_group_gains(brokers: Brokers) {
     assert_eq!(json!([it["lag"], records.round(), it["produce_rate"]]), json!([1500, 1500.0, 0.0]));
 }
 
-on_both!(
+ottla_testkit::on_both!(
     it_raises_none_of_burrows_false_alarms,
     time_lag_is_the_age_of_the_oldest_unread_record,
     a_cluster_that_is_down_is_unknown_and_affects_no_other,

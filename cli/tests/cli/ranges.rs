@@ -2,7 +2,7 @@
 
 use ottla::Record;
 
-use crate::cluster::{Brokers, on_both};
+use crate::cluster::Brokers;
 use crate::support::{commit, lines, next_line};
 
 async fn offsets_and_times_bound_what_is_read(brokers: Brokers) {
@@ -81,7 +81,7 @@ async fn a_partition_that_is_added_later_is_read_whole() {
     assert_eq!(next_line(&mut output).await, "b");
 }
 
-on_both!(
+ottla_testkit::on_both!(
     offsets_and_times_bound_what_is_read,
     auto_offset_reset_is_obeyed_and_a_group_id_is_not,
     an_open_transaction_that_holds_records_back_is_named,

@@ -4,7 +4,7 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-use crate::cluster::{Brokers, on_both};
+use crate::cluster::Brokers;
 use crate::support::{PATIENCE, lines, next_line, terminate, until};
 
 async fn kcats_options_shape_records_both_ways(brokers: Brokers) {
@@ -106,7 +106,7 @@ async fn perf_moves_exactly_the_records_asked_for(brokers: Brokers) {
     ottla.fails("perf consume -t t --records 51 --timeout 3", b"", "no record came for 3s").await;
 }
 
-on_both!(
+ottla_testkit::on_both!(
     kcats_options_shape_records_both_ways,
     text_is_the_same_however_it_was_saved,
     records_flow_while_the_pipes_are_open_and_a_closed_one_ends_quietly,

@@ -8,7 +8,7 @@ use axum::{Json, Router};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::cluster::{Brokers, on_both};
+use crate::cluster::Brokers;
 use crate::support::{NASTY, PATIENCE, commit};
 
 async fn an_incident_opens_and_closes_once_through_a_receivers_failures(brokers: Brokers) {
@@ -52,4 +52,4 @@ async fn an_incident_opens_and_closes_once_through_a_receivers_failures(brokers:
     assert_eq!(next().await, json!(["close", null, "OK", null]));
 }
 
-on_both!(an_incident_opens_and_closes_once_through_a_receivers_failures,);
+ottla_testkit::on_both!(an_incident_opens_and_closes_once_through_a_receivers_failures,);

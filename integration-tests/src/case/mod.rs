@@ -11,7 +11,7 @@ use ottla::admin::NewTopic;
 use ottla::consumer::{Consumer, ConsumerBuilder, OffsetReset};
 use ottla::producer::{ProducerBuilder, TransactionalProducer};
 use ottla::{Client, ClientBuilder, Record};
-use ottla_testkit::{Api, Fault, InjectedFault, LoggedRequest};
+use ottla_testkit::{Api, ExpectedFaults, Fault, InjectedFault, LoggedRequest};
 pub use rig::{Brokers, Rig};
 use tokio::time::Instant;
 
@@ -19,6 +19,8 @@ use crate::consuming::{Offsets, Protocol, read_all, read_for};
 use crate::unique;
 
 /// A topic, a client, a group and a transactional id, which all have one name.
+///
+/// Dropping it fails the test if a fault that it injected never fired.
 #[derive(Debug)]
 pub struct Case {
     /// That name.
@@ -30,6 +32,7 @@ pub struct Case {
     rig: Arc<Rig>,
     /// No fault hits it.
     observer: Client,
+    faults: ExpectedFaults,
 }
 
 impl Rig {
@@ -53,7 +56,7 @@ impl Case {
         let observer = observer.build().await.unwrap();
         observer.admin().create_topic(NewTopic::new(name).partitions(partitions)).await.unwrap();
         let client = rig.client(name.to_owned()).build().await.unwrap();
-        Self { name, client, transaction_version, rig, observer }
+        Self { name, client, transaction_version, rig, observer, faults: ExpectedFaults::default() }
     }
 
     /// Replaces the client with one of other settings.
@@ -73,20 +76,25 @@ impl Case {
     }
 
     /// Aims a fault at the case's client.
+    #[track_caller]
     pub fn inject(&self, fault: Fault) -> InjectedFault {
         self.inject_for_all(fault.client_id(self.name))
     }
 
     /// Aims a fault at a client from [`client_called`](Self::client_called).
+    #[track_caller]
     pub fn inject_into(&self, nickname: &str, fault: Fault) -> InjectedFault {
         self.inject_for_all(fault.client_id(self.sibling(nickname)))
     }
 
+    #[track_caller]
     fn inject_for_all(&self, fault: Fault) -> InjectedFault {
-        match &*self.rig {
+        let fault = match &*self.rig {
             Rig::Mock(cluster) => cluster.inject(fault),
             Rig::Real(_, proxy) => proxy.inject(fault).unwrap(),
-        }
+        };
+        self.faults.add(&fault);
+        fault
     }
 
     /// The requests of one kind from the case's client, in order.

@@ -3,12 +3,13 @@
 use std::sync::{Arc, LazyLock};
 
 use futures_util::{StreamExt, stream};
-use ottla_testkit::{Kafka, KafkaBuilder, MockCluster, Proxy};
+use ottla_testkit::{CaseFn, Fixture, Kafka, KafkaBuilder, MockCluster, Proxy};
 use tokio::runtime::Runtime;
 use tokio::sync::OnceCell;
 
 use super::Case;
 use crate::consuming::{Protocol, read};
+use crate::{is_at_least, secs};
 
 /// A cluster that faults can be injected into.
 #[derive(Debug)]
@@ -37,6 +38,32 @@ pub enum Brokers {
     Real,
 }
 
+impl Fixture for Brokers {
+    #[tokio::main(flavor = "current_thread", start_paused = true)]
+    async fn in_process(case: CaseFn<Self>) {
+        case(Self::InMemory).await;
+    }
+
+    #[tokio::main(flavor = "current_thread")]
+    async fn on_kafka(case: CaseFn<Self>) {
+        case(Self::Real).await;
+    }
+}
+
+/// A function that takes a [`Case`] runs under each `transaction.version`. Its topic has two
+/// partitions, and its client a short request timeout, for faults that must be waited out.
+impl Fixture for Case {
+    #[tokio::main(flavor = "current_thread", start_paused = true)]
+    async fn in_process(case: CaseFn<Self>) {
+        Brokers::InMemory.under_each_transaction_version(case).await;
+    }
+
+    #[tokio::main(flavor = "current_thread")]
+    async fn on_kafka(case: CaseFn<Self>) {
+        Brokers::Real.under_each_transaction_version(case).await;
+    }
+}
+
 impl Brokers {
     /// A case on three brokers, whose topic has that many partitions.
     pub async fn case(self, partitions: i32) -> Case {
@@ -54,12 +81,13 @@ impl Brokers {
         stream::iter(inputs).for_each_concurrent(limit, |input| test(input)).await;
     }
 
-    /// A case under this `transaction.version`. For version 1 there is one real broker.
+    /// A case under this `transaction.version`. For version 1 there is one real broker. Kafka
+    /// before 4.0 gives version 1 in place of 2.
     pub async fn case_under(self, transaction_version: i16, partitions: i32) -> Case {
         static SHARED: [OnceCell<Arc<Rig>>; 2] = [const { OnceCell::const_new() }; 2];
         let rig = match self {
             Self::InMemory => {
-                let cluster = MockCluster::builder().transaction_version(transaction_version);
+                let cluster = crate::mock_builder().transaction_version(transaction_version);
                 Arc::new(Rig::Mock(cluster.brokers(3).in_memory().unwrap()))
             }
             Self::Real => {
@@ -67,14 +95,27 @@ impl Brokers {
                 shared.get_or_init(|| start_shared(transaction_version)).await.clone()
             }
         };
-        Case::new(rig, transaction_version, partitions).await
+        let is_old = matches!(&*rig, Rig::Real(kafka, _) if !is_at_least(kafka, [4, 0]));
+        Case::new(rig, if is_old { 1 } else { transaction_version }, partitions).await
+    }
+
+    async fn under_each_transaction_version(self, test: CaseFn<Case>) {
+        let run = async |version| {
+            println!("transaction.version={version}");
+            let case = self.case_under(version, 2).await;
+            test(case.with_client(|client| client.request_timeout(secs(4))).await).await;
+        };
+        self.each([1, 2], run).await;
     }
 }
 
 async fn start_shared(transaction_version: i16) -> Arc<Rig> {
-    let kafka = Kafka::builder()
-        .brokers(if transaction_version == 1 { 1 } else { 3 })
-        .feature("transaction.version", transaction_version as _)
+    let kafka = match transaction_version {
+        // Older releases cannot be asked for a transaction version.
+        1 => Kafka::builder().version("4.4.0").feature("transaction.version", 1),
+        _ => Kafka::builder().brokers(3),
+    };
+    let kafka = kafka
         .config("group.min.session.timeout.ms", 6000)
         .config("group.consumer.heartbeat.interval.ms", 5000)
         .config("group.consumer.session.timeout.ms", 45_000)
@@ -88,24 +129,4 @@ async fn start_shared(transaction_version: i16) -> Arc<Rig> {
     read(&mut first.member(Protocol::Eager).build().await.unwrap(), 1).await;
     first.transactional_producer().await;
     rig
-}
-
-/// Makes two tests of each function that takes [`Brokers`]: `NAME::in_memory`, and under the
-/// feature `long` also `NAME::on_kafka`.
-#[macro_export]
-macro_rules! on_both {
-    ($($name:ident),* $(,)?) => {$(
-        mod $name {
-            #[tokio::test(start_paused = true)]
-            async fn in_memory() {
-                super::$name($crate::Brokers::InMemory).await;
-            }
-
-            #[cfg(feature = "long")]
-            #[tokio::test]
-            async fn on_kafka() {
-                super::$name($crate::Brokers::Real).await;
-            }
-        }
-    )*};
 }

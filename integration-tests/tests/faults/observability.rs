@@ -103,6 +103,7 @@ async fn events_say_why_a_retry_or_disconnect_happened_and_nothing_for_each_reco
         "connected again",
     ]);
     assert!(client.metrics().request("Produce").unwrap().failed() > 0);
+    assert_eq!(support::values(&cluster, "t", 0).len(), 103);
 
     // Heartbeats that pass must not hide it.
     cluster.inject(refuse(ResponseError::UnstableOffsetCommit).on(Api::OffsetFetch));
@@ -170,7 +171,7 @@ async fn events_say_why_a_group_rebalanced_and_a_write_was_repeated(brokers: Bro
         second.close().await.unwrap();
         until_it_owns(&mut first, 2).await;
         let cause = match protocol {
-            Protocol::Incremental => "because the coordinator has changed its assignment",
+            Protocol::Consumer => "because the coordinator has changed its assignment",
             _ => "because another member has joined",
         };
         log.assert_has(&[cause, "revoking", "rebalanced"]);
@@ -182,6 +183,7 @@ async fn events_say_why_a_group_rebalanced_and_a_write_was_repeated(brokers: Bro
         case.inject(Fault::black_hole().on(Api::Produce).times(1));
         producer.send(case.record("a")).await.unwrap().await.unwrap();
         log.assert_has(&["did not answer Produce within 10s", "disconnected"]);
+        assert_eq!(case.values(0).await, ["a"]);
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 
 async fn connect(text: &str) -> (MockCluster, ottla::Result<Client>) {
     let cluster =
-        MockCluster::builder().topic("t", 1).config("group.min.session.timeout.ms", "4000");
+        support::mock_builder().topic("t", 1).config("group.min.session.timeout.ms", "4000");
     let cluster = cluster.in_memory().unwrap();
     let client = cluster.client().properties(&text.parse().unwrap()).build().await;
     (cluster, client)

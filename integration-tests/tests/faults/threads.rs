@@ -377,7 +377,7 @@ async fn acknowledgements_from_many_threads_commit_only_the_finished_prefix() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_stream_yields_no_record_of_a_topic_once_the_call_to_leave_it_has_returned() {
     let cluster =
-        MockCluster::builder().topic("t", 1).config("group.initial.rebalance.delay.ms", 0);
+        support::mock_builder().topic("t", 1).config("group.initial.rebalance.delay.ms", 0);
     let cluster = cluster.listen().await.unwrap();
     cluster.append("t", 0, ["a", "b"]).unwrap();
     let client = Client::connect(cluster.bootstrap_servers()).await.unwrap();

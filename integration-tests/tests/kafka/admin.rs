@@ -6,8 +6,8 @@ use ottla::admin::{
 };
 use ottla::producer::Compression;
 use ottla::{Client, ErrorKind, OffsetAndMetadata, Record, TopicPartition};
-use ottla_testkit::{Api, Kafka, Proxy};
-use support::versions::{is_at_least, kafka_2_1};
+use ottla_testkit::Api;
+use support::versions::{case_on_kafka_2_1, is_at_least};
 use support::{assert_error, eventually, ms, new_topic, shared_kafka, unique};
 
 const NOON: i64 = 1_700_000_000_000;
@@ -34,15 +34,12 @@ async fn manages_groups_and_their_offsets() {
 
 #[tokio::test]
 async fn works_in_the_request_versions_of_kafka_2_1() {
-    let (_kafka, proxy) = Proxy::start(Kafka::builder()).await.unwrap();
-    proxy.inject(kafka_2_1().client_id("old")).unwrap();
-    let client = Client::builder().bootstrap_servers(proxy.bootstrap_servers()).client_id("old");
-    let client = client.build().await.unwrap();
-    tokio::join!(topics(&client), configs(&client), offsets(&client), groups(&client));
+    let case = case_on_kafka_2_1().await;
+    let client = &case.client;
+    tokio::join!(topics(client), configs(client), offsets(client), groups(client));
 
-    let ours = Vec::from_iter(proxy.requests().into_iter().filter(|it| it.client_id() == "old"));
-    assert!(ours.iter().any(|it| it.api() == Api::from_key(33)), "AlterConfigs was not used");
-    assert!(ours.iter().any(|it| it.api() == Api::OffsetFetch && it.version() == 5));
+    assert!(!case.requests(Api::from_key(33)).is_empty(), "AlterConfigs was not used");
+    assert!(case.requests(Api::OffsetFetch).iter().any(|it| it.version() == 5));
     let admin = client.admin();
     let error = admin.create_topic(NewTopic::new("defaults")).await.unwrap_err();
     assert_error(&error, ErrorKind::Unsupported, &["replication factor"]);

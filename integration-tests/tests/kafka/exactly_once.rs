@@ -172,7 +172,6 @@ async fn each_output_is_read_once_through_kills_and_pauses() {
     each_output_is_read_once(Kafka::builder(), &blows).await;
 }
 
-#[cfg(feature = "long")]
 #[tokio::test]
 async fn each_output_is_read_once_through_many_faults_under_both_transaction_versions() {
     use Blow::*;

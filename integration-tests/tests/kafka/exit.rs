@@ -50,7 +50,7 @@ async fn read_values(client: &Client, topic: &str) -> Vec<String> {
 }
 
 async fn listening() -> MockCluster {
-    MockCluster::builder().topic("t", 1).listen().await.unwrap()
+    support::mock_builder().topic("t", 1).listen().await.unwrap()
 }
 
 #[tokio::test]

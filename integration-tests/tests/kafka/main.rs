@@ -3,20 +3,16 @@
 mod admin;
 #[cfg(feature = "long")]
 mod connections;
+mod consumer;
 mod consumer_offsets;
-mod consuming;
+#[cfg(feature = "long")]
 mod exactly_once;
 mod exit;
-mod groups;
-mod java_client;
-mod leader_kill;
-mod librdkafka;
+mod other_clients;
 #[cfg(feature = "long")]
 mod outages;
-mod producing;
-mod scenarios;
+mod producer;
 mod security;
-mod serializers;
 #[cfg(feature = "long")]
 mod strangers;
 mod versions;

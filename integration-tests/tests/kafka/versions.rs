@@ -4,8 +4,8 @@ use ottla::admin::NewTopic;
 use ottla::consumer::{Consumer, ConsumerBuilder, Event, GroupProtocol, OffsetReset, Records};
 use ottla::producer::Compression;
 use ottla::{Client, ErrorKind, Record};
-use ottla_testkit::{Api, Fault, Kafka, Proxy};
-use support::versions::{is_at_least, kafka_2_1};
+use ottla_testkit::{Api, Fault};
+use support::versions::{case_on_kafka_2_1, is_at_least};
 use support::{assert_error, new_topic, secs, shared_kafka, unique};
 use tokio::time::timeout;
 
@@ -32,9 +32,8 @@ async fn first_value(consumer: ConsumerBuilder) -> ottla::Result<Vec<u8>> {
 
 #[tokio::test]
 async fn records_groups_and_transactions_work_in_the_request_versions_of_kafka_2_1() {
-    let (_kafka, proxy) = Proxy::start(Kafka::builder()).await.unwrap();
-    proxy.inject(kafka_2_1()).unwrap();
-    let client = Client::connect(proxy.bootstrap_servers()).await.unwrap();
+    let case = case_on_kafka_2_1().await;
+    let client = case.client.clone();
     for topic in ["in", "out"] {
         let topic = NewTopic::new(topic).partitions(1).replication_factor(1);
         client.admin().create_topic(topic).await.unwrap();
@@ -43,7 +42,7 @@ async fn records_groups_and_transactions_work_in_the_request_versions_of_kafka_2
     let send = async |value: &str| {
         producer.send(Record::to("in").value(value)).await.unwrap().await.unwrap().offset()
     };
-    proxy.inject(Fault::drop_reply().on(Api::Produce).times(1)).unwrap();
+    case.inject(Fault::drop_reply().on(Api::Produce).times(1));
     assert_eq!(send("a").await, Some(0));
     assert_eq!(first_value(member(&client, "g", "in")).await.unwrap(), b"a");
     assert_eq!(send("b").await, Some(1));
@@ -70,9 +69,8 @@ async fn records_groups_and_transactions_work_in_the_request_versions_of_kafka_2
     })
     .await;
 
-    let requests = proxy.requests();
     for (api, newest) in [(Api::Produce, 7), (Api::Fetch, 10), (Api::JoinGroup, 3)] {
-        let versions = requests.iter().filter(|it| it.api() == api).map(|it| it.version());
+        let versions = case.requests(api).into_iter().map(|it| it.version());
         assert_eq!(versions.max(), Some(newest), "{api}");
     }
     let fixed = first_value(member(&client, "i", "in").group_instance_id("one")).await;

@@ -10,7 +10,11 @@ use ottla::{
 use tokio::{task::JoinSet, time::timeout};
 use tracing::{Instrument, info};
 
-use super::{batch::Batch, group::Member};
+use super::{
+    batch::Batch,
+    group::Member,
+    poll_loop::{self, Application},
+};
 use crate::{
     logs::Place,
     plan::Mischief::{self, *},
@@ -35,7 +39,7 @@ pub(super) async fn live(member: Arc<Member>, client: Client) -> Option<()> {
         .builder(&client)
         .enable_auto_commit(auto_commit)
         .enable_auto_offset_store(auto_store);
-    let mut it = Loop {
+    let it = Loop {
         member: &member,
         consumer: member.build(builder).await?,
         auto_commit,
@@ -44,37 +48,36 @@ pub(super) async fn live(member: Arc<Member>, client: Client) -> Option<()> {
         held: Vec::new(),
         tasks: JoinSet::new(),
     };
-    let ended = loop {
-        let has_chores = it.owes_commit || !it.held.is_empty() || !it.tasks.is_empty();
-        let event = tokio::select! {
-            biased;
-            ended = member.time_to_close() => break ended,
-            () = dice.pause(3000), if has_chores => None,
-            event = dice.maybe_drop(it.consumer.poll()) => event,
-        };
-        member.check_memory(&it.consumer);
-        match event {
-            Some(Ok(event)) => it.handle(event).await,
-            Some(Err(error)) => {
-                member.tolerate("poll", &error);
-                if error.is_fatal() {
-                    return None;
-                }
-            }
-            None => it.do_chores().await,
-        }
-    };
-    member.owner.stopped();
-    member.close(&it.consumer).await;
-    ended
+    poll_loop::run(&member, it).await
 }
 
-impl Loop<'_> {
+impl Application for Loop<'_> {
+    const CHORES_WAIT: u64 = 3000;
+
+    fn consumer(&mut self) -> &mut Consumer {
+        &mut self.consumer
+    }
+
+    fn has_chores(&self) -> bool {
+        self.owes_commit || !self.held.is_empty() || !self.tasks.is_empty()
+    }
+
+    async fn do_chores(&mut self) {
+        if self.member.world.does(Spawns, 3) {
+            info!("aborts its tasks");
+            self.tasks.abort_all();
+        }
+        while let Some(ended) = self.tasks.try_join_next() {
+            self.owes_commit |= ended.unwrap_or(false) && !self.auto_commit;
+        }
+        self.flush().await;
+        if self.owes_commit {
+            self.commit().await;
+        }
+    }
+
     async fn handle(&mut self, event: Event) {
         let (owner, plan) = (&self.member.owner, &self.member.world.plan);
-        if !matches!(event, Event::Records(_)) {
-            info!("{event:?}");
-        }
         match event {
             Event::Records(records) => self.take(records).await,
             Event::Assigned(it) => it.partitions().iter().for_each(|it| owner.assigned(it)),
@@ -91,7 +94,9 @@ impl Loop<'_> {
             other => panic!("{other:?} came unasked"),
         }
     }
+}
 
+impl Loop<'_> {
     async fn take(&mut self, records: Records) {
         let world = &self.member.world;
         let mut batch = Batch::new(self.member, records, self.auto_store);
@@ -143,20 +148,6 @@ impl Loop<'_> {
             if !world.does(FailsEarly, 4) {
                 self.process(batch).await;
             }
-        }
-    }
-
-    async fn do_chores(&mut self) {
-        if self.member.world.does(Spawns, 3) {
-            info!("aborts its tasks");
-            self.tasks.abort_all();
-        }
-        while let Some(ended) = self.tasks.try_join_next() {
-            self.owes_commit |= ended.unwrap_or(false) && !self.auto_commit;
-        }
-        self.flush().await;
-        if self.owes_commit {
-            self.commit().await;
         }
     }
 

@@ -9,6 +9,7 @@ mod group;
 mod operator;
 mod owner;
 mod poll;
+mod poll_loop;
 mod producer;
 mod sending;
 mod streams;

@@ -8,7 +8,10 @@ use ottla::{
 };
 use tracing::info;
 
-use super::group::Member;
+use super::{
+    group::Member,
+    poll_loop::{self, Application},
+};
 use crate::{plan::Membership, world::GROUP};
 
 struct Loop<'a> {
@@ -35,7 +38,7 @@ pub(super) async fn live(member: Arc<Member>, client: Client) -> Option<()> {
     let dice = &member.world.dice;
     let auto_commit = !dice.one_in(4);
     let consumer = member.build(member.builder(&client).enable_auto_commit(auto_commit)).await?;
-    let mut it = Loop {
+    let it = Loop {
         member: &member,
         consumer,
         auto_commit,
@@ -43,39 +46,37 @@ pub(super) async fn live(member: Arc<Member>, client: Client) -> Option<()> {
         owned: BTreeMap::new(),
         kept: None,
     };
-    let ended = loop {
-        // Chores are due even if nothing comes.
-        let has_chores =
-            it.owes_commit || it.kept.is_some() || it.owned.values().any(|owned| owned.paused);
-        let event = tokio::select! {
-            biased;
-            ended = member.time_to_close() => break ended,
-            () = dice.pause(500), if has_chores => None,
-            event = dice.maybe_drop(it.consumer.poll()) => event,
-        };
-        member.check_memory(&it.consumer);
-        match event {
-            Some(Ok(event)) => it.handle(event).await,
-            Some(Err(error)) => {
-                member.tolerate("poll", &error);
-                if error.is_fatal() {
-                    return None;
-                }
-            }
-            None => it.do_chores().await,
-        }
-    };
-    member.owner.stopped();
-    member.close(&it.consumer).await;
-    ended
+    poll_loop::run(&member, it).await
 }
 
-impl Loop<'_> {
+impl Application for Loop<'_> {
+    const CHORES_WAIT: u64 = 500;
+
+    fn consumer(&mut self) -> &mut Consumer {
+        &mut self.consumer
+    }
+
+    fn has_chores(&self) -> bool {
+        self.owes_commit || self.kept.is_some() || self.owned.values().any(|owned| owned.paused)
+    }
+
+    async fn do_chores(&mut self) {
+        for (it, owned) in self.owned.iter_mut().filter(|(_, owned)| owned.paused) {
+            info!("resumes {it}");
+            owned.paused = false;
+            self.consumer
+                .resume([it])
+                .unwrap_or_else(|error| self.member.tolerate("resume", &error));
+        }
+        let kept = self.kept.take();
+        self.process(kept);
+        if self.owes_commit {
+            self.commit().await;
+        }
+    }
+
     async fn handle(&mut self, event: Event) {
         let (owner, cluster) = (&self.member.owner, &self.member.world.cluster);
-        if !matches!(event, Event::Records(_)) {
-            info!("{event:?}");
-        }
         match event {
             Event::Records(records) => self.take(records).await,
             Event::Assigned(assigned) => {
@@ -103,7 +104,9 @@ impl Loop<'_> {
             other => panic!("{other:?} came unasked"),
         }
     }
+}
 
+impl Loop<'_> {
     async fn take(&mut self, records: Records) {
         let (member, dice) = (self.member, &self.member.world.dice);
         let mut firsts = BTreeMap::new();
@@ -156,21 +159,6 @@ impl Loop<'_> {
             }),
         };
         steered.unwrap_or_else(|error| member.tolerate("steering", &error));
-    }
-
-    async fn do_chores(&mut self) {
-        for (it, owned) in self.owned.iter_mut().filter(|(_, owned)| owned.paused) {
-            info!("resumes {it}");
-            owned.paused = false;
-            self.consumer
-                .resume([it])
-                .unwrap_or_else(|error| self.member.tolerate("resume", &error));
-        }
-        let kept = self.kept.take();
-        self.process(kept);
-        if self.owes_commit {
-            self.commit().await;
-        }
     }
 
     async fn commit(&mut self) {

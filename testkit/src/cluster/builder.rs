@@ -20,6 +20,8 @@ pub struct MockClusterBuilder {
     topics: Vec<(String, i32)>,
     racks: BTreeMap<i32, String>,
     configs: Vec<(String, String)>,
+    #[cfg(feature = "unstable")]
+    expects_faults: bool,
 }
 
 impl Default for MockClusterBuilder {
@@ -31,6 +33,8 @@ impl Default for MockClusterBuilder {
             topics: Vec::new(),
             racks: BTreeMap::new(),
             configs: Vec::new(),
+            #[cfg(feature = "unstable")]
+            expects_faults: false,
         }
     }
 }
@@ -77,6 +81,14 @@ impl MockClusterBuilder {
         self
     }
 
+    /// Makes the cluster panic when it is dropped, if an injected fault never fired.
+    #[cfg(feature = "unstable")]
+    #[doc(hidden)]
+    pub fn expect_faults_to_fire(mut self) -> Self {
+        self.expects_faults = true;
+        self
+    }
+
     /// Starts the cluster on loopback TCP ports, for any Kafka client.
     pub async fn listen(self) -> Result<MockCluster, Error> {
         self.start(Transport::Tcp, Clock::real())
@@ -113,7 +125,11 @@ impl MockClusterBuilder {
             )));
         }
         let state = State::new(settings, brokers, clock, self.seed);
-        let cluster = MockCluster { shared: Shared::start(state, transport)? };
+        let cluster = MockCluster {
+            shared: Shared::start(state, transport)?,
+            #[cfg(feature = "unstable")]
+            expected: self.expects_faults.then(Default::default),
+        };
         for id in ids {
             cluster.shared.bind(id)?;
         }

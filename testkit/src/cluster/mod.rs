@@ -46,6 +46,8 @@ type Outcome<T = ()> = Result<T, ResponseError>;
 /// ```
 pub struct MockCluster {
     shared: Arc<Shared>,
+    #[cfg(feature = "unstable")]
+    expected: Option<crate::ExpectedFaults>,
 }
 
 impl MockCluster {
@@ -78,8 +80,14 @@ impl MockCluster {
     }
 
     /// Puts a fault in force.
+    #[track_caller]
     pub fn inject(&self, fault: Fault) -> InjectedFault {
-        self.shared.rig.inject(fault)
+        let fault = self.shared.rig.inject(fault);
+        #[cfg(feature = "unstable")]
+        if let Some(expected) = &self.expected {
+            expected.add(&fault);
+        }
+        fault
     }
 
     /// Removes every fault, and releases whatever they hold.

@@ -4,6 +4,8 @@
 mod api;
 mod corrupt;
 mod describe;
+#[cfg(feature = "unstable")]
+mod expected;
 pub(crate) mod frame;
 mod handle;
 pub(crate) mod link;
@@ -14,6 +16,8 @@ pub(crate) mod tasks;
 pub use api::Api;
 pub use describe::Fault;
 pub(crate) use describe::{Answer, Scope};
+#[cfg(feature = "unstable")]
+pub use expected::ExpectedFaults;
 pub use handle::InjectedFault;
 pub(crate) use requests::Arrival;
 pub use requests::LoggedRequest;

@@ -211,6 +211,8 @@ pub(super) struct Progress {
     pub(super) under_way: usize,
     pub(super) removed: bool,
     released: bool,
+    #[cfg(feature = "unstable")]
+    pub(super) optional: bool,
 }
 
 impl Rule {

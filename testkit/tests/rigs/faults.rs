@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use ottla_codec::{ResponseError::*, messages::*};
-use ottla_testkit::{Api, Fault, InjectedFault, Kafka, MockCluster, Proxy};
+use ottla_testkit::{Api, CaseFn, Fault, Fixture, InjectedFault, Kafka, MockCluster, Proxy};
 use tokio::{
     io::AsyncReadExt,
     time::{Instant, timeout},
@@ -13,45 +13,6 @@ use tokio::{
 use crate::wire::*;
 
 const DELAY: Duration = Duration::from_millis(200);
-
-macro_rules! on_each_rig {
-    ($($name:ident),* $(,)?) => {
-        mod in_process {
-            $(#[tokio::test(start_paused = true)]
-            async fn $name() {
-                super::$name(&mut super::Bench::in_process().await).await;
-            })*
-        }
-
-        mod proxy {
-            $(#[tokio::test]
-            async fn $name() {
-                let cluster = super::MockCluster::builder().listen().await.unwrap();
-                super::$name(&mut super::Bench::proxy(cluster.bootstrap_servers()).await).await;
-            })*
-        }
-
-        mod proxy_to_real_kafka {
-            $(#[tokio::test]
-            async fn $name() {
-                let kafka = super::Kafka::shared().await.unwrap();
-                super::$name(&mut super::Bench::proxy(kafka.bootstrap_servers()).await).await;
-            })*
-        }
-    };
-}
-
-on_each_rig! {
-    new_connections_are_refused_or_stalled_while_old_ones_go_on,
-    a_frozen_broker_carries_on_afterwards,
-    delays_and_splits_slow_a_reply_and_leave_it_whole,
-    a_held_request_lands_after_its_retry,
-    a_held_reply_follows_a_write,
-    a_lost_request_is_not_applied_and_a_lost_reply_is,
-    a_cut_reply_ends_in_the_middle_of_its_frame,
-    bytes_are_flipped_or_rewritten,
-    corrupt_records_fail_their_crc,
-}
 
 enum Rig {
     Cluster(MockCluster),
@@ -66,8 +27,25 @@ struct Bench {
     topic: Topic,
 }
 
+impl Fixture for Bench {
+    /// Once with the cluster's own faults, and once with the proxy's.
+    #[tokio::main(flavor = "current_thread")]
+    async fn in_process(case: CaseFn<Self>) {
+        tokio::time::pause();
+        case(Self::in_memory().await).await;
+        tokio::time::resume();
+        let cluster = MockCluster::builder().listen().await.unwrap();
+        case(Self::proxy(cluster.bootstrap_servers()).await).await;
+    }
+
+    #[tokio::main(flavor = "current_thread")]
+    async fn on_kafka(case: CaseFn<Self>) {
+        case(Self::proxy(Kafka::shared().await.unwrap().bootstrap_servers()).await).await;
+    }
+}
+
 impl Bench {
-    async fn in_process() -> Self {
+    async fn in_memory() -> Self {
         let cluster = MockCluster::builder().in_memory().unwrap();
         let (target, address) = (Target::in_memory(&cluster), cluster.bootstrap_servers());
         Self { rig: Rig::Cluster(cluster), topic: target.topic(1, &[]).await, target, address }
@@ -120,7 +98,7 @@ async fn offset_of(connection: &mut Connection) -> i64 {
     connection.receive::<ProduceRequest>(12).await.responses[0].partition_responses[0].base_offset
 }
 
-async fn new_connections_are_refused_or_stalled_while_old_ones_go_on(bench: &mut Bench) {
+async fn new_connections_are_refused_or_stalled_while_old_ones_go_on(mut bench: Bench) {
     let refusal = bench.inject(Fault::refuse_connections());
     if let Some(mut connection) = bench.try_produce().await {
         assert!(connection.is_closed().await);
@@ -134,7 +112,7 @@ async fn new_connections_are_refused_or_stalled_while_old_ones_go_on(bench: &mut
     assert_eq!(offset_of(&mut bench.try_produce().await.unwrap()).await, 0);
 }
 
-async fn a_frozen_broker_carries_on_afterwards(bench: &mut Bench) {
+async fn a_frozen_broker_carries_on_afterwards(bench: Bench) {
     let freeze = bench.inject(Fault::freeze());
     let mut connection = bench.try_produce().await.unwrap();
     assert!(connection.is_silent().await);
@@ -142,7 +120,7 @@ async fn a_frozen_broker_carries_on_afterwards(bench: &mut Bench) {
     assert_eq!(offset_of(&mut connection).await, 0);
 }
 
-async fn delays_and_splits_slow_a_reply_and_leave_it_whole(bench: &mut Bench) {
+async fn delays_and_splits_slow_a_reply_and_leave_it_whole(bench: Bench) {
     let split = Fault::split_reply(4, DELAY / 10);
     for (fault, offset) in
         [Fault::delay_request(DELAY), Fault::delay_reply(DELAY), split].into_iter().zip(0..)
@@ -153,7 +131,7 @@ async fn delays_and_splits_slow_a_reply_and_leave_it_whole(bench: &mut Bench) {
     }
 }
 
-async fn a_held_request_lands_after_its_retry(bench: &mut Bench) {
+async fn a_held_request_lands_after_its_retry(mut bench: Bench) {
     let (held, connection) = bench.produce_into(Fault::hold_request()).await;
     drop(connection);
     assert_eq!(bench.topic.produce(batch(&["retry"])).await, Ok(0));
@@ -162,7 +140,7 @@ async fn a_held_request_lands_after_its_retry(bench: &mut Bench) {
     assert_eq!(bench.end().await, 2);
 }
 
-async fn a_held_reply_follows_a_write(bench: &mut Bench) {
+async fn a_held_reply_follows_a_write(mut bench: Bench) {
     let (held, mut connection) = bench.produce_into(Fault::hold_reply()).await;
     assert_eq!(bench.end().await, 1);
     assert!(connection.is_silent().await);
@@ -170,7 +148,7 @@ async fn a_held_reply_follows_a_write(bench: &mut Bench) {
     assert_eq!(offset_of(&mut connection).await, 0);
 }
 
-async fn a_lost_request_is_not_applied_and_a_lost_reply_is(bench: &mut Bench) {
+async fn a_lost_request_is_not_applied_and_a_lost_reply_is(mut bench: Bench) {
     assert!(bench.produce_into(Fault::disconnect()).await.1.is_closed().await);
     assert_eq!(bench.end().await, 0);
     assert!(bench.produce_into(Fault::drop_reply()).await.1.is_closed().await);
@@ -183,7 +161,7 @@ async fn a_lost_request_is_not_applied_and_a_lost_reply_is(bench: &mut Bench) {
     }
 }
 
-async fn a_cut_reply_ends_in_the_middle_of_its_frame(bench: &mut Bench) {
+async fn a_cut_reply_ends_in_the_middle_of_its_frame(bench: Bench) {
     for asked in [6, usize::MAX] {
         let mut bytes = Vec::new();
         let (_, mut connection) = bench.produce_into(Fault::cut_reply(asked)).await;
@@ -193,7 +171,7 @@ async fn a_cut_reply_ends_in_the_middle_of_its_frame(bench: &mut Bench) {
     }
 }
 
-async fn bytes_are_flipped_or_rewritten(bench: &mut Bench) {
+async fn bytes_are_flipped_or_rewritten(bench: Bench) {
     // The correlation id, 1, ends at byte 7 of the request and byte 3 of the reply.
     let rewrite = Fault::rewrite_reply(|frame| frame[7] = 254);
     for fault in [Fault::flip_request_byte(7), Fault::flip_reply_byte(3), rewrite] {
@@ -202,7 +180,7 @@ async fn bytes_are_flipped_or_rewritten(bench: &mut Bench) {
     }
 }
 
-async fn corrupt_records_fail_their_crc(bench: &mut Bench) {
+async fn corrupt_records_fail_their_crc(mut bench: Bench) {
     let fault = bench.inject(Fault::corrupt_records().times(2));
     assert_eq!(bench.topic.produce(batch(&["a"])).await, Err(CorruptMessage));
     fault.remove();
@@ -215,7 +193,7 @@ async fn corrupt_records_fail_their_crc(bench: &mut Bench) {
 
 #[tokio::test(start_paused = true)]
 async fn an_injected_answer_replaces_the_true_one() {
-    let mut bench = Bench::in_process().await;
+    let mut bench = Bench::in_memory().await;
     for (fault, end) in [(Fault::error(7), 0), (Fault::error_after_applying(7), 1)] {
         bench.inject(fault.on(Api::Produce).times(1));
         assert_eq!(bench.topic.produce(batch(&["a"])).await, Err(RequestTimedOut));
@@ -235,7 +213,7 @@ async fn an_injected_answer_replaces_the_true_one() {
 
 #[tokio::test(start_paused = true)]
 async fn a_fault_hits_only_what_it_is_narrowed_to() {
-    let mut bench = Bench::in_process().await;
+    let mut bench = Bench::in_memory().await;
     let (observe, name) = (Fault::observe, bench.topic.name.to_string());
     let faults = [
         (observe().on(Api::Produce).broker(1).client_id("raw"), 100..=100),
@@ -276,8 +254,16 @@ async fn the_proxy_logs_disconnects_clears_and_refuses_what_it_cannot_do() {
     assert!(proxy.inject(Fault::error(7)).unwrap_err().to_string().contains("MockCluster"));
 }
 
+#[tokio::test(start_paused = true)]
+#[should_panic(expected = "a fault never fired")]
+async fn a_fault_that_never_fires_fails_a_cluster_that_expects_it() {
+    let cluster = MockCluster::builder().expect_faults_to_fire().in_memory().unwrap();
+    cluster.inject(Fault::disconnect().on(Api::Produce));
+}
+
+#[cfg(feature = "long")]
 #[tokio::test]
-async fn real_kafka_advertises_the_proxy_and_a_lost_reply_writes_once() {
+async fn on_kafka_the_proxy_is_advertised_and_a_lost_reply_writes_once() {
     let (_kafka, proxy) = Proxy::start(Kafka::builder().brokers(1)).await.unwrap();
     let mut topic = Target::tcp(proxy.bootstrap_servers()).topic(1, &[]).await;
     let lost = proxy.inject(Fault::drop_reply().on(Api::Produce).times(1)).unwrap();
@@ -286,3 +272,15 @@ async fn real_kafka_advertises_the_proxy_and_a_lost_reply_writes_once() {
     producer.send(ottla::Record::to(&topic.name).value("a")).await.unwrap().await.unwrap();
     assert_eq!((lost.count(), topic.list_offset(-1, 0).await.offset), (1, 1));
 }
+
+ottla_testkit::on_both!(
+    new_connections_are_refused_or_stalled_while_old_ones_go_on,
+    a_frozen_broker_carries_on_afterwards,
+    delays_and_splits_slow_a_reply_and_leave_it_whole,
+    a_held_request_lands_after_its_retry,
+    a_held_reply_follows_a_write,
+    a_lost_request_is_not_applied_and_a_lost_reply_is,
+    a_cut_reply_ends_in_the_middle_of_its_frame,
+    bytes_are_flipped_or_rewritten,
+    corrupt_records_fail_their_crc,
+);

@@ -1,6 +1,6 @@
 //! The in-process cluster, the proxy and the history checker.
 //!
-//! Tests with `real_kafka` in their names start brokers; the rest need only Rust.
+//! Under the feature `long`, the tests named `on_kafka` start brokers. The rest need only Rust.
 
 mod client;
 mod conformance;

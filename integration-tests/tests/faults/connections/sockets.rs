@@ -89,6 +89,7 @@ async fn a_stall_at_any_step_of_connecting_ends_at_the_setup_timeout() {
         stalled.fired().await;
         cluster.move_leader("t", 0, 2).unwrap();
         timeout(secs(15), delivery).await.unwrap().unwrap();
+        assert_eq!(support::values(&cluster, "t", 0), ["a", "b"]);
 
         // Nor does one stalled bootstrap server hide the others.
         timeout(secs(1), cluster.client().build()).await.unwrap().unwrap();
@@ -100,7 +101,7 @@ async fn a_stall_at_any_step_of_connecting_ends_at_the_setup_timeout() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stalled_tls_handshake_ends_at_the_setup_timeout() {
-    let cluster = MockCluster::builder().in_memory().unwrap();
+    let cluster = support::mock_builder().in_memory().unwrap();
     cluster.inject(Fault::freeze());
     let authority = rcgen::generate_simple_self_signed([]).unwrap().cert.pem();
     let builder = cluster.client().tls(ottla::security::Tls::new().ca_pem(authority));
@@ -156,12 +157,13 @@ async fn metadata_is_asked_of_another_broker_when_one_is_silent() {
         silent.iter().for_each(|&broker| cluster.pause(broker).unwrap());
         let sent = async { producer.send(Record::to("new").value("b")).await?.await };
         timeout(secs(20), sent).await.unwrap().unwrap();
+        assert_eq!(support::values(&cluster, "new", 0), ["b"]);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_damaged_first_answer_is_asked_for_again_while_another_server_is_dead() {
-    let cluster = MockCluster::builder().brokers(2).in_memory().unwrap();
+    let cluster = support::mock_builder().brokers(2).in_memory().unwrap();
     let builder = cluster.client();
     cluster.kill(2).unwrap();
     let damage = Fault::rewrite_reply(|reply| reply[8..].fill(0xff));
@@ -208,7 +210,7 @@ async fn a_cluster_that_moves_whole_is_found_again_through_its_bootstrap_name() 
 
 #[tokio::test(start_paused = true)]
 async fn metadata_from_brokers_that_lag_takes_no_leader_and_no_partition_back() {
-    let cluster = MockCluster::builder().brokers(3).topic("t", 1).in_memory().unwrap();
+    let cluster = support::mock_builder().brokers(3).topic("t", 1).in_memory().unwrap();
     let client = cluster.client().metadata_max_age(secs(1)).build().await.unwrap();
     let producer = client.producer().build().await.unwrap();
     [1, 2].iter().for_each(|&broker| cluster.freeze_metadata(broker).unwrap());
@@ -229,6 +231,7 @@ async fn metadata_from_brokers_that_lag_takes_no_leader_and_no_partition_back() 
     }
     assert!(stale.count() > 0);
     assert_eq!(cluster.request_count_at(1, Api::Produce), at_old_leader);
+    assert_eq!([0, 1].map(|partition| support::values(&cluster, "t", partition).len()), [61, 61]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -274,7 +277,7 @@ async fn a_parked_fetch_delays_no_other_request_and_is_not_timed_out(brokers: Br
 #[tokio::test(start_paused = true)]
 async fn a_parked_join_delays_no_other_member_and_is_not_timed_out() {
     let cluster =
-        MockCluster::builder().topic("t", 1).config("group.initial.rebalance.delay.ms", "40000");
+        support::mock_builder().topic("t", 1).config("group.initial.rebalance.delay.ms", "40000");
     let cluster = cluster.in_memory().unwrap();
     let client = cluster.client().request_timeout(secs(5)).build().await.unwrap();
     let joining = member(&client).await;
@@ -288,7 +291,7 @@ async fn a_parked_join_delays_no_other_member_and_is_not_timed_out() {
 
 #[tokio::test(start_paused = true)]
 async fn versions_are_agreed_with_each_broker() {
-    let cluster = MockCluster::builder().brokers(3).topic("t", 1).in_memory().unwrap();
+    let cluster = support::mock_builder().brokers(3).topic("t", 1).in_memory().unwrap();
     cluster.set_versions(1, Api::ApiVersions, 0..=2).unwrap();
     cluster.set_versions(1, Api::Produce, 3..=3).unwrap();
     cluster.set_versions(2, Api::Produce, 11..=11).unwrap();
@@ -303,6 +306,7 @@ async fn versions_are_agreed_with_each_broker() {
     cluster.move_leader("t", 0, 3).unwrap();
     let error = producer.send(Record::to("t").value("v")).await.unwrap().await.unwrap_err();
     assert_error(&error, ErrorKind::Unsupported, &["broker 3", "Produce"]);
+    assert_eq!(support::values(&cluster, "t", 0), ["v", "v"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -334,6 +338,7 @@ async fn a_broker_that_drops_every_connection_is_not_hammered() {
     assert!((30..150).contains(&dropped.count()), "{}", dropped.count());
     dropped.remove();
     timeout(secs(2), delivery).await.unwrap().unwrap();
+    assert_eq!(support::values(&cluster, "t", 0), ["a"]);
 }
 
 async fn a_handshake_that_gets_no_answer_is_given_up_and_tried_again(brokers: Brokers) {

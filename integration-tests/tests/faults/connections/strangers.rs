@@ -14,7 +14,7 @@ use support::consuming::{Protocol, each_of, fill, read, read_for};
 use support::{Log, assert_error, secs, values};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::logins::front::{Front, Step};
+use super::logins::front::{Front, Step};
 
 /// Two clusters of three brokers, with the same addresses and the same topic `t`.
 #[derive(Clone)]
@@ -30,7 +30,7 @@ impl Network {
     fn new() -> Self {
         let cluster = |seed| {
             Arc::new(
-                MockCluster::builder().seed(seed).brokers(3).topic("t", 1).in_memory().unwrap(),
+                support::mock_builder().seed(seed).brokers(3).topic("t", 1).in_memory().unwrap(),
             )
         };
         Self { ours: cluster(1), theirs: cluster(2), taken: Arc::default(), has_sasl: false }

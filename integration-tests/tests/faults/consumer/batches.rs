@@ -231,7 +231,7 @@ async fn a_reply_may_end_at_any_byte_of_a_batch(brokers: Brokers) {
 #[tokio::test(start_paused = true)]
 async fn a_batch_above_every_limit_arrives_beside_a_partition_that_never_runs_dry() {
     for slots in [0, 1000] {
-        let cluster = ottla_testkit::MockCluster::builder().topic("t", 2);
+        let cluster = support::mock_builder().topic("t", 2);
         let cluster = cluster.config("max.incremental.fetch.session.cache.slots", slots);
         let cluster = cluster.in_memory().unwrap();
         (0..500).for_each(|_| fill(&cluster, 0..1, 10));

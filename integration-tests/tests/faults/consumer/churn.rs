@@ -1,7 +1,7 @@
 //! Members come and go at random moments, under load.
 
 use ottla_codec::ResponseError as E;
-use ottla_testkit::{Api, Fault, MockCluster};
+use ottla_testkit::{Api, Fault};
 use support::consuming::Protocol;
 use support::crowd::{Crowd, Verdict};
 use support::{ms, refuse};
@@ -13,7 +13,7 @@ const SEEDS: u64 = if cfg!(feature = "long") { 100 } else { 4 };
 
 async fn churn(protocol: Protocol, seed: u64, faults: Vec<Fault>) -> Verdict {
     println!("seed {seed}");
-    let cluster = MockCluster::builder().brokers(3).seed(seed).topic("t", 6).in_memory().unwrap();
+    let cluster = support::mock_builder().brokers(3).seed(seed).topic("t", 6).in_memory().unwrap();
     let client = cluster.client().build().await.unwrap();
     let mut crowd = Crowd::feed(&client, "t", 6, ms(400)).await;
     faults.into_iter().for_each(|fault| drop(cluster.inject(fault)));

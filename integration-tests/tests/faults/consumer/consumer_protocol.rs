@@ -4,8 +4,7 @@ use ottla::ErrorKind;
 use ottla::consumer::{Consumer, GroupProtocol, LostReason};
 use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault, MockCluster};
-use support::consuming::Protocol::Incremental;
-use support::consuming::{each_of, fill, read, read_for, until_it_owns};
+use support::consuming::{Protocol, each_of, fill, read, read_for, until_it_owns};
 use support::{Brokers, Case, assert_error, eventually, mock, refuse, secs};
 use tokio::time::sleep;
 
@@ -16,7 +15,7 @@ const HEARTBEAT: Api = Api::ConsumerGroupHeartbeat;
 /// Joins a member with another topic, which raises the group's epoch and moves no partition.
 async fn raise_epoch(case: &Case) -> Consumer {
     let (topic, client) = (case.add_topic("other", 1).await, case.client_called("other").await);
-    let other = built(Incremental.member(&client, case.name).subscribe([topic])).await;
+    let other = built(Protocol::Consumer.member(&client, case.name).subscribe([topic])).await;
     case.until_members(2).await;
     other
 }
@@ -28,7 +27,7 @@ fn member_ids(cluster: &MockCluster) -> Vec<String> {
 #[tokio::test(start_paused = true)]
 async fn an_assignment_waits_whole_for_the_metadata_that_names_it() {
     let (cluster, client) = mock(1).await;
-    let builder = Incremental.member(&client, "g").allow_missing_topics(true);
+    let builder = Protocol::Consumer.member(&client, "g").allow_missing_topics(true);
     let mut consumer = builder.subscribe(["t", "late"]).build().await.unwrap();
     read_for(&mut consumer, secs(1)).await;
     (1..=3).for_each(|broker| cluster.freeze_metadata(broker).unwrap());
@@ -48,7 +47,7 @@ async fn lost_heartbeat_replies_leave_no_ghost_and_cost_no_partition(brokers: Br
     let case = brokers.case(2).await;
     case.fill(0..2, 3).await;
     case.inject(Fault::drop_reply().on(HEARTBEAT).times(3));
-    let mut consumer = built(case.member(Incremental)).await;
+    let mut consumer = built(case.member(Protocol::Consumer)).await;
     assert_eq!(read(&mut consumer, 6).await, each_of(0..2, 0..3));
     assert_eq!(case.members().await.len(), 1);
     let before = consumer.group_metadata().unwrap();
@@ -69,7 +68,7 @@ async fn lost_heartbeat_replies_leave_no_ghost_and_cost_no_partition(brokers: Br
 async fn a_commit_under_a_stale_epoch_is_repeated_under_the_new_one(brokers: Brokers) {
     let case = brokers.case(1).await;
     case.fill(0..1, 3).await;
-    let mut consumer = built(case.member(Incremental).enable_auto_commit(false)).await;
+    let mut consumer = built(case.member(Protocol::Consumer).enable_auto_commit(false)).await;
     read(&mut consumer, 3).await;
     // No heartbeat may pass between the rise of the epoch and the delay of the news.
     let earlier = case.inject(Fault::hold_reply().on(HEARTBEAT).times(1));
@@ -92,7 +91,7 @@ async fn a_fenced_member_reports_a_loss_and_rejoins_under_its_id() {
         let (cluster, client) = mock(1).await;
         fill(&cluster, 0..1, 3);
         let mut consumer =
-            subscribed(Incremental.member(&client, "g").enable_auto_commit(false)).await;
+            subscribed(Protocol::Consumer.member(&client, "g").enable_auto_commit(false)).await;
         read(&mut consumer, 3).await;
         let ids = member_ids(&cluster);
         cluster.inject(refuse(code).on(HEARTBEAT).times(1));
@@ -109,7 +108,8 @@ async fn a_static_member_is_not_fenced_by_its_own_earlier_join() {
     let (cluster, client) = mock(1).await;
     fill(&cluster, 0..1, 3);
     let lost = cluster.inject(Fault::drop_reply().on(HEARTBEAT).times(1));
-    let mut consumer = subscribed(Incremental.member(&client, "g").group_instance_id("one")).await;
+    let mut consumer =
+        subscribed(Protocol::Consumer.member(&client, "g").group_instance_id("one")).await;
     lost.fired().await;
     // Kafka says this to any join while the instance id is held, whoever holds it.
     cluster.inject(refuse(E::UnreleasedInstanceId).on(HEARTBEAT).times(1));
@@ -122,13 +122,13 @@ async fn a_slow_member_gives_up_its_partitions_then_leaves_then_rejoins_owning_n
     for instance_id in [None, Some("one")] {
         let case = brokers.case(2).await;
         case.fill(0..2, 3).await;
-        let mut builder = case.member(Incremental).max_poll_interval(secs(20));
+        let mut builder = case.member(Protocol::Consumer).max_poll_interval(secs(20));
         if let Some(id) = instance_id {
             builder = builder.group_instance_id(id);
         }
         let mut slow = built(builder).await;
         read(&mut slow, 6).await;
-        let other = poll_in_background(built(case.member(Incremental)).await);
+        let other = poll_in_background(built(case.member(Protocol::Consumer)).await);
         eventually("the other takes all", async || other.assignment().len() == 2).await;
         assert!(slow.assignment().is_empty());
         assert_eq!(next_loss(&mut slow).await.reason(), LostReason::PollIntervalExceeded);
@@ -140,7 +140,7 @@ async fn a_slow_member_gives_up_its_partitions_then_leaves_then_rejoins_owning_n
 
 #[tokio::test(start_paused = true)]
 async fn metadata_without_topic_ids_is_an_error_and_no_endless_wait() {
-    let cluster = MockCluster::builder().topic("t", 1).in_memory().unwrap();
+    let cluster = support::mock_builder().topic("t", 1).in_memory().unwrap();
     cluster.cap_version(Api::Metadata, 9);
     let client = cluster.client().build().await.unwrap();
     let consumer = client.consumer().group("g").group_protocol(GroupProtocol::Consumer);
@@ -150,7 +150,7 @@ async fn metadata_without_topic_ids_is_an_error_and_no_endless_wait() {
 
 async fn a_member_that_the_coordinator_still_has_rejoins_at_once(brokers: Brokers) {
     let case = brokers.case(1).await;
-    let builder = case.member(Incremental).session_timeout(secs(10));
+    let builder = case.member(Protocol::Consumer).session_timeout(secs(10));
     let mut consumer = built(builder).await;
     until_it_owns(&mut consumer, 1).await;
     // A second epoch, so that a join is not taken for the retry of the first one.
@@ -165,8 +165,9 @@ async fn a_member_that_the_coordinator_still_has_rejoins_at_once(brokers: Broker
 
 async fn a_target_that_went_to_a_heartbeat_which_was_given_up_comes_again(brokers: Brokers) {
     let case = brokers.case(2).await;
-    let other = poll_in_background(built(case.member_called("b", Incremental).await).await);
-    let consumer = poll_in_background(built(case.member_called("a", Incremental).await).await);
+    let other = poll_in_background(built(case.member_called("b", Protocol::Consumer).await).await);
+    let consumer =
+        poll_in_background(built(case.member_called("a", Protocol::Consumer).await).await);
     eventually("both have one", async || consumer.assignment().len() == 1).await;
     let held = case.inject_into("a", Fault::hold_request().on(HEARTBEAT).times(1));
     held.fired().await;
@@ -179,7 +180,7 @@ async fn a_target_that_went_to_a_heartbeat_which_was_given_up_comes_again(broker
 
 async fn an_assignment_that_comes_before_its_metadata_is_kept(brokers: Brokers) {
     let case = brokers.case(1).await;
-    let builder = Incremental.member(&case.client, case.name).allow_missing_topics(true);
+    let builder = Protocol::Consumer.member(&case.client, case.name).allow_missing_topics(true);
     let mut consumer = built(builder.subscribe([case.name, &case.sibling("late")])).await;
     until_it_owns(&mut consumer, 1).await;
     let silence = case.inject(Fault::black_hole().on(Api::Metadata));

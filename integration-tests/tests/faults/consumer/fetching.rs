@@ -2,7 +2,7 @@
 
 use ottla::consumer::Event;
 use ottla_codec::ResponseError as E;
-use ottla_testkit::{Api, Fault, MockCluster};
+use ottla_testkit::{Api, Fault};
 use support::consuming::{Offsets, each_of, fill, poll_until, read, read_all, read_for};
 use support::{Brokers, mock, refuse, secs};
 
@@ -37,7 +37,7 @@ async fn a_broken_fetch_session_starts_again_and_misses_nothing() {
 #[tokio::test(start_paused = true)]
 async fn paused_moved_and_dropped_partitions_leave_the_session_with_or_without_one() {
     for slots in [0, 1000] {
-        let cluster = MockCluster::builder().brokers(2).topic("t", 4);
+        let cluster = support::mock_builder().brokers(2).topic("t", 4);
         let cluster = cluster.config("max.incremental.fetch.session.cache.slots", slots);
         let cluster = cluster.in_memory().unwrap();
         let mut consumer = reader(&cluster.client().build().await.unwrap()).build().await.unwrap();
@@ -89,7 +89,7 @@ async fn a_follower_that_cannot_serve_gives_way_to_the_leader_without_a_reset() 
         refuse(E::NotLeaderOrFollower),
         Fault::disconnect(),
     ] {
-        let cluster = MockCluster::builder().brokers(3).rack(2, "near").topic("t", 1);
+        let cluster = support::mock_builder().brokers(3).rack(2, "near").topic("t", 1);
         let cluster = cluster.in_memory().unwrap();
         let client = cluster.client().build().await.unwrap();
         fill(&cluster, 0..1, 3);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ottla::ErrorKind;
 use ottla::consumer::{Consumer, Event, Lost, LostReason};
-use ottla_testkit::{Api, Fault, MockCluster};
+use ottla_testkit::{Api, Fault};
 use support::consuming::{
     Protocol, each_of, fill, idle_until, next_event, poll_until, read, read_for, until_each_owns,
     until_it_owns,
@@ -72,7 +72,7 @@ async fn the_subscription_can_change_and_end_while_running(brokers: Brokers) {
         read(&mut consumer, 3).await;
         // The old topic stops without a word from the coordinator.
         case.inject(Fault::delay_reply(secs(2)).on(Api::ConsumerGroupHeartbeat).times(1));
-        let limit = secs(if protocol == Protocol::Incremental { 3 } else { 1 });
+        let limit = secs(if protocol == Protocol::Consumer { 3 } else { 1 });
         consumer.subscribe([other]).await.unwrap();
         case.fill(0..1, 3).await;
         case.within(limit, idle_until(&mut consumer, |it| topics(it) == [other])).await;
@@ -109,7 +109,7 @@ async fn one_of_two_members_with_one_instance_id_is_fenced(brokers: Brokers) {
         let mut old = member().await.unwrap();
         until_it_owns(&mut old, 1).await;
         let mut new = member().await.unwrap();
-        let loser = if protocol == Protocol::Incremental { &mut new } else { &mut old };
+        let loser = if protocol == Protocol::Consumer { &mut new } else { &mut old };
         let error = loser.poll().await.unwrap_err();
         assert_error(&error, ErrorKind::Fenced, &["group.instance.id"]);
         assert!(error.is_fatal());
@@ -156,7 +156,7 @@ fn block_on_each_flavour(members: impl AsyncFn(&str) -> Vec<Consumer> + Sync, se
 #[test]
 fn a_handler_may_block_its_thread_for_three_sessions() {
     let brokers = tokio::runtime::Runtime::new().unwrap();
-    let cluster = MockCluster::builder().topic("t", 1).config("group.min.session.timeout.ms", 100);
+    let cluster = support::mock_builder().topic("t", 1).config("group.min.session.timeout.ms", 100);
     let cluster = brokers.block_on(cluster.listen()).unwrap();
     fill(&cluster, 0..1, 2);
     let members = async |group: &str| {
@@ -234,7 +234,7 @@ async fn settings_that_the_broker_refuses_are_named(brokers: Brokers) {
         ErrorKind::Config,
         &["session.timeout.ms (4s)", "group.min.session.timeout.ms"],
     );
-    let unknown = refusal(case.member(Protocol::Incremental).remote_assignor("mine")).await;
+    let unknown = refusal(case.member(Protocol::Consumer).remote_assignor("mine")).await;
     assert_error(&unknown, ErrorKind::Config, &["group.remote.assignor"]);
 }
 
@@ -242,7 +242,7 @@ async fn settings_that_the_broker_refuses_are_named(brokers: Brokers) {
 async fn a_cluster_without_the_consumer_protocol_is_named() {
     let (cluster, client) = mock(1).await;
     cluster.cap_version(Api::ConsumerGroupHeartbeat, -1);
-    let member = Protocol::Incremental.member(&client, "g").subscribe(["t"]);
+    let member = Protocol::Consumer.member(&client, "g").subscribe(["t"]);
     let old = member.build().await.unwrap().poll().await.unwrap_err();
     assert_error(&old, ErrorKind::Unsupported, &["group.protocol=consumer", "4.0"]);
 }

@@ -3,12 +3,16 @@
 mod batches;
 mod churn;
 mod commits;
+mod consumer_protocol;
 mod fetching;
-mod incremental;
+mod membership;
+mod polling;
 mod positions;
 mod rebalances;
 mod shutdown;
 mod starts;
+mod streams;
+mod topic_ids;
 mod unfinished;
 
 use std::time::Duration;
@@ -39,7 +43,7 @@ async fn built(builder: ConsumerBuilder) -> Consumer {
 }
 
 fn heartbeat(protocol: Protocol) -> Api {
-    if protocol == Protocol::Incremental { Api::ConsumerGroupHeartbeat } else { Api::Heartbeat }
+    if protocol == Protocol::Consumer { Api::ConsumerGroupHeartbeat } else { Api::Heartbeat }
 }
 
 async fn next_reset(consumer: &mut Consumer) -> Reset {

@@ -3,7 +3,7 @@
 use ottla::consumer::assignor::Range;
 use ottla::consumer::{Consumer, ConsumerBuilder, Event, OffsetReset, ResetReason, SeekTo};
 use ottla::{Client, ErrorKind, OffsetAndMetadata, Properties, Record, TopicPartition};
-use ottla_testkit::{Api, MockCluster};
+use ottla_testkit::Api;
 use support::consuming::{Protocol, each_of, fill, poll_until, read, read_for};
 use support::{Brokers, CODECS, assert_error, eventually, mock, ms, secs};
 use tokio::time::sleep;
@@ -250,7 +250,7 @@ async fn an_idle_member_sends_only_small_fetches_and_heartbeats() {
 
 #[tokio::test(start_paused = true)]
 async fn a_consumer_in_a_rack_fetches_from_the_replica_there() {
-    let racks = MockCluster::builder().brokers(3).rack(1, "a").rack(2, "b").rack(3, "c");
+    let racks = support::mock_builder().brokers(3).rack(1, "a").rack(2, "b").rack(3, "c");
     let cluster = racks.topic("t", 1).in_memory().unwrap();
     let client = cluster.client().build().await.unwrap();
     fill(&cluster, 0..1, 5);

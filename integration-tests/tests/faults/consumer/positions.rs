@@ -3,7 +3,7 @@
 use ottla::ErrorKind;
 use ottla::consumer::{OffsetReset, ResetReason, SeekTo};
 use ottla_codec::ResponseError as E;
-use ottla_testkit::{Api, Fault, MockCluster};
+use ottla_testkit::{Api, Fault};
 use support::consuming::{Protocol, commits, each_of, fill, read, read_for};
 use support::{Brokers, Case, Rig, mock, ms, refuse, secs};
 use tokio::time::sleep;
@@ -39,7 +39,7 @@ async fn no_lost_request_causes_a_reset_or_an_error(brokers: Brokers) {
     let run = async |(protocol, api, fault)| start_through(brokers, protocol, api, fault, 2).await;
     let apis = [Api::OffsetFetch, Api::OffsetForLeaderEpoch, Api::Fetch, Api::ListOffsets];
     let faults =
-        [(Protocol::Eager, Fault::disconnect()), (Protocol::Incremental, Fault::black_hole())];
+        [(Protocol::Eager, Fault::disconnect()), (Protocol::Consumer, Fault::black_hole())];
     let inputs =
         faults.into_iter().flat_map(|(protocol, it)| apis.map(|api| (protocol, api, it.clone())));
     brokers.each(inputs, run).await;
@@ -68,7 +68,7 @@ async fn no_passing_fault_causes_a_reset_or_an_error() {
         E::InconsistentTopicId,
         E::UnknownServerError,
     ];
-    for protocol in [Protocol::Eager, Protocol::Incremental] {
+    for protocol in [Protocol::Eager, Protocol::Consumer] {
         for (api, codes) in [
             (Api::OffsetFetch, &of_coordinators[..]),
             (Api::OffsetForLeaderEpoch, &of_leaders),
@@ -94,9 +94,9 @@ async fn a_refusal_is_an_error_and_moves_no_position() {
         (Api::Fetch, E::UnknownServerError),
     ] {
         let case = Brokers::InMemory.case(1).await;
-        commit_half(&case, Protocol::Incremental).await;
+        commit_half(&case, Protocol::Consumer).await;
         let fault = case.inject(refuse(code).on(api));
-        let builder = case.member(Protocol::Incremental);
+        let builder = case.member(Protocol::Consumer);
         let mut consumer = built(builder.auto_offset_reset(OffsetReset::Latest)).await;
         let error = next_error(&mut consumer).await;
         assert_eq!((error.broker_code(), error.is_fatal()), (Some(code.code()), false), "{error}");
@@ -297,7 +297,7 @@ async fn a_broker_that_still_lists_the_deleted_topic_causes_no_second_reset() {
 
 #[tokio::test(start_paused = true)]
 async fn a_seek_finds_a_topic_made_anew_whose_leader_epoch_is_lower() {
-    let cluster = MockCluster::builder().brokers(2).in_memory().unwrap();
+    let cluster = support::mock_builder().brokers(2).in_memory().unwrap();
     let case = Case::new(Rig::Mock(cluster).into(), 2, 1).await;
     let first = case.mock().leader(case.name, 0).unwrap();
     [3 - first, first]
@@ -317,7 +317,7 @@ async fn a_seek_finds_a_topic_made_anew_whose_leader_epoch_is_lower() {
 
 #[tokio::test(start_paused = true)]
 async fn a_pattern_keeps_a_topic_that_one_answer_leaves_out() {
-    let cluster = MockCluster::builder().topic("t", 1).in_memory().unwrap();
+    let cluster = support::mock_builder().topic("t", 1).in_memory().unwrap();
     let client = cluster.client().build().await.unwrap();
     let builder = Protocol::Eager.member(&client, "g").subscribe_pattern("t.*");
     let mut consumer = builder.build().await.unwrap();

@@ -137,7 +137,7 @@ async fn one_broken_request_in_a_rebalance_repeats_no_record() {
     let faults = Vec::from_iter(faults.into_iter().chain(codes.map(refuse)));
     for protocol in Protocol::ALL {
         let mut apis = vec![heartbeat(protocol), Api::OffsetCommit, Api::OffsetFetch];
-        if protocol != Protocol::Incremental {
+        if protocol != Protocol::Consumer {
             apis.extend([Api::JoinGroup, Api::SyncGroup]);
         }
         for (api, fault) in apis.iter().flat_map(|api| faults.iter().map(move |it| (*api, it))) {
@@ -194,7 +194,7 @@ async fn a_join_that_vanishes_does_not_cost_a_whole_rebalance_timeout(brokers: B
 #[tokio::test(start_paused = true)]
 async fn a_refused_join_is_an_error_and_is_tried_again() {
     for (protocol, api) in
-        [(Protocol::Eager, Api::JoinGroup), (Protocol::Incremental, Api::ConsumerGroupHeartbeat)]
+        [(Protocol::Eager, Api::JoinGroup), (Protocol::Consumer, Api::ConsumerGroupHeartbeat)]
     {
         for code in [E::GroupAuthorizationFailed, E::GroupMaxSizeReached, E::UnknownServerError] {
             let (cluster, client) = mock(1).await;

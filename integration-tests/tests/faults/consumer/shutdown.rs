@@ -11,7 +11,7 @@ use ottla::consumer::{Event, SeekTo};
 use ottla::producer::Compression;
 use ottla::{ErrorKind, Record};
 use ottla_codec::ResponseError as E;
-use ottla_testkit::{Api, Fault, MockCluster};
+use ottla_testkit::{Api, Fault};
 use support::consuming::{Offsets, Protocol, commits, each_of, fill, read, read_all, read_for};
 use support::{Brokers, assert_error, mock, ms, refuse, secs};
 use tokio::time::{Instant, sleep, timeout};
@@ -224,7 +224,7 @@ async fn a_close_wakes_every_waiting_call() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_wake_up_is_lost_between_the_application_and_the_tasks() {
-    let cluster = MockCluster::builder().topic("t", 1).listen().await.unwrap();
+    let cluster = support::mock_builder().topic("t", 1).listen().await.unwrap();
     let client = cluster.client().build().await.unwrap();
     // With no timer to hide it, a lost wake-up is a hang.
     let builder = reader(&client).group("g").enable_auto_commit(false).prefetch_max_bytes(1024);

@@ -30,15 +30,15 @@ type Way = (Style, Option<Protocol>);
 
 const WAYS: [Way; 10] = [
     (Style::Poll, Some(Protocol::Eager)),
-    (Style::Poll, Some(Protocol::Incremental)),
+    (Style::Poll, Some(Protocol::Consumer)),
     (Style::Poll, None),
     (Style::ManualCommits, Some(Protocol::Cooperative)),
-    (Style::ManualCommits, Some(Protocol::Incremental)),
-    (Style::Stream, Some(Protocol::Incremental)),
+    (Style::ManualCommits, Some(Protocol::Consumer)),
+    (Style::Stream, Some(Protocol::Consumer)),
     (Style::Stream, None),
     (Style::Handler, Some(Protocol::Eager)),
     (Style::ExactlyOnce, Some(Protocol::Eager)),
-    (Style::ExactlyOnce, Some(Protocol::Incremental)),
+    (Style::ExactlyOnce, Some(Protocol::Consumer)),
 ];
 
 /// A running service with default settings.
@@ -291,7 +291,7 @@ async fn a_topic_that_is_made_again_is_read_whole_also_after_a_rebalance(brokers
 #[tokio::test(start_paused = true)]
 async fn under_kip_848_a_new_topic_is_not_read_before_the_coordinator_assigns_it() {
     let case = Brokers::InMemory.case(1).await;
-    let mut consumer = built(member(&case.client, &case, Some(Protocol::Incremental))).await;
+    let mut consumer = built(member(&case.client, &case, Some(Protocol::Consumer))).await;
     read_for(&mut consumer, secs(1)).await;
     let heartbeats = case.mock().inject(Fault::hold_request().on(Api::ConsumerGroupHeartbeat));
     case.recreate_topic().await;
@@ -377,7 +377,7 @@ async fn a_program_may_seek_when_it_finds_no_commit_for_a_new_partition() {
 #[tokio::test(start_paused = true)]
 async fn a_chosen_reset_without_automatic_commits_commits_nothing() {
     let case = Brokers::InMemory.case(1).await;
-    let builder = member(&case.client, &case, Some(Protocol::Incremental));
+    let builder = member(&case.client, &case, Some(Protocol::Consumer));
     let builder = builder.auto_offset_reset(OffsetReset::Latest).enable_auto_commit(false);
     let mut consumer = built(builder).await;
     next_reset(&mut consumer).await;
@@ -400,7 +400,7 @@ async fn a_start_that_the_group_refuses_does_not_stop_a_reader_that_never_commit
 
 #[tokio::test(start_paused = true)]
 async fn every_kind_of_commit_renews_a_quiet_partitions_offset_with_its_metadata() {
-    for protocol in [Some(Protocol::Incremental), None] {
+    for protocol in [Some(Protocol::Consumer), None] {
         let case = Brokers::InMemory.case(2).await;
         case.fill(0..2, 3).await;
         let mut consumer =

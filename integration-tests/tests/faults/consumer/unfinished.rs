@@ -23,8 +23,8 @@ enum Way {
 const WAYS: [Way; 5] = [
     Way::Subscribe(Protocol::Eager),
     Way::Subscribe(Protocol::Cooperative),
-    Way::Subscribe(Protocol::Incremental),
-    Way::Pattern(Protocol::Incremental),
+    Way::Subscribe(Protocol::Consumer),
+    Way::Pattern(Protocol::Consumer),
     Way::Assign,
 ];
 

@@ -1,18 +1,12 @@
 //! A transaction is read whole or not at all, and its result tells which.
 
 use ottla::admin::NewTopic;
-use ottla::producer::{Transaction, TransactionalProducer};
+use ottla::producer::TransactionalProducer;
 use ottla::{ErrorKind, Record};
 use ottla_testkit::{Api, Fault};
+use support::{Case, assert_error, eventually, ms, numbers, secs};
 
-use crate::{Case, assert_error, eventually, ms, numbers, secs};
-
-/// Opens a transaction and waits until its one record is in the log.
-async fn write(case: &Case, producer: &TransactionalProducer, value: &str) -> Transaction {
-    let transaction = producer.begin().await.unwrap();
-    transaction.send(case.record(value)).await.unwrap().await.unwrap();
-    transaction
-}
+use super::write;
 
 /// Commits a last record, and checks what is committed before it.
 async fn assert_committed(case: &Case, producer: &TransactionalProducer, expected: &[&str]) {
@@ -35,7 +29,7 @@ async fn use_small_topic(case: &mut Case) {
 }
 
 /// Also with transactions that are empty.
-pub async fn only_committed_records_are_read(case: Case) {
+async fn only_committed_records_are_read(case: Case) {
     let producer = case.transactional_producer().await;
     producer.begin().await.unwrap().commit().await.unwrap();
     write(&case, &producer, "a").await.commit().await.unwrap();
@@ -46,7 +40,7 @@ pub async fn only_committed_records_are_read(case: Case) {
 }
 
 /// The first EndTxn is held up, its retry succeeds, and it arrives in the next transaction.
-pub async fn a_late_commit_does_not_commit_the_next_transaction(case: Case) {
+async fn a_late_commit_does_not_commit_the_next_transaction(case: Case) {
     let producer = case.transactional_producer().await;
     let held = case.inject(Fault::hold_request().on(Api::EndTxn).times(1));
     write(&case, &producer, "a").await.commit().await.unwrap();
@@ -58,7 +52,7 @@ pub async fn a_late_commit_does_not_commit_the_next_transaction(case: Case) {
 }
 
 /// It would abort the first half, and the commit would take the rest.
-pub async fn a_late_abort_does_not_tear_the_next_transaction(case: Case) {
+async fn a_late_abort_does_not_tear_the_next_transaction(case: Case) {
     let producer = case.transactional_producer().await;
     let held = case.inject(Fault::hold_request().on(Api::EndTxn).times(1));
     write(&case, &producer, "a").await.abort().await.unwrap();
@@ -71,7 +65,7 @@ pub async fn a_late_abort_does_not_tear_the_next_transaction(case: Case) {
 }
 
 /// A Produce of an aborted transaction arrives while the next is open on the same partition.
-pub async fn a_late_write_does_not_join_the_next_transaction(case: Case) {
+async fn a_late_write_does_not_join_the_next_transaction(case: Case) {
     let producer = case.transactional_producer().await;
     let first = write(&case, &producer, "a").await;
     let held = case.inject(Fault::hold_request().on(Api::Produce).times(1));
@@ -86,7 +80,7 @@ pub async fn a_late_write_does_not_join_the_next_transaction(case: Case) {
 }
 
 /// Every kind of request of a transaction is applied once unheard.
-pub async fn lost_replies_leave_each_transaction_whole(case: Case) {
+async fn lost_replies_leave_each_transaction_whole(case: Case) {
     for api in [Api::InitProducerId, Api::AddPartitionsToTxn, Api::Produce, Api::EndTxn] {
         case.inject(Fault::drop_reply().on(api).times(1));
         case.inject(Fault::drop_reply().on(api).skip(2).times(1));
@@ -100,7 +94,7 @@ pub async fn lost_replies_leave_each_transaction_whole(case: Case) {
 }
 
 /// The producer is good for the next transaction.
-pub async fn a_failed_record_that_nobody_awaited_rules_the_commit_out(case: Case) {
+async fn a_failed_record_that_nobody_awaited_rules_the_commit_out(case: Case) {
     let producer = case.transactional().delivery_timeout(secs(6)).build_transactional().await;
     let producer = producer.unwrap();
     write(&case, &producer, "a").await.commit().await.unwrap();
@@ -116,7 +110,7 @@ pub async fn a_failed_record_that_nobody_awaited_rules_the_commit_out(case: Case
 }
 
 /// Only `commit` can be called again, and it gives the outcome.
-pub async fn a_commit_that_timed_out_goes_on_and_cannot_be_aborted(case: Case) {
+async fn a_commit_that_timed_out_goes_on_and_cannot_be_aborted(case: Case) {
     let producer = case.transactional().max_block(secs(6)).build_transactional().await.unwrap();
     let transaction = write(&case, &producer, "a").await;
     let lost = case.inject(Fault::drop_reply().on(Api::EndTxn));
@@ -130,7 +124,7 @@ pub async fn a_commit_that_timed_out_goes_on_and_cannot_be_aborted(case: Case) {
 }
 
 /// Only the last clone does.
-pub async fn dropping_an_open_transaction_aborts_it(case: Case) {
+async fn dropping_an_open_transaction_aborts_it(case: Case) {
     let producer = case.transactional_producer().await;
     let kept = write(&case, &producer, "a").await;
     drop(kept.clone());
@@ -140,7 +134,7 @@ pub async fn dropping_an_open_transaction_aborts_it(case: Case) {
 }
 
 /// The record is still lingering when both the future and the transaction are dropped.
-pub async fn dropping_after_a_commit_began_does_not_abort(case: Case) {
+async fn dropping_after_a_commit_began_does_not_abort(case: Case) {
     let producer = case.transactional_producer().await;
     let transaction = producer.begin().await.unwrap();
     let held = case.inject(Fault::hold_request().on(Api::Produce));
@@ -152,7 +146,7 @@ pub async fn dropping_after_a_commit_began_does_not_abort(case: Case) {
 }
 
 /// A clone that sends after the commit is refused.
-pub async fn several_tasks_send_in_one_transaction(case: Case) {
+async fn several_tasks_send_in_one_transaction(case: Case) {
     let producer = case.transactional_producer().await;
     let transaction = producer.begin().await.unwrap();
     let tasks = (0..8).map(|_| {
@@ -172,7 +166,7 @@ pub async fn several_tasks_send_in_one_transaction(case: Case) {
 }
 
 /// It is fenced just before its commit, and every later call gives that cause.
-pub async fn a_fenced_producer_stays_fenced(case: Case) {
+async fn a_fenced_producer_stays_fenced(case: Case) {
     let old = case.transactional_producer().await;
     let transaction = write(&case, &old, "zombie").await;
     let new = case.transactional_producer().await;
@@ -190,7 +184,7 @@ pub async fn a_fenced_producer_stays_fenced(case: Case) {
 }
 
 /// The pieces of an aborted one are not read, and those of a committed one are.
-pub async fn a_split_batch_stays_in_its_transaction(mut case: Case) {
+async fn a_split_batch_stays_in_its_transaction(mut case: Case) {
     use_small_topic(&mut case).await;
     let producer = case.transactional().linger(secs(1)).build_transactional().await.unwrap();
     let values = numbers(0..200);
@@ -207,7 +201,7 @@ pub async fn a_split_batch_stays_in_its_transaction(mut case: Case) {
 }
 
 /// The brokers offer the newer requests under both, and only the feature says what they mean.
-pub async fn requests_follow_the_clusters_transaction_version(case: Case) {
+async fn requests_follow_the_clusters_transaction_version(case: Case) {
     let producer = case.transactional_producer().await;
     write(&case, &producer, "a").await.commit().await.unwrap();
     assert_committed(&case, &producer, &["a"]).await;
@@ -222,7 +216,7 @@ pub async fn requests_follow_the_clusters_transaction_version(case: Case) {
 
 /// The piece behind the oversized record must not take the first record's sequence number, under
 /// which the broker would acknowledge it unwritten.
-pub async fn no_piece_of_a_split_batch_follows_one_that_failed(mut case: Case) {
+async fn no_piece_of_a_split_batch_follows_one_that_failed(mut case: Case) {
     use_small_topic(&mut case).await;
     let producer = case.transactional().linger(secs(1)).build_transactional().await.unwrap();
     let transaction = write(&case, &producer, "first").await;
@@ -237,7 +231,7 @@ pub async fn no_piece_of_a_split_batch_follows_one_that_failed(mut case: Case) {
 }
 
 /// Asking for a new epoch would abort the successor's transaction, whatever epoch is claimed.
-pub async fn an_abort_of_unsent_records_does_not_fence_the_successor(case: Case) {
+async fn an_abort_of_unsent_records_does_not_fence_the_successor(case: Case) {
     let old = case.transactional_producer().await;
     old.partition_count(case.name).await.unwrap();
     let new = case.transactional_producer().await;
@@ -253,7 +247,7 @@ pub async fn an_abort_of_unsent_records_does_not_fence_the_successor(case: Case)
 }
 
 /// It would otherwise last until the broker's timeout, which under version 1 ends the producer.
-pub async fn an_abort_does_not_wait_for_a_partition_that_cannot_be_added(case: Case) {
+async fn an_abort_does_not_wait_for_a_partition_that_cannot_be_added(case: Case) {
     let producer = case.transactional().max_block(secs(20)).build_transactional().await.unwrap();
     let transaction = write(&case, &producer, "a").await;
     let cut = case.inject(Fault::disconnect().on(Api::AddPartitionsToTxn).on(Api::Produce));
@@ -265,7 +259,7 @@ pub async fn an_abort_does_not_wait_for_a_partition_that_cannot_be_added(case: C
 }
 
 /// The coordinator is still writing the commit's markers, and may never hear of the next one.
-pub async fn an_abort_can_follow_a_commit_at_once(case: Case) {
+async fn an_abort_can_follow_a_commit_at_once(case: Case) {
     let producer = case.transactional_producer().await;
     for turns in 0..20 {
         write(&case, &producer, "a").await.commit().await.unwrap();
@@ -279,7 +273,7 @@ pub async fn an_abort_can_follow_a_commit_at_once(case: Case) {
 
 /// Under version 2 the answer proves the abort, and the producer goes on. Under version 1 it is
 /// the same as if the commit had gone through and a successor had come since.
-pub async fn a_commit_that_is_retried_past_the_transactions_timeout_fails(case: Case) {
+async fn a_commit_that_is_retried_past_the_transactions_timeout_fails(case: Case) {
     let producer = case.transactional().transaction_timeout(secs(5)).build_transactional().await;
     let producer = producer.unwrap();
     let transaction = write(&case, &producer, "a").await;
@@ -298,3 +292,24 @@ pub async fn a_commit_that_is_retried_past_the_transactions_timeout_fails(case: 
         assert!(error.is_fatal() && error.may_be_written(), "{error}");
     }
 }
+
+support::on_both!(
+    only_committed_records_are_read,
+    a_late_commit_does_not_commit_the_next_transaction,
+    a_late_abort_does_not_tear_the_next_transaction,
+    a_late_write_does_not_join_the_next_transaction,
+    lost_replies_leave_each_transaction_whole,
+    a_failed_record_that_nobody_awaited_rules_the_commit_out,
+    a_commit_that_timed_out_goes_on_and_cannot_be_aborted,
+    dropping_an_open_transaction_aborts_it,
+    dropping_after_a_commit_began_does_not_abort,
+    several_tasks_send_in_one_transaction,
+    a_fenced_producer_stays_fenced,
+    a_split_batch_stays_in_its_transaction,
+    requests_follow_the_clusters_transaction_version,
+    no_piece_of_a_split_batch_follows_one_that_failed,
+    an_abort_of_unsent_records_does_not_fence_the_successor,
+    an_abort_does_not_wait_for_a_partition_that_cannot_be_added,
+    an_abort_can_follow_a_commit_at_once,
+    a_commit_that_is_retried_past_the_transactions_timeout_fails,
+);

@@ -86,6 +86,7 @@ async fn a_starting_broker_that_calls_a_topic_unknown_fails_nothing() {
         cluster.clear_faults();
         others.for_each(|id| cluster.resume(id).unwrap());
         assert_eq!(delivery.await.unwrap().offset(), Some(1));
+        assert_eq!(support::values(&cluster, "t", 0), ["a", "b"]);
     }
 }
 
@@ -121,6 +122,7 @@ async fn no_kind_of_dead_partition_holds_up_a_healthy_one() {
         let _flood = flood(&producer, "t", &[0]);
         until_nearly_full(&producer).await;
         write_much(&producer, || Record::to("t").partition(1), secs(1)).await;
+        assert!(!support::values(&cluster, "t", 1).is_empty());
         // Keyless records may meet the dead partition, and must not stay with it.
         let keyless = async {
             for _ in 0..1000 {

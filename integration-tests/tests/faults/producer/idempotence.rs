@@ -1,7 +1,7 @@
 //! Order and truthful results when brokers answer with errors, or leaders move.
 
 use ottla::producer::{Delivery, Producer};
-use ottla::{Client, ErrorKind, Record};
+use ottla::{ErrorKind, Record};
 use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault};
 use support::{
@@ -10,9 +10,7 @@ use support::{
 };
 use tokio::time::sleep;
 
-async fn small_batches(client: &Client) -> Producer {
-    client.producer().batch_size(100).linger(ms(0)).build().await.unwrap()
-}
+use super::small_batches;
 
 async fn send(producer: &Producer, partition: i32, value: &str) -> Delivery {
     send_to(producer, ("t", partition), value).await
@@ -132,6 +130,7 @@ async fn a_leader_hint_is_followed_without_waiting_for_metadata(brokers: Brokers
     case.assert_took(start, ms(0)..ms(50));
     let asked = case.requests(Api::Produce).split_off(before);
     assert_eq!(Vec::from_iter(asked.iter().map(|it| it.broker())), [old, new]);
+    assert_eq!(case.values(0).await, ["a", "b"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -246,6 +245,7 @@ async fn retries_limits_the_attempts() {
     let error = send(&producer, 0, "a").await.await.unwrap_err();
     assert_error(&error, ErrorKind::Broker, &["NOT_ENOUGH_REPLICAS"]);
     assert_eq!(cluster.request_count(Api::Produce), 3);
+    assert!(values(&cluster, "t", 0).is_empty());
 }
 
 async fn records_follow_a_topic_that_is_deleted_and_made_again(brokers: Brokers) {
@@ -295,6 +295,7 @@ async fn the_dead_leader_of_a_deleted_topic_is_not_sought_for_ever() {
 
     cluster.create_topic("gone", 1).unwrap();
     producer.send(Record::to("gone").value("b")).await.unwrap().await.unwrap();
+    assert_eq!([values(&cluster, "t", 0), values(&cluster, "gone", 0)].concat(), ["a", "b", "b"]);
 }
 
 async fn no_batch_overtakes_a_first_one_that_was_damaged_on_the_way(brokers: Brokers) {

@@ -3,13 +3,9 @@
 use ottla::producer::{Delivery, Producer};
 use ottla::{ErrorKind, Record};
 use ottla_testkit::{Api, Fault};
+use support::{Case, assert_error, numbers, secs};
 
-use crate::{Case, assert_error, ms, numbers, secs};
-
-/// A few records fill a batch, so that several batches are in flight.
-async fn small_batches(case: &Case) -> Producer {
-    case.client.producer().batch_size(100).linger(ms(0)).build().await.unwrap()
-}
+use super::small_batches;
 
 async fn send_all(case: &Case, producer: &Producer, values: &[String]) -> Vec<Delivery> {
     let mut deliveries = Vec::new();
@@ -20,14 +16,13 @@ async fn send_all(case: &Case, producer: &Producer, values: &[String]) -> Vec<De
 }
 
 async fn assert_once_and_in_order(case: &Case, faults: impl IntoIterator<Item = Fault>) {
-    let producer = small_batches(case).await;
+    let producer = small_batches(&case.client).await;
     let faults = Vec::from_iter(faults.into_iter().map(|f| case.inject(f.on(Api::Produce))));
     let values = numbers(0..200);
     for (offset, delivery) in (0..).zip(send_all(case, &producer, &values).await) {
         assert_eq!(delivery.await.unwrap().offset(), Some(offset));
     }
     for fault in faults {
-        assert!(fault.count() > 0, "{fault:?} never fired");
         fault.release();
         fault.settled().await;
     }
@@ -35,20 +30,20 @@ async fn assert_once_and_in_order(case: &Case, faults: impl IntoIterator<Item = 
 }
 
 /// A retry has the same records under the same sequence.
-pub async fn lost_replies_make_no_duplicates(case: Case) {
+async fn lost_replies_make_no_duplicates(case: Case) {
     let lose = |nth| Fault::drop_reply().skip(nth).times(1);
     assert_once_and_in_order(&case, [lose(0), lose(5), Fault::cut_reply(9).skip(20).times(1)])
         .await;
 }
 
 /// Later batches are in flight when an earlier one fails.
-pub async fn a_retry_is_not_overtaken(case: Case) {
+async fn a_retry_is_not_overtaken(case: Case) {
     let fail = |nth| Fault::disconnect().skip(nth).times(1);
     assert_once_and_in_order(&case, [fail(0), fail(3), fail(12)]).await;
 }
 
 /// The broker gets the first attempt when the producer has long gone on.
-pub async fn a_request_that_arrives_after_its_retry_is_not_written_again(case: Case) {
+async fn a_request_that_arrives_after_its_retry_is_not_written_again(case: Case) {
     assert_once_and_in_order(&case, [Fault::hold_request().skip(3).times(1)]).await;
 }
 
@@ -68,19 +63,19 @@ async fn expire_one(case: &Case, fault: Fault) -> ottla_testkit::InjectedFault {
 }
 
 /// Had they taken its sequence number, the broker would acknowledge and drop them.
-pub async fn records_behind_one_of_unknown_fate_are_not_taken_for_duplicates(case: Case) {
+async fn records_behind_one_of_unknown_fate_are_not_taken_for_duplicates(case: Case) {
     expire_one(&case, Fault::drop_reply()).await;
     assert_eq!(case.values(0).await, ["first", "doubtful", "a", "b", "c"]);
 }
 
 /// The gap in the sequence does not wedge the producer.
-pub async fn records_behind_one_that_never_arrived_are_written(case: Case) {
+async fn records_behind_one_that_never_arrived_are_written(case: Case) {
     expire_one(&case, Fault::disconnect()).await;
     assert_eq!(case.values(0).await, ["first", "a", "b", "c"]);
 }
 
 /// Its buffer is not given to other records while a socket still has it.
-pub async fn an_expired_batch_that_arrives_late_holds_its_own_records(case: Case) {
+async fn an_expired_batch_that_arrives_late_holds_its_own_records(case: Case) {
     let producer = case.client.producer().delivery_timeout(secs(3)).buffer_memory(1 << 20);
     let producer = producer.build().await.unwrap();
     producer.send(case.record("first")).await.unwrap().await.unwrap();
@@ -102,7 +97,7 @@ pub async fn an_expired_batch_that_arrives_late_holds_its_own_records(case: Case
 }
 
 /// Duplicates are allowed then, but no record passes an earlier one.
-pub async fn without_idempotence_a_retry_keeps_its_place(case: Case) {
+async fn without_idempotence_a_retry_keeps_its_place(case: Case) {
     let producer = case.client.producer().enable_idempotence(false).batch_size(100);
     let producer = producer.build().await.unwrap();
     case.inject(Fault::disconnect().on(Api::Produce).skip(2).times(1));
@@ -118,8 +113,8 @@ pub async fn without_idempotence_a_retry_keeps_its_place(case: Case) {
 }
 
 /// No two share a sequence number, also across retries.
-pub async fn concurrent_sends_each_get_their_own_offset(case: Case) {
-    let producer = small_batches(&case).await;
+async fn concurrent_sends_each_get_their_own_offset(case: Case) {
+    let producer = small_batches(&case.client).await;
     case.inject(Fault::drop_reply().on(Api::Produce).skip(4).times(2));
     let tasks = (0..16).map(|task| {
         let (producer, topic) = (producer.clone(), case.name);
@@ -138,10 +133,10 @@ pub async fn concurrent_sends_each_get_their_own_offset(case: Case) {
 }
 
 /// A broker answers such a retry with the batch's latest timestamp, as if it were its own.
-pub async fn a_retry_that_the_broker_has_keeps_its_timestamps(case: Case) {
+async fn a_retry_that_the_broker_has_keeps_its_timestamps(case: Case) {
     let producer = case.client.producer().linger(secs(1)).build().await.unwrap();
     let lost = case.inject(Fault::drop_reply().on(Api::Produce).times(1));
-    let now = crate::now_millis();
+    let now = support::now_millis();
     let mut deliveries = Vec::new();
     for time in [now - 2000, now - 1000] {
         deliveries.push((producer.send(case.record("v").timestamp(time)).await.unwrap(), time));
@@ -150,4 +145,18 @@ pub async fn a_retry_that_the_broker_has_keeps_its_timestamps(case: Case) {
         assert_eq!(delivery.await.unwrap().timestamp(), time);
     }
     assert_eq!(lost.count(), 1);
+    let written = case.samples(case.name).await;
+    assert_eq!(Vec::from_iter(written.iter().map(|it| it.timestamp)), [now - 2000, now - 1000]);
 }
+
+support::on_both!(
+    lost_replies_make_no_duplicates,
+    a_retry_is_not_overtaken,
+    a_request_that_arrives_after_its_retry_is_not_written_again,
+    records_behind_one_of_unknown_fate_are_not_taken_for_duplicates,
+    records_behind_one_that_never_arrived_are_written,
+    an_expired_batch_that_arrives_late_holds_its_own_records,
+    without_idempotence_a_retry_keeps_its_place,
+    concurrent_sends_each_get_their_own_offset,
+    a_retry_that_the_broker_has_keeps_its_timestamps,
+);

@@ -76,6 +76,8 @@ async fn max_in_flight_limits_the_unanswered_requests(brokers: Brokers) {
         eventually("the window fills", async || producer.metrics().requests() > limit as u64).await;
         sleep(secs(1)).await;
         assert_eq!(producer.metrics().requests(), 1 + limit as u64);
+        let written = case.values(0).await;
+        assert_eq!(written[1..], numbers(0..written.len() - 1));
     }
 }
 
@@ -121,7 +123,7 @@ async fn run_bad_callbacks(client: &Client, topic: &str) {
 
 #[tokio::test]
 async fn a_stuck_or_panicking_callback_harms_no_other_record() {
-    let cluster = MockCluster::builder().topic("t", 1).listen().await.unwrap();
+    let cluster = support::mock_builder().topic("t", 1).listen().await.unwrap();
     run_bad_callbacks(&cluster.client().build().await.unwrap(), "t").await;
 }
 
@@ -154,7 +156,7 @@ async fn close_keeps_its_deadline_and_settles_what_is_left(brokers: Brokers) {
     let case = brokers.case(1).await;
     let producer = case.client.producer().build().await.unwrap();
     producer.send(Record::to(case.name).value("warm")).await.unwrap().await.unwrap();
-    case.inject(brokers.pick(Fault::freeze(), Fault::black_hole()));
+    let silence = case.inject(brokers.pick(Fault::freeze(), Fault::black_hole()));
     let delivery = producer.send(Record::to(case.name).value("a")).await.unwrap();
     let start = Instant::now();
     assert_eq!(producer.close_timeout(secs(3)).await.unwrap_err().kind(), ErrorKind::Timeout);
@@ -164,6 +166,10 @@ async fn close_keeps_its_deadline_and_settles_what_is_left(brokers: Brokers) {
         producer.send(Record::to(case.name).value("b")).await.unwrap_err().kind(),
         ErrorKind::Closed
     );
+    // A freeze silences the reader too, and a thawed broker gets the record that was in doubt.
+    silence.remove();
+    let written = case.values(0).await;
+    assert!(written == ["warm"] || written == ["warm", "a"], "{written:?}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -209,7 +215,7 @@ async fn race_sends_with_close(client: &Client, topic: &'static str) -> usize {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn a_send_that_races_with_close_is_written_or_refused() {
-    let cluster = MockCluster::builder().topic("t", 2).listen().await.unwrap();
+    let cluster = support::mock_builder().topic("t", 2).listen().await.unwrap();
     let written = race_sends_with_close(&cluster.client().build().await.unwrap(), "t").await;
     assert_eq!(counts::<2>(&cluster).iter().sum::<usize>(), written);
 }
@@ -225,7 +231,7 @@ async fn a_send_that_races_with_close_is_written_or_refused_on_kafka() {
 /// The sender has no periodic tick, so one lost wake-up would end in a delivery timeout.
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn no_wake_up_is_lost_between_senders_and_the_sender_task() {
-    let cluster = MockCluster::builder().topic("t", 1).listen().await.unwrap();
+    let cluster = support::mock_builder().topic("t", 1).listen().await.unwrap();
     let producer = cluster.client().build().await.unwrap().producer().linger(ms(0));
     let producer = producer.build().await.unwrap();
     let tasks = [(); 3].map(|()| {
@@ -344,7 +350,7 @@ async fn a_throttled_broker_gets_no_request_until_its_time_is_up() {
 
 #[tokio::test(start_paused = true)]
 async fn a_pattern_consumer_on_the_same_client_does_not_keep_topics_from_being_created() {
-    let cluster = MockCluster::builder().topic("t", 1).in_memory().unwrap();
+    let cluster = support::mock_builder().topic("t", 1).in_memory().unwrap();
     let client = cluster.client().allow_auto_create_topics(true).build().await.unwrap();
     let _consumer = client.consumer().group("g").subscribe_pattern("t").build().await.unwrap();
     let producer = client.producer().build().await.unwrap();

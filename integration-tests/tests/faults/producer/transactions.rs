@@ -4,9 +4,11 @@
 use ottla::producer::{Transaction, TransactionalProducer};
 use ottla::{ErrorKind, OffsetAndMetadata, Record};
 use ottla_codec::ResponseError as E;
-use ottla_testkit::{Api, Fault, MockCluster};
+use ottla_testkit::{Api, Fault};
 use support::{Brokers, Case, Rig, apply_and_refuse, assert_error, refuse, secs};
 use tokio::time::{sleep, timeout};
+
+use super::write;
 
 async fn on_each_version(brokers: Brokers, test: impl AsyncFn(Case, TransactionalProducer)) {
     let run = async |version| {
@@ -16,12 +18,6 @@ async fn on_each_version(brokers: Brokers, test: impl AsyncFn(Case, Transactiona
         test(case, producer).await;
     };
     brokers.each([1, 2], run).await;
-}
-
-async fn write(case: &Case, producer: &TransactionalProducer, value: &str) -> Transaction {
-    let transaction = producer.begin().await.unwrap();
-    transaction.send(case.record(value)).await.unwrap().await.unwrap();
-    transaction
 }
 
 #[tokio::test(start_paused = true)]
@@ -74,11 +70,13 @@ async fn a_commit_fails_if_nothing_ever_reached_the_coordinator() {
 
 #[tokio::test(start_paused = true)]
 async fn an_unexplained_error_on_commit_is_an_unknown_outcome() {
-    for fault in [refuse(E::UnknownServerError), apply_and_refuse(E::UnknownServerError)] {
+    let error = E::UnknownServerError;
+    for (fault, written) in [(refuse(error), 0), (apply_and_refuse(error), 1)] {
         on_each_version(Brokers::InMemory, async |case, producer| {
             case.inject(fault.clone().on(Api::EndTxn));
             let error = write(&case, &producer, "a").await.commit().await.unwrap_err();
             assert!(error.may_be_written() && !error.requires_abort(), "{error}");
+            assert_eq!(case.values(0).await.len(), written);
         })
         .await;
     }
@@ -209,7 +207,7 @@ async fn a_commit_that_a_loading_coordinator_refused_may_have_gone_through() {
 #[tokio::test(start_paused = true)]
 async fn a_producer_that_is_replaced_while_it_renews_its_epoch_stays_fenced() {
     for is_replaced in [false, true] {
-        let mock = MockCluster::builder().transaction_version(1).in_memory().unwrap();
+        let mock = support::mock_builder().transaction_version(1).in_memory().unwrap();
         mock.cap_version(Api::InitProducerId, 2);
         let case = Case::new(Rig::Mock(mock).into(), 1, 1).await;
         let producer = case.transactional_producer().await;
@@ -223,6 +221,7 @@ async fn a_producer_that_is_replaced_while_it_renews_its_epoch_stays_fenced() {
         renewal.release();
         let refusal = producer.begin().await.err().map(|error| (error.kind(), error.is_fatal()));
         assert_eq!(refusal, is_replaced.then_some((ErrorKind::Fenced, true)));
+        assert_eq!(case.values(0).await, ["a"]);
     }
 }
 
@@ -314,6 +313,7 @@ async fn offsets_that_an_abort_cuts_short_fail_with_its_cause() {
         };
         let (sent, ()) = tokio::join!(send_offset(&case, &transaction, 1), doom);
         assert_eq!(sent.unwrap_err().broker_code(), Some(E::OutOfOrderSequenceNumber.code()));
+        assert!(case.values(0).await.is_empty() && case.commits().await.is_empty());
     })
     .await;
 }

@@ -66,6 +66,7 @@ async fn a_held_delivery_does_not_hide_the_dropped_ones_of_its_batch() {
     held.await.unwrap_err();
     producer.close().await.unwrap_err();
     assert_eq!(logged(&log), [9]);
+    assert!(cluster.records("t", 0).unwrap().is_empty());
 }
 
 #[tokio::test(start_paused = true)]
@@ -83,6 +84,7 @@ async fn an_outage_logs_few_lines_that_count_every_record() {
     producer.send(Record::to("t")).await.unwrap();
     sleep(secs(1)).await;
     assert_eq!(logged(&log).len(), lines.len() + 1);
+    assert!(cluster.records("t", 0).unwrap().is_empty());
 }
 
 support::on_both!(

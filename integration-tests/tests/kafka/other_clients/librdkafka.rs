@@ -1,5 +1,4 @@
 //! Records pass unchanged between us and librdkafka, which the `kcat` program stands for.
-#![cfg(feature = "kcat")]
 
 use std::process::Stdio;
 

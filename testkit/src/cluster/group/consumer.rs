@@ -30,7 +30,7 @@ const LEAVE: i32 = -1;
 const LEAVE_FOR_NOW: i32 = -2;
 
 #[derive(Default)]
-pub(crate) struct IncrementalGroup {
+pub(crate) struct ConsumerGroup {
     epoch: i32,
     /// The group epoch that the members' targets were worked out for.
     assignment_epoch: i32,
@@ -90,7 +90,7 @@ impl Member {
     }
 }
 
-impl IncrementalGroup {
+impl ConsumerGroup {
     pub(crate) fn is_empty(&self) -> bool {
         self.members.is_empty()
     }

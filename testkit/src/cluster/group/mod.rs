@@ -2,11 +2,11 @@
 
 mod assignor;
 mod classic;
-mod incremental;
+mod consumer;
 mod offsets;
 
 pub(super) use classic::{ClassicGroup, Parked};
-pub(super) use incremental::IncrementalGroup;
+pub(super) use consumer::ConsumerGroup;
 pub(super) use offsets::{Commit, Offsets};
 use ottla_codec::StrBytes;
 use tokio::time::Instant;
@@ -17,7 +17,7 @@ use super::{GroupMember, Outcome, state::State};
 #[derive(Default)]
 pub(super) struct Group {
     pub(super) classic: ClassicGroup,
-    pub(super) incremental: IncrementalGroup,
+    pub(super) consumer: ConsumerGroup,
     pub(super) offsets: Offsets,
 }
 
@@ -39,36 +39,36 @@ impl Claim<'_> {
 
 impl Group {
     pub(super) fn check_commit(&mut self, claim: Claim<'_>, transactional: bool) -> Outcome {
-        match self.incremental.is_empty() {
+        match self.consumer.is_empty() {
             _ if transactional && claim.is_anonymous() => Ok(()),
             true => self.classic.check_commit(claim, transactional, Instant::now()),
-            false => self.incremental.check_epoch(claim),
+            false => self.consumer.check_epoch(claim),
         }
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        self.classic.deadlines().chain(self.incremental.deadlines()).min()
+        self.classic.deadlines().chain(self.consumer.deadlines()).min()
     }
 
     pub(super) fn expire(&mut self, now: Instant) {
         self.classic.expire(now);
-        self.incremental.expire(now);
+        self.consumer.expire(now);
     }
 
     pub(super) fn change_coordinator(&mut self, now: Instant) {
         self.classic.change_coordinator(now);
-        self.incremental.change_coordinator(now);
+        self.consumer.change_coordinator(now);
     }
 
     #[cfg(feature = "unstable")]
     pub(super) fn evict(&mut self, member_id: &str) -> bool {
         let id = StrBytes::from_string(member_id.to_owned());
-        self.classic.leave(&id, None, Instant::now()).is_ok() || self.incremental.remove(&id)
+        self.classic.leave(&id, None, Instant::now()).is_ok() || self.consumer.remove(&id)
     }
 
     pub(super) fn members(&self, state: &State) -> Vec<GroupMember> {
         let mut members: Vec<_> =
-            self.classic.describe().chain(self.incremental.describe(state)).collect();
+            self.classic.describe().chain(self.consumer.describe(state)).collect();
         members.iter_mut().for_each(|member| member.assignment.sort());
         members
     }

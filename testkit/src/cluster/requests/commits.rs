@@ -100,9 +100,7 @@ fn admit(state: &mut State, call: &Call, request: &OffsetCommitRequest) -> Outco
         None if claim.epoch < 0 => {}
         None if call.version >= 9 => return Err(GroupIdNotFound),
         None => return Err(IllegalGeneration),
-        Some(group)
-            if call.version < 9 && !group.incremental.is_empty() && !claim.is_anonymous() =>
-        {
+        Some(group) if call.version < 9 && !group.consumer.is_empty() && !claim.is_anonymous() => {
             return Err(ResponseError::UnsupportedVersion);
         }
         Some(group) => group.check_commit(claim, false)?,
@@ -215,13 +213,8 @@ fn fetch_group(
     let admitted = call.whole_if(of_the_group, || {
         state.check_coordinator(Role::Group, &request.group_id, call.broker)?;
         match (state.groups.get(request.group_id.as_str()), &request.member_id) {
-            (Some(Group { incremental, .. }), Some(member_id)) if !incremental.is_empty() => {
-                incremental.check_epoch(Claim {
-                    member_id,
-                    instance_id: None,
-                    epoch: request.member_epoch,
-                })
-            }
+            (Some(Group { consumer, .. }), Some(member_id)) if !consumer.is_empty() => consumer
+                .check_epoch(Claim { member_id, instance_id: None, epoch: request.member_epoch }),
             _ => Ok(()),
         }
     });

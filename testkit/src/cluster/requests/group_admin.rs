@@ -18,11 +18,11 @@ pub(super) fn list(state: &mut State, call: &Call, _: ListGroupsRequest) -> List
         ids.retain(|id| state.coordinator(Role::Group, id) == Some(call.broker));
         let listed = ids.into_iter().map(|id| {
             let group = &state.groups[&id];
-            let (kind, protocol_type, phase) = if group.incremental.is_empty() {
+            let (kind, protocol_type, phase) = if group.consumer.is_empty() {
                 let classic = group.classic.to_wire();
                 ("classic", classic.protocol_type, classic.group_state)
             } else {
-                ("consumer", "consumer".into(), group.incremental.to_wire(state).group_state)
+                ("consumer", "consumer".into(), group.consumer.to_wire(state).group_state)
             };
             ListedGroup::default()
                 .with_group_id(StrBytes::from(id).into())
@@ -44,7 +44,7 @@ pub(super) fn describe_classic(
     let groups = request.groups.into_iter().map(|id| {
         let outcome = call.whole(|| {
             state.check_coordinator(Role::Group, &id, call.broker)?;
-            match state.groups.get(id.as_str()).filter(|group| group.incremental.is_empty()) {
+            match state.groups.get(id.as_str()).filter(|group| group.consumer.is_empty()) {
                 Some(group) => Ok(group.classic.to_wire()),
                 None if call.version >= FIRST_VERSION_WITH_NOT_FOUND => Err(GroupIdNotFound),
                 None => Ok(describe_groups_response::DescribedGroup::default()
@@ -57,7 +57,7 @@ pub(super) fn describe_classic(
     DescribeGroupsResponse::default().with_groups(groups.collect())
 }
 
-pub(super) fn describe_incremental(
+pub(super) fn describe_consumer(
     state: &mut State,
     call: &Call,
     request: ConsumerGroupDescribeRequest,
@@ -65,8 +65,8 @@ pub(super) fn describe_incremental(
     let groups = request.group_ids.into_iter().map(|id| {
         let outcome = call.whole(|| {
             state.check_coordinator(Role::Group, &id, call.broker)?;
-            let group = state.groups.get(id.as_str()).filter(|it| !it.incremental.is_empty());
-            Ok(group.ok_or(GroupIdNotFound)?.incremental.to_wire(state))
+            let group = state.groups.get(id.as_str()).filter(|it| !it.consumer.is_empty());
+            Ok(group.ok_or(GroupIdNotFound)?.consumer.to_wire(state))
         });
         let error = code(&outcome);
         outcome.unwrap_or_default().with_group_id(id).with_error_code(error)

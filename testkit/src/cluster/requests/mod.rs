@@ -118,7 +118,7 @@ pub(super) async fn answer(shared: &Shared, arrival: &Arrival, frame: &Bytes) ->
         Api::OffsetFetch => read!(commits::offset_fetch),
         Api::ListGroups => read!(group_admin::list),
         Api::DescribeGroups => read!(group_admin::describe_classic),
-        Api::ConsumerGroupDescribe => read!(group_admin::describe_incremental),
+        Api::ConsumerGroupDescribe => read!(group_admin::describe_consumer),
         // These two only put deadlines off, which the timer finds out when it wakes.
         Api::OffsetCommit => read!(commits::offset_commit),
         Api::Heartbeat => read!(groups::heartbeat),

@@ -11,17 +11,6 @@ use ottla_codec::{
 use super::offsets::Group;
 use crate::wire::*;
 
-super::on_both! {
-    a_rebalance_hands_out_the_leaders_assignment,
-    commits_are_checked_against_the_generation,
-    a_leave_turns_a_parked_sync_away,
-    a_silent_member_is_dropped_after_its_session,
-    a_member_that_does_not_rejoin_is_dropped_after_the_rebalance_timeout,
-    a_static_member_comes_back_without_a_rebalance_and_fences_its_past,
-    bad_joins_are_refused,
-    every_version_joins_and_leaves,
-}
-
 pub(crate) struct Member {
     pub(crate) connection: Connection,
     pub(crate) join: JoinGroupRequest,
@@ -126,9 +115,9 @@ async fn pair(target: &Target, group: &Group, session_ms: i32) -> [(Member, Join
     [(leader, led), (follower, followed)]
 }
 
-async fn a_rebalance_hands_out_the_leaders_assignment(target: &Target) {
-    let group = Group::new(target).await;
-    let [(mut leader, led), (mut follower, followed)] = pair(target, &group, 30_000).await;
+async fn a_rebalance_hands_out_the_leaders_assignment(target: Target) {
+    let group = Group::new(&target).await;
+    let [(mut leader, led), (mut follower, followed)] = pair(&target, &group, 30_000).await;
     assert_eq!((led.generation_id, led.members.len(), followed.members.len()), (2, 2, 0));
     assert_eq!((&followed.leader, &followed.protocol_name), (&led.member_id, &Some(text("range"))));
     follower.start_sync(&followed).await;
@@ -144,9 +133,9 @@ async fn a_rebalance_hands_out_the_leaders_assignment(target: &Target) {
     follower.notice_rebalance().await;
 }
 
-async fn commits_are_checked_against_the_generation(target: &Target) {
-    let (topic, mut group) = (target.topic(1, &[]).await, Group::new(target).await);
-    let [(mut leader, led), (mut follower, _)] = pair(target, &group, 30_000).await;
+async fn commits_are_checked_against_the_generation(target: Target) {
+    let (topic, mut group) = (target.topic(1, &[]).await, Group::new(&target).await);
+    let [(mut leader, led), (mut follower, _)] = pair(&target, &group, 30_000).await;
     assert_eq!(leader.heartbeat().await, OK);
     assert_eq!(leader.commit(&mut group, &topic).await, Some(RebalanceInProgress));
     leader.start_sync(&led).await;
@@ -160,9 +149,9 @@ async fn commits_are_checked_against_the_generation(target: &Target) {
     assert_eq!(follower.commit(&mut group, &topic).await, OK);
 }
 
-async fn a_leave_turns_a_parked_sync_away(target: &Target) {
-    let mut group = Group::new(target).await;
-    let [(mut leader, led), (mut follower, followed)] = pair(target, &group, 30_000).await;
+async fn a_leave_turns_a_parked_sync_away(target: Target) {
+    let mut group = Group::new(&target).await;
+    let [(mut leader, led), (mut follower, followed)] = pair(&target, &group, 30_000).await;
     follower.start_sync(&followed).await;
     let members =
         [led.member_id, text("stranger")].map(|id| MemberIdentity::default().with_member_id(id));
@@ -179,9 +168,9 @@ async fn a_leave_turns_a_parked_sync_away(target: &Target) {
     assert_eq!((alone.generation_id, alone.leader), (3, followed.member_id));
 }
 
-async fn a_silent_member_is_dropped_after_its_session(target: &Target) {
-    let group = Group::new(target).await;
-    let [(mut leader, led), (mut follower, _)] = pair(target, &group, 6000).await;
+async fn a_silent_member_is_dropped_after_its_session(target: Target) {
+    let group = Group::new(&target).await;
+    let [(mut leader, led), (mut follower, _)] = pair(&target, &group, 6000).await;
     leader.start_sync(&led).await;
     leader.synced().await.unwrap();
     leader.notice_rebalance().await;
@@ -189,11 +178,11 @@ async fn a_silent_member_is_dropped_after_its_session(target: &Target) {
     assert_eq!(follower.heartbeat().await, Some(UnknownMemberId));
 }
 
-async fn a_member_that_does_not_rejoin_is_dropped_after_the_rebalance_timeout(target: &Target) {
-    let group = Group::new(target).await;
+async fn a_member_that_does_not_rejoin_is_dropped_after_the_rebalance_timeout(target: Target) {
+    let group = Group::new(&target).await;
     let (mut slow, mut quick) = (
-        Member::new(target, &group, &["range"]).await,
-        Member::new(target, &group, &["range"]).await,
+        Member::new(&target, &group, &["range"]).await,
+        Member::new(&target, &group, &["range"]).await,
     );
     (slow.join.rebalance_timeout_ms, quick.join.rebalance_timeout_ms) = (2000, 2000);
     slow.join_and_sync().await;
@@ -201,11 +190,11 @@ async fn a_member_that_does_not_rejoin_is_dropped_after_the_rebalance_timeout(ta
     assert_eq!(slow.heartbeat().await, Some(UnknownMemberId));
 }
 
-async fn a_static_member_comes_back_without_a_rebalance_and_fences_its_past(target: &Target) {
-    let group = Group::new(target).await;
+async fn a_static_member_comes_back_without_a_rebalance_and_fences_its_past(target: Target) {
+    let group = Group::new(&target).await;
     let (mut old, mut new) = (
-        Member::new(target, &group, &["range"]).await,
-        Member::new(target, &group, &["range"]).await,
+        Member::new(&target, &group, &["range"]).await,
+        Member::new(&target, &group, &["range"]).await,
     );
     (old.join.group_instance_id, new.join.group_instance_id) =
         (Some(text("host-1")), Some(text("host-1")));
@@ -220,9 +209,9 @@ async fn a_static_member_comes_back_without_a_rebalance_and_fences_its_past(targ
     assert_eq!((old.heartbeat().await, new.heartbeat().await), (Some(FencedInstanceId), OK));
 }
 
-async fn bad_joins_are_refused(target: &Target) {
-    let mut group = Group::new(target).await;
-    let mut member = Member::new(target, &group, &["range"]).await;
+async fn bad_joins_are_refused(target: Target) {
+    let mut group = Group::new(&target).await;
+    let mut member = Member::new(&target, &group, &["range"]).await;
     let join = member.join.clone();
     member.join_and_sync().await;
     for (request, expected) in [
@@ -230,16 +219,16 @@ async fn bad_joins_are_refused(target: &Target) {
         (join.clone().with_group_id(text("")), InvalidGroupId),
         (join.clone().with_member_id(text("stranger")), UnknownMemberId),
         (join.with_protocol_type(text("connect")), InconsistentGroupProtocol),
-        (Member::new(target, &group, &["other"]).await.join, InconsistentGroupProtocol),
+        (Member::new(&target, &group, &["other"]).await.join, InconsistentGroupProtocol),
     ] {
         assert_eq!(error(group.connection.call(9, &request).await.error_code), Some(expected));
     }
 }
 
-async fn every_version_joins_and_leaves(target: &Target) {
+async fn every_version_joins_and_leaves(target: Target) {
     for version in 2..=9 {
-        let mut group = Group::new(target).await;
-        let mut join = Member::new(target, &group, &["range"]).await.join;
+        let mut group = Group::new(&target).await;
+        let mut join = Member::new(&target, &group, &["range"]).await.join;
         let mut reply = group.connection.call(version, &join).await;
         if version >= 4 {
             join.member_id = reply.member_id;
@@ -252,3 +241,14 @@ async fn every_version_joins_and_leaves(target: &Target) {
         assert_eq!(error(group.connection.call(2, &leave).await.error_code), Some(UnknownMemberId));
     }
 }
+
+ottla_testkit::on_both!(
+    a_rebalance_hands_out_the_leaders_assignment,
+    commits_are_checked_against_the_generation,
+    a_leave_turns_a_parked_sync_away,
+    a_silent_member_is_dropped_after_its_session,
+    a_member_that_does_not_rejoin_is_dropped_after_the_rebalance_timeout,
+    a_static_member_comes_back_without_a_rebalance_and_fences_its_past,
+    bad_joins_are_refused,
+    every_version_joins_and_leaves,
+);

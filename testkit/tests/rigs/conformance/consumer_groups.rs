@@ -6,15 +6,6 @@ use ottla_codec::{
 use super::offsets::Group;
 use crate::wire::*;
 
-super::on_both! {
-    a_partition_moves_only_after_its_owner_lets_go,
-    wrong_epochs_and_members_are_refused,
-    bad_first_heartbeats_are_refused,
-    a_pattern_matches_whole_names,
-    a_static_members_partitions_wait_for_it,
-    a_member_that_does_not_let_go_is_dropped_after_its_rebalance_timeout,
-}
-
 /// A member under the consumer group protocol. It sends every field every time.
 pub(crate) struct Consumer {
     pub(crate) request: ConsumerGroupHeartbeatRequest,
@@ -71,9 +62,9 @@ impl Consumer {
     }
 }
 
-async fn a_partition_moves_only_after_its_owner_lets_go(target: &Target) {
+async fn a_partition_moves_only_after_its_owner_lets_go(target: Target) {
     for assignor in ["uniform", "range"] {
-        let (topic, mut group) = (target.topic(4, &[]).await, Group::new(target).await);
+        let (topic, mut group) = (target.topic(4, &[]).await, Group::new(&target).await);
         let [mut first, mut second] = [(); 2].map(|()| Consumer::new(&group, &topic));
         first.request.server_assignor = Some(text(assignor));
         first.take(&mut group, 4).await;
@@ -97,8 +88,8 @@ async fn a_partition_moves_only_after_its_owner_lets_go(target: &Target) {
     }
 }
 
-async fn wrong_epochs_and_members_are_refused(target: &Target) {
-    let (topic, mut group) = (target.topic(1, &[]).await, Group::new(target).await);
+async fn wrong_epochs_and_members_are_refused(target: Target) {
+    let (topic, mut group) = (target.topic(1, &[]).await, Group::new(&target).await);
     let mut member = Consumer::new(&group, &topic);
     member.take(&mut group, 1).await;
     member.request.member_epoch += 1;
@@ -111,8 +102,8 @@ async fn wrong_epochs_and_members_are_refused(target: &Target) {
     assert_eq!(group.commit(&topic.name, 1, &text(""), -1).await, Some(UnknownMemberId));
 }
 
-async fn bad_first_heartbeats_are_refused(target: &Target) {
-    let (topic, mut group) = (target.topic(1, &[]).await, Group::new(target).await);
+async fn bad_first_heartbeats_are_refused(target: Target) {
+    let (topic, mut group) = (target.topic(1, &[]).await, Group::new(&target).await);
     let join = || Consumer::new(&group, &topic).request;
     for (request, expected) in [
         (join().with_member_id(text("")), InvalidRequest),
@@ -132,9 +123,9 @@ async fn bad_first_heartbeats_are_refused(target: &Target) {
     }
 }
 
-async fn a_pattern_matches_whole_names(target: &Target) {
+async fn a_pattern_matches_whole_names(target: Target) {
     let (wanted, other, mut group) =
-        (target.topic(2, &[]).await, target.topic(1, &[]).await, Group::new(target).await);
+        (target.topic(2, &[]).await, target.topic(1, &[]).await, Group::new(&target).await);
     let mut member = Consumer::new(&group, &wanted);
     member.request.subscribed_topic_names = None;
     member.request.subscribed_topic_regex =
@@ -143,8 +134,8 @@ async fn a_pattern_matches_whole_names(target: &Target) {
     assert_eq!(member.assigned[0].topic_id, wanted.id);
 }
 
-async fn a_static_members_partitions_wait_for_it(target: &Target) {
-    let (topic, mut group) = (target.topic(2, &[]).await, Group::new(target).await);
+async fn a_static_members_partitions_wait_for_it(target: Target) {
+    let (topic, mut group) = (target.topic(2, &[]).await, Group::new(&target).await);
     let [mut old, mut new] = [(); 2].map(|()| Consumer::new(&group, &topic));
     (old.request.instance_id, new.request.instance_id) =
         (Some(text("host-1")), Some(text("host-1")));
@@ -157,8 +148,8 @@ async fn a_static_members_partitions_wait_for_it(target: &Target) {
     assert_eq!(old.heartbeat(&mut group).await, Err(FencedInstanceId));
 }
 
-async fn a_member_that_does_not_let_go_is_dropped_after_its_rebalance_timeout(target: &Target) {
-    let (topic, mut group) = (target.topic(2, &[]).await, Group::new(target).await);
+async fn a_member_that_does_not_let_go_is_dropped_after_its_rebalance_timeout(target: Target) {
+    let (topic, mut group) = (target.topic(2, &[]).await, Group::new(&target).await);
     let [mut stuck, mut other] = [(); 2].map(|()| Consumer::new(&group, &topic));
     stuck.request.rebalance_timeout_ms = 1000;
     stuck.take(&mut group, 2).await;
@@ -167,3 +158,12 @@ async fn a_member_that_does_not_let_go_is_dropped_after_its_rebalance_timeout(ta
     other.take(&mut group, 2).await;
     assert_eq!(stuck.heartbeat(&mut group).await, Err(UnknownMemberId));
 }
+
+ottla_testkit::on_both!(
+    a_partition_moves_only_after_its_owner_lets_go,
+    wrong_epochs_and_members_are_refused,
+    bad_first_heartbeats_are_refused,
+    a_pattern_matches_whole_names,
+    a_static_members_partitions_wait_for_it,
+    a_member_that_does_not_let_go_is_dropped_after_its_rebalance_timeout,
+);

@@ -12,17 +12,6 @@ use tokio::time::Instant;
 
 use crate::wire::*;
 
-super::on_both! {
-    every_version_reads_whole_batches,
-    limits_cut_the_tail_but_never_the_first_batch,
-    a_fetch_waits_for_enough_bytes_and_holds_up_its_connection,
-    bad_positions_are_refused,
-    a_follower_serves_fetches_from_version_11_but_no_offsets,
-    a_session_reports_only_what_changed,
-    offsets_are_listed_by_place_and_by_time,
-    the_current_epoch_ends_at_the_end_of_the_log,
-}
-
 /// Three batches of two records each, and the size of one.
 async fn filled(target: &Target) -> (Topic, i32) {
     let mut topic = target.topic(1, &[]).await;
@@ -32,8 +21,8 @@ async fn filled(target: &Target) -> (Topic, i32) {
     (topic, batch(&["a", "b"]).len() as i32)
 }
 
-async fn every_version_reads_whole_batches(target: &Target) {
-    let (mut topic, _) = filled(target).await;
+async fn every_version_reads_whole_batches(target: Target) {
+    let (mut topic, _) = filled(&target).await;
     for version in 4..=17 {
         let reply = topic.connection.call(version, &topic.fetch_request(3, |it| it)).await;
         let data = &reply.responses[0].partitions[0];
@@ -45,8 +34,8 @@ async fn every_version_reads_whole_batches(target: &Target) {
     }
 }
 
-async fn limits_cut_the_tail_but_never_the_first_batch(target: &Target) {
-    let (mut topic, size) = filled(target).await;
+async fn limits_cut_the_tail_but_never_the_first_batch(target: Target) {
+    let (mut topic, size) = filled(&target).await;
     for (limit, expected) in [(1, size), (size + 20, size + 20), (size * 9, size * 3)] {
         let by_partition = topic.fetch_with(0, |it| it.with_partition_max_bytes(limit)).await;
         let by_request = topic.read(&topic.fetch_request(0, |it| it).with_max_bytes(limit)).await;
@@ -57,8 +46,8 @@ async fn limits_cut_the_tail_but_never_the_first_batch(target: &Target) {
     }
 }
 
-async fn a_fetch_waits_for_enough_bytes_and_holds_up_its_connection(target: &Target) {
-    let (mut topic, size) = filled(target).await;
+async fn a_fetch_waits_for_enough_bytes_and_holds_up_its_connection(target: Target) {
+    let (mut topic, size) = filled(&target).await;
     let (mut consumer, started) = (target.broker(topic.leader).await, Instant::now());
     assert!(
         batches(&topic.read(&topic.fetch_request(6, |it| it).with_max_wait_ms(300)).await)
@@ -83,8 +72,8 @@ async fn a_fetch_waits_for_enough_bytes_and_holds_up_its_connection(target: &Tar
     assert_eq!(consumer.receive::<MetadataRequest>(12).await.brokers.len(), 3);
 }
 
-async fn bad_positions_are_refused(target: &Target) {
-    let (mut topic, _) = filled(target).await;
+async fn bad_positions_are_refused(target: Target) {
+    let (mut topic, _) = filled(&target).await;
     let beyond = topic.fetch(7).await;
     assert_eq!((error(beyond.error_code), beyond.high_watermark), (Some(OffsetOutOfRange), -1));
     assert_eq!(
@@ -108,8 +97,8 @@ async fn bad_positions_are_refused(target: &Target) {
     assert_eq!(error(topic.fetch(0).await.error_code), Some(UnknownTopicId));
 }
 
-async fn a_follower_serves_fetches_from_version_11_but_no_offsets(target: &Target) {
-    let (mut topic, _) = filled(target).await;
+async fn a_follower_serves_fetches_from_version_11_but_no_offsets(target: Target) {
+    let (mut topic, _) = filled(&target).await;
     topic.connection = target.broker(topic.leader % 3 + 1).await;
     eventually(async || (base_offsets(&topic.fetch(0).await) == [0, 2, 4]).then_some(())).await;
     let old = topic.connection.call(10, &topic.fetch_request(0, |it| it)).await;
@@ -117,8 +106,8 @@ async fn a_follower_serves_fetches_from_version_11_but_no_offsets(target: &Targe
     assert_eq!(error(topic.list_offset(-1, 0).await.error_code), Some(NotLeaderOrFollower));
 }
 
-async fn a_session_reports_only_what_changed(target: &Target) {
-    let (mut topic, _) = filled(target).await;
+async fn a_session_reports_only_what_changed(target: Target) {
+    let (mut topic, _) = filled(&target).await;
     let full =
         topic.connection.call(17, &topic.fetch_request(6, |it| it).with_session_epoch(0)).await;
     assert!(full.session_id != 0 && full.responses.len() == 1);
@@ -149,8 +138,8 @@ async fn a_session_reports_only_what_changed(target: &Target) {
     );
 }
 
-async fn offsets_are_listed_by_place_and_by_time(target: &Target) {
-    let (mut topic, _) = filled(target).await;
+async fn offsets_are_listed_by_place_and_by_time(target: Target) {
+    let (mut topic, _) = filled(&target).await;
     let time = first_timestamp();
     for (wanted, expected) in [
         (-2, (0, -1, 0)),
@@ -171,8 +160,8 @@ async fn offsets_are_listed_by_place_and_by_time(target: &Target) {
     }
 }
 
-async fn the_current_epoch_ends_at_the_end_of_the_log(target: &Target) {
-    let (mut topic, _) = filled(target).await;
+async fn the_current_epoch_ends_at_the_end_of_the_log(target: Target) {
+    let (mut topic, _) = filled(&target).await;
     for (epoch, expected) in [(0, (0, 6)), (1, (-1, -1)), (-1, (-1, -1))] {
         let partitions = vec![OffsetForLeaderPartition::default().with_leader_epoch(epoch)];
         let topics = vec![
@@ -187,3 +176,14 @@ async fn the_current_epoch_ends_at_the_end_of_the_log(target: &Target) {
         assert_eq!((end.leader_epoch, end.end_offset), expected);
     }
 }
+
+ottla_testkit::on_both!(
+    every_version_reads_whole_batches,
+    limits_cut_the_tail_but_never_the_first_batch,
+    a_fetch_waits_for_enough_bytes_and_holds_up_its_connection,
+    bad_positions_are_refused,
+    a_follower_serves_fetches_from_version_11_but_no_offsets,
+    a_session_reports_only_what_changed,
+    offsets_are_listed_by_place_and_by_time,
+    the_current_epoch_ends_at_the_end_of_the_log,
+);

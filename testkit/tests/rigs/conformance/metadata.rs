@@ -10,17 +10,7 @@ use tokio::io::AsyncWriteExt;
 
 use crate::wire::*;
 
-super::on_both! {
-    a_too_new_api_versions_request_gets_a_version_0_refusal,
-    a_broker_says_whether_it_is_the_one_that_is_meant,
-    the_transaction_version_is_a_finalized_feature,
-    an_unreadable_request_closes_the_connection,
-    metadata_describes_a_topic_in_every_version,
-    bad_topics_are_refused,
-    topics_grow_and_go,
-}
-
-async fn a_too_new_api_versions_request_gets_a_version_0_refusal(target: &Target) {
+async fn a_too_new_api_versions_request_gets_a_version_0_refusal(target: Target) {
     let mut broker = target.any().await;
     // Key 18, version 99, correlation id 1, no client id and no tags.
     broker.socket.write_all(&[0, 0, 0, 11, 0, 18, 0, 99, 0, 0, 0, 1, 255, 255, 0]).await.unwrap();
@@ -32,7 +22,7 @@ async fn a_too_new_api_versions_request_gets_a_version_0_refusal(target: &Target
     );
 }
 
-async fn a_broker_says_whether_it_is_the_one_that_is_meant(target: &Target) {
+async fn a_broker_says_whether_it_is_the_one_that_is_meant(target: Target) {
     let mut broker = target.broker(2).await;
     let ours = broker.call(12, &MetadataRequest::default()).await.cluster_id;
     // All on one connection, which a refusal leaves open.
@@ -56,7 +46,7 @@ async fn a_broker_says_whether_it_is_the_one_that_is_meant(target: &Target) {
     }
 }
 
-async fn the_transaction_version_is_a_finalized_feature(target: &Target) {
+async fn the_transaction_version_is_a_finalized_feature(target: Target) {
     let request = ApiVersionsRequest::default()
         .with_client_software_name(text("raw"))
         .with_client_software_version(text("1"));
@@ -65,7 +55,7 @@ async fn the_transaction_version_is_a_finalized_feature(target: &Target) {
     assert_eq!(feature.unwrap().max_version_level, 2);
 }
 
-async fn an_unreadable_request_closes_the_connection(target: &Target) {
+async fn an_unreadable_request_closes_the_connection(target: Target) {
     let unknown_key = &[0, 0, 0, 10, 9, 9, 0, 0, 0, 0, 0, 1, 255, 255][..];
     let huge_count = &[0, 0, 0, 14, 0, 3, 0, 4, 0, 0, 0, 1, 255, 255, 127, 255, 255, 255];
     for bytes in [unknown_key, huge_count, b"GET / HTTP/1.1\r\n\r\n", &[0, 0, 0, 1, 0]] {
@@ -75,7 +65,7 @@ async fn an_unreadable_request_closes_the_connection(target: &Target) {
     }
 }
 
-async fn metadata_describes_a_topic_in_every_version(target: &Target) {
+async fn metadata_describes_a_topic_in_every_version(target: Target) {
     let topic = target.topic(2, &[]).await;
     let mut broker = target.any().await;
     for version in 0..=13 {
@@ -102,7 +92,7 @@ async fn metadata_describes_a_topic_in_every_version(target: &Target) {
     );
 }
 
-async fn bad_topics_are_refused(target: &Target) {
+async fn bad_topics_are_refused(target: Target) {
     let existing = target.topic(1, &[]).await;
     let unknown_setting =
         CreatableTopicConfig::default().with_name(text("no.such")).with_value(Some(text("1")));
@@ -122,7 +112,7 @@ async fn bad_topics_are_refused(target: &Target) {
     }
 }
 
-async fn topics_grow_and_go(target: &Target) {
+async fn topics_grow_and_go(target: Target) {
     let topic = target.topic(2, &[]).await;
     let mut broker = target.any().await;
     for (count, expected) in [(2, Some(InvalidPartitions)), (3, OK)] {
@@ -145,3 +135,13 @@ async fn topics_grow_and_go(target: &Target) {
         assert_eq!(error(broker.call(5, &delete).await.responses[0].error_code), expected);
     }
 }
+
+ottla_testkit::on_both!(
+    a_too_new_api_versions_request_gets_a_version_0_refusal,
+    a_broker_says_whether_it_is_the_one_that_is_meant,
+    the_transaction_version_is_a_finalized_feature,
+    an_unreadable_request_closes_the_connection,
+    metadata_describes_a_topic_in_every_version,
+    bad_topics_are_refused,
+    topics_grow_and_go,
+);

@@ -11,25 +11,19 @@ pub(crate) mod transactions;
 
 pub(crate) use classic_groups::Member;
 pub(crate) use consumer_groups::Consumer;
+use ottla_testkit::{CaseFn, Fixture, Kafka, MockCluster};
 
-/// Makes two tests of each scenario.
-macro_rules! on_both {
-    ($($name:ident),* $(,)?) => {
-        mod in_process {
-            $(#[tokio::test(start_paused = true)]
-            async fn $name() {
-                let cluster = ottla_testkit::MockCluster::builder().brokers(3).in_memory().unwrap();
-                super::$name(&crate::wire::Target::in_memory(&cluster)).await;
-            })*
-        }
+use crate::wire::Target;
 
-        mod real_kafka {
-            $(#[tokio::test]
-            async fn $name() {
-                let kafka = ottla_testkit::Kafka::shared().await.unwrap();
-                super::$name(&crate::wire::Target::tcp(kafka.bootstrap_servers())).await;
-            })*
-        }
-    };
+impl Fixture for Target {
+    #[tokio::main(flavor = "current_thread", start_paused = true)]
+    async fn in_process(case: CaseFn<Self>) {
+        let cluster = MockCluster::builder().brokers(3).in_memory().unwrap();
+        case(Self::in_memory(&cluster)).await;
+    }
+
+    #[tokio::main(flavor = "current_thread")]
+    async fn on_kafka(case: CaseFn<Self>) {
+        case(Self::tcp(Kafka::shared().await.unwrap().bootstrap_servers())).await;
+    }
 }
-use on_both;

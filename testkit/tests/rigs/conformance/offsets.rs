@@ -10,11 +10,6 @@ use ottla_codec::{
 
 use crate::wire::*;
 
-super::on_both! {
-    offsets_come_back_in_every_version,
-    bad_commits_are_refused,
-}
-
 /// A group's name, with a connection to its coordinator.
 pub(crate) struct Group {
     pub(crate) id: GroupId,
@@ -88,8 +83,8 @@ pub(super) fn at(offset: i64) -> OffsetCommitRequestPartition {
     OffsetCommitRequestPartition::default().with_committed_offset(offset)
 }
 
-async fn offsets_come_back_in_every_version(target: &Target) {
-    let (topic, mut group) = (target.topic(1, &[]).await, Group::new(target).await);
+async fn offsets_come_back_in_every_version(target: Target) {
+    let (topic, mut group) = (target.topic(1, &[]).await, Group::new(&target).await);
     assert_eq!(group.committed(&topic.name, true).await, Ok(-1));
     let commit = group.commit_request(
         &topic.name,
@@ -122,8 +117,8 @@ async fn offsets_come_back_in_every_version(target: &Target) {
     }
 }
 
-async fn bad_commits_are_refused(target: &Target) {
-    let (topic, mut group) = (target.topic(1, &[]).await, Group::new(target).await);
+async fn bad_commits_are_refused(target: Target) {
+    let (topic, mut group) = (target.topic(1, &[]).await, Group::new(&target).await);
     let of_a_member = group
         .commit_request(&topic.name, at(1))
         .with_member_id(text("m"))
@@ -146,3 +141,5 @@ async fn bad_commits_are_refused(target: &Target) {
     );
     assert_eq!(group.committed(&topic.name, false).await, Err(NotCoordinator));
 }
+
+ottla_testkit::on_both!(offsets_come_back_in_every_version, bad_commits_are_refused,);

@@ -2,23 +2,12 @@ use ottla_codec::{Compression, ResponseError::*, Stamp, messages::*};
 
 use crate::wire::*;
 
-super::on_both! {
-    every_version_and_codec_appends,
-    a_retry_of_one_of_the_last_five_batches_gets_its_first_offset,
-    a_new_epoch_starts_at_zero_and_fences_the_old,
-    an_unknown_producer_starts_anywhere_and_sequences_wrap,
-    bad_batches_are_refused,
-    a_follower_names_the_leader,
-    with_no_acks_success_is_silent_and_failure_closes,
-    log_append_time_replaces_the_timestamp,
-}
-
 async fn new_producer(target: &Target) -> i64 {
     let request = InitProducerIdRequest::default().with_transactional_id(None);
     target.any().await.settle(5, &request, |reply| reply.error_code).await.producer_id.0
 }
 
-async fn every_version_and_codec_appends(target: &Target) {
+async fn every_version_and_codec_appends(target: Target) {
     let mut topic = target.topic(1, &[]).await;
     for version in 3..=12 {
         let reply = topic.send(version, &topic.produce_request(batch(&["a", "b"]))).await;
@@ -32,8 +21,8 @@ async fn every_version_and_codec_appends(target: &Target) {
     assert_eq!(error(topic.send(6, &zstd).await.error_code), Some(UnsupportedCompressionType));
 }
 
-async fn a_retry_of_one_of_the_last_five_batches_gets_its_first_offset(target: &Target) {
-    let (mut topic, id) = (target.topic(1, &[]).await, new_producer(target).await);
+async fn a_retry_of_one_of_the_last_five_batches_gets_its_first_offset(target: Target) {
+    let (mut topic, id) = (target.topic(1, &[]).await, new_producer(&target).await);
     for sequence in (0..12).step_by(2) {
         assert_eq!(topic.produce(numbered(id, 0, sequence, 2)).await, Ok(sequence.into()));
     }
@@ -45,22 +34,22 @@ async fn a_retry_of_one_of_the_last_five_batches_gets_its_first_offset(target: &
     assert_eq!(topic.produce(numbered(id, 0, 12, 1)).await, Ok(12));
 }
 
-async fn a_new_epoch_starts_at_zero_and_fences_the_old(target: &Target) {
-    let (mut topic, id) = (target.topic(1, &[]).await, new_producer(target).await);
+async fn a_new_epoch_starts_at_zero_and_fences_the_old(target: Target) {
+    let (mut topic, id) = (target.topic(1, &[]).await, new_producer(&target).await);
     assert_eq!(topic.produce(numbered(id, 0, 0, 1)).await, Ok(0));
     assert_eq!(topic.produce(numbered(id, 1, 1, 1)).await, Err(OutOfOrderSequenceNumber));
     assert_eq!(topic.produce(numbered(id, 1, 0, 1)).await, Ok(1));
     assert_eq!(topic.produce(numbered(id, 0, 1, 1)).await, Err(InvalidProducerEpoch));
 }
 
-async fn an_unknown_producer_starts_anywhere_and_sequences_wrap(target: &Target) {
-    let (mut topic, id) = (target.topic(1, &[]).await, new_producer(target).await);
+async fn an_unknown_producer_starts_anywhere_and_sequences_wrap(target: Target) {
+    let (mut topic, id) = (target.topic(1, &[]).await, new_producer(&target).await);
     assert_eq!(topic.produce(batch(&["not empty"])).await, Ok(0));
     assert_eq!(topic.produce(numbered(id, 0, i32::MAX - 1, 3)).await, Ok(1));
     assert_eq!(topic.produce(numbered(id, 0, 1, 1)).await, Ok(4));
 }
 
-async fn bad_batches_are_refused(target: &Target) {
+async fn bad_batches_are_refused(target: Target) {
     let mut topic = target.topic(1, &[("max.message.bytes", "200")]).await;
     let mut flipped = batch(&["abc"]).to_vec();
     flipped[68] ^= 1;
@@ -79,7 +68,7 @@ async fn bad_batches_are_refused(target: &Target) {
     assert_eq!(compacted.produce(batch(&["no key"])).await, Err(InvalidRecord));
 }
 
-async fn a_follower_names_the_leader(target: &Target) {
+async fn a_follower_names_the_leader(target: Target) {
     let topic = target.topic(1, &[]).await;
     let (mut follower, request) =
         (target.broker(topic.leader % 3 + 1).await, topic.produce_request(batch(&["a"])));
@@ -93,7 +82,7 @@ async fn a_follower_names_the_leader(target: &Target) {
     assert_eq!(reply.node_endpoints[0].node_id, topic.leader);
 }
 
-async fn with_no_acks_success_is_silent_and_failure_closes(target: &Target) {
+async fn with_no_acks_success_is_silent_and_failure_closes(target: Target) {
     let mut topic = target.topic(1, &[]).await;
     let request = topic.produce_request(batch(&["a"])).with_acks(0);
     topic.connection.send(12, &request).await;
@@ -103,7 +92,7 @@ async fn with_no_acks_success_is_silent_and_failure_closes(target: &Target) {
     assert!(follower.is_closed().await);
 }
 
-async fn log_append_time_replaces_the_timestamp(target: &Target) {
+async fn log_append_time_replaces_the_timestamp(target: Target) {
     let mut topic = target.topic(1, &[("message.timestamp.type", "LogAppendTime")]).await;
     let time = topic.send(12, &topic.produce_request(batch(&["a"]))).await.log_append_time_ms;
     let stored = batches(&topic.fetch(0).await).remove(0);
@@ -111,3 +100,14 @@ async fn log_append_time_replaces_the_timestamp(target: &Target) {
     assert!(stored.header.log_append_time && time > 0);
     assert_eq!(stored.header.max_timestamp, time);
 }
+
+ottla_testkit::on_both!(
+    every_version_and_codec_appends,
+    a_retry_of_one_of_the_last_five_batches_gets_its_first_offset,
+    a_new_epoch_starts_at_zero_and_fences_the_old,
+    an_unknown_producer_starts_anywhere_and_sequences_wrap,
+    bad_batches_are_refused,
+    a_follower_names_the_leader,
+    with_no_acks_success_is_silent_and_failure_closes,
+    log_append_time_replaces_the_timestamp,
+);

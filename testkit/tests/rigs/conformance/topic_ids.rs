@@ -18,13 +18,6 @@ use super::{
 };
 use crate::wire::*;
 
-super::on_both! {
-    an_unknown_id_fails_alone,
-    a_transaction_commits_by_id,
-    a_transaction_is_told_of_a_stale_member_epoch_only_with_ids,
-    a_deleted_topic_takes_its_committed_and_pending_offsets_along,
-}
-
 const UNKNOWN: Uuid = Uuid::from_u128(77);
 
 fn offsets(ids: &[Uuid], offset: i64) -> Vec<OffsetCommitRequestTopic> {
@@ -86,8 +79,8 @@ async fn fetch(group: &mut Group, id: Option<Uuid>) -> Result<(Uuid, i64), Respo
     error(partition.error_code).map_or(Ok((topic.topic_id, partition.committed_offset)), Err)
 }
 
-async fn an_unknown_id_fails_alone(target: &Target) {
-    let (topic, mut group) = (target.topic(1, &[]).await, Group::new(target).await);
+async fn an_unknown_id_fails_alone(target: Target) {
+    let (topic, mut group) = (target.topic(1, &[]).await, Group::new(&target).await);
     assert_eq!(fetch(&mut group, Some(topic.id)).await, Ok((topic.id, -1)));
     let answers = commit(&mut group, &[topic.id, UNKNOWN, Uuid::nil()], 5).await;
     assert_eq!(answers, [OK, Some(UnknownTopicId), Some(UnknownTopicId)]);
@@ -101,9 +94,9 @@ async fn an_unknown_id_fails_alone(target: &Target) {
     assert_eq!(answers, [Some(NotCoordinator), Some(UnknownTopicId)]);
 }
 
-async fn a_transaction_commits_by_id(target: &Target) {
-    let (topic, mut group) = (target.topic(1, &[]).await, Group::new(target).await);
-    let mut producer = Producer::new(target, true).await;
+async fn a_transaction_commits_by_id(target: Target) {
+    let (topic, mut group) = (target.topic(1, &[]).await, Group::new(&target).await);
+    let mut producer = Producer::new(&target, true).await;
     assert_eq!(commit_in(&producer, &mut group, &[topic.id], 7).await, [Some(GroupIdNotFound)]);
     let answers = commit_in(&producer, &mut group, &[topic.id, UNKNOWN], -1).await;
     assert_eq!(answers, [OK, Some(UnknownTopicId)]);
@@ -113,9 +106,10 @@ async fn a_transaction_commits_by_id(target: &Target) {
     assert_eq!(found, (topic.id, 9));
 }
 
-async fn a_transaction_is_told_of_a_stale_member_epoch_only_with_ids(target: &Target) {
-    let (topic, mut group) = (target.topic(1, &[]).await, Group::new(target).await);
-    let (producer, mut member) = (Producer::new(target, true).await, Consumer::new(&group, &topic));
+async fn a_transaction_is_told_of_a_stale_member_epoch_only_with_ids(target: Target) {
+    let (topic, mut group) = (target.topic(1, &[]).await, Group::new(&target).await);
+    let (producer, mut member) =
+        (Producer::new(&target, true).await, Consumer::new(&group, &topic));
     eventually(async || (member.heartbeat(&mut group).await == Ok(1)).then_some(())).await;
     let mut request = request_in(&producer, &group, &[topic.id], member.request.member_epoch + 1);
     request.sender.member_id = member.request.member_id.clone();
@@ -127,9 +121,9 @@ async fn a_transaction_is_told_of_a_stale_member_epoch_only_with_ids(target: &Ta
     }
 }
 
-async fn a_deleted_topic_takes_its_committed_and_pending_offsets_along(target: &Target) {
+async fn a_deleted_topic_takes_its_committed_and_pending_offsets_along(target: Target) {
     let (topic, kept) = (target.topic(1, &[]).await, target.topic(1, &[]).await);
-    let (mut group, mut producer) = (Group::new(target).await, Producer::new(target, true).await);
+    let (mut group, mut producer) = (Group::new(&target).await, Producer::new(&target, true).await);
     assert_eq!(commit(&mut group, &[topic.id], 5).await, [OK]);
     assert_eq!(commit_in(&producer, &mut group, &[topic.id, kept.id], -1).await, [OK, OK]);
 
@@ -146,3 +140,10 @@ async fn a_deleted_topic_takes_its_committed_and_pending_offsets_along(target: &
     assert_eq!(group.committed(&topic.name, true).await, Ok(-1));
     assert_eq!(commit(&mut group, &[topic.id], 6).await, [Some(UnknownTopicId)]);
 }
+
+ottla_testkit::on_both!(
+    an_unknown_id_fails_alone,
+    a_transaction_commits_by_id,
+    a_transaction_is_told_of_a_stale_member_epoch_only_with_ids,
+    a_deleted_topic_takes_its_committed_and_pending_offsets_along,
+);

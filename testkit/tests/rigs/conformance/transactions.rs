@@ -12,16 +12,6 @@ use ottla_codec::{
 use super::offsets::Group;
 use crate::wire::*;
 
-super::on_both! {
-    markers_move_the_stable_offset_and_aborts_are_listed,
-    an_end_can_be_repeated_but_not_reversed,
-    a_write_outside_the_transaction_is_refused,
-    a_new_instance_aborts_and_fences_the_old,
-    a_producer_bumps_its_own_epoch_once_however_often_it_asks,
-    a_transaction_that_times_out_is_aborted,
-    offsets_are_unstable_until_their_transaction_ends,
-}
-
 /// A transactional producer, under transaction version 1 or 2.
 pub(crate) struct Producer {
     coordinator: Connection,
@@ -156,10 +146,10 @@ async fn await_stable(topic: &mut Topic, offset: i64) {
     eventually(async || (topic.list_offset(-1, 1).await.offset == offset).then_some(())).await;
 }
 
-async fn markers_move_the_stable_offset_and_aborts_are_listed(target: &Target) {
+async fn markers_move_the_stable_offset_and_aborts_are_listed(target: Target) {
     for v2 in [false, true] {
         let (mut topic, mut producer) =
-            (target.topic(1, &[]).await, Producer::new(target, v2).await);
+            (target.topic(1, &[]).await, Producer::new(&target, v2).await);
         let committed_only = topic.fetch_request(0, |it| it).with_isolation_level(1);
         producer.write(&mut topic).await;
         let open = topic.read(&committed_only).await;
@@ -187,10 +177,10 @@ async fn markers_move_the_stable_offset_and_aborts_are_listed(target: &Target) {
     }
 }
 
-async fn an_end_can_be_repeated_but_not_reversed(target: &Target) {
+async fn an_end_can_be_repeated_but_not_reversed(target: Target) {
     for v2 in [false, true] {
         let (mut topic, mut producer) =
-            (target.topic(1, &[]).await, Producer::new(target, v2).await);
+            (target.topic(1, &[]).await, Producer::new(&target, v2).await);
         assert_eq!(producer.end(true).await, Some(InvalidTxnState));
         assert_eq!(producer.end(false).await, if v2 { OK } else { Some(InvalidTxnState) });
         producer.write(&mut topic).await;
@@ -203,12 +193,12 @@ async fn an_end_can_be_repeated_but_not_reversed(target: &Target) {
     }
 }
 
-async fn a_write_outside_the_transaction_is_refused(target: &Target) {
+async fn a_write_outside_the_transaction_is_refused(target: Target) {
     let (mut topic, mut producer) =
-        (target.topic(1, &[]).await, Producer::new(target, false).await);
+        (target.topic(1, &[]).await, Producer::new(&target, false).await);
     assert_eq!(producer.produce(&mut topic, 10).await, Some(InvalidTxnState));
     assert_eq!(producer.produce(&mut topic, 11).await, Some(TransactionAbortable));
-    let mut producer = Producer::new(target, true).await;
+    let mut producer = Producer::new(&target, true).await;
     producer.sequence = 1;
     assert_eq!(producer.produce(&mut topic, 12).await, Some(OutOfOrderSequenceNumber));
     producer.id.0 += 1_000_000;
@@ -216,11 +206,11 @@ async fn a_write_outside_the_transaction_is_refused(target: &Target) {
     assert_eq!(producer.end(true).await, Some(InvalidProducerIdMapping));
 }
 
-async fn a_new_instance_aborts_and_fences_the_old(target: &Target) {
+async fn a_new_instance_aborts_and_fences_the_old(target: Target) {
     for v2 in [false, true] {
-        let (mut topic, mut old) = (target.topic(1, &[]).await, Producer::new(target, v2).await);
+        let (mut topic, mut old) = (target.topic(1, &[]).await, Producer::new(&target, v2).await);
         old.write(&mut topic).await;
-        let new = Producer::named(target, &old.name, v2, 60_000).await;
+        let new = Producer::named(&target, &old.name, v2, 60_000).await;
         assert_eq!((new.id, new.epoch), (old.id, 2));
         await_stable(&mut topic, 2).await;
         assert_eq!(old.produce(&mut topic, 11 + i16::from(v2)).await, Some(InvalidProducerEpoch));
@@ -231,8 +221,8 @@ async fn a_new_instance_aborts_and_fences_the_old(target: &Target) {
     }
 }
 
-async fn a_producer_bumps_its_own_epoch_once_however_often_it_asks(target: &Target) {
-    let mut producer = Producer::new(target, false).await;
+async fn a_producer_bumps_its_own_epoch_once_however_often_it_asks(target: Target) {
+    let mut producer = Producer::new(&target, false).await;
     for _ in 0..2 {
         producer.epoch = 0;
         assert_eq!((producer.init(60_000).await, producer.epoch), (OK, 1));
@@ -240,11 +230,11 @@ async fn a_producer_bumps_its_own_epoch_once_however_often_it_asks(target: &Targ
     assert_eq!(producer.init(i32::MAX).await, Some(InvalidTransactionTimeout));
 }
 
-async fn a_transaction_that_times_out_is_aborted(target: &Target) {
+async fn a_transaction_that_times_out_is_aborted(target: Target) {
     let mut open = Vec::new();
     for v2 in [false, true] {
         let (mut topic, mut producer) =
-            (target.topic(1, &[]).await, Producer::named(target, &unique("txn"), v2, 3000).await);
+            (target.topic(1, &[]).await, Producer::named(&target, &unique("txn"), v2, 3000).await);
         producer.write(&mut topic).await;
         open.push((topic, producer));
     }
@@ -263,10 +253,10 @@ async fn a_transaction_that_times_out_is_aborted(target: &Target) {
     assert_eq!(answers, [under_v1, [Some(InvalidProducerEpoch), Some(InvalidTxnState), OK, OK]]);
 }
 
-async fn offsets_are_unstable_until_their_transaction_ends(target: &Target) {
+async fn offsets_are_unstable_until_their_transaction_ends(target: Target) {
     for v2 in [false, true] {
-        let (topic, mut group) = (target.topic(1, &[]).await, Group::new(target).await);
-        let mut producer = Producer::new(target, v2).await;
+        let (topic, mut group) = (target.topic(1, &[]).await, Group::new(&target).await);
+        let mut producer = Producer::new(&target, v2).await;
         for (offset, committed, before) in [(5, true, -1), (9, false, 5)] {
             assert_eq!(producer.send_offset(&mut group, &topic, offset, -1).await, OK);
             assert_eq!(group.committed(&topic.name, true).await, Err(UnstableOffsetCommit));
@@ -277,3 +267,13 @@ async fn offsets_are_unstable_until_their_transaction_ends(target: &Target) {
         assert_eq!(producer.send_offset(&mut group, &topic, 1, 7).await, Some(UnknownMemberId));
     }
 }
+
+ottla_testkit::on_both!(
+    markers_move_the_stable_offset_and_aborts_are_listed,
+    an_end_can_be_repeated_but_not_reversed,
+    a_write_outside_the_transaction_is_refused,
+    a_new_instance_aborts_and_fences_the_old,
+    a_producer_bumps_its_own_epoch_once_however_often_it_asks,
+    a_transaction_that_times_out_is_aborted,
+    offsets_are_unstable_until_their_transaction_ends,
+);

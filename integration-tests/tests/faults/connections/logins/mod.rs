@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 use self::front::{Front, Step};
 
 fn cluster() -> MockCluster {
-    MockCluster::builder().topic("t", 1).in_memory().unwrap()
+    support::mock_builder().topic("t", 1).in_memory().unwrap()
 }
 
 fn accept(seconds: u64) -> Step {
@@ -155,7 +155,7 @@ async fn a_consumer_whose_credentials_stop_working_says_so() {
 
 #[tokio::test(start_paused = true)]
 async fn a_dead_bootstrap_server_does_not_hide_a_refusal() {
-    let cluster = MockCluster::builder().brokers(3).in_memory().unwrap();
+    let cluster = support::mock_builder().brokers(3).in_memory().unwrap();
     cluster.kill(2).unwrap();
     let (start, front) = (Instant::now(), Front::new(&cluster, |_| Step::Refuse));
     let error = cluster.client().connector(front).sasl(Sasl::plain("a", "b")).build().await;

@@ -115,7 +115,7 @@ async fn mix(client: &Client, jvm: &Jvm, assignor: Option<(&str, &'static dyn As
     let javas = Vec::from_iter(assignor.map(|(name, _)| name));
     let ours = match assignor {
         Some((_, it)) => member(client, &crowd, Protocol::Eager).assignor(Counted(it, led.clone())),
-        None => member(client, &crowd, Protocol::Incremental),
+        None => member(client, &crowd, Protocol::Consumer),
     };
     // Only then has the leader understood what the other client's members had.
     let is_sticky = javas.iter().all(|name| name.contains("Sticky"));

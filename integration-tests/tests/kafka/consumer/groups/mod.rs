@@ -27,5 +27,5 @@ async fn crowd(client: &Client, pause: Duration) -> Crowd {
 
 fn member(client: &Client, crowd: &Crowd, protocol: Protocol) -> ConsumerBuilder {
     let builder = protocol.member(client, crowd.topic());
-    if protocol == Protocol::Incremental { builder } else { builder.heartbeat_interval(HEARTBEAT) }
+    if protocol == Protocol::Consumer { builder } else { builder.heartbeat_interval(HEARTBEAT) }
 }

@@ -40,7 +40,8 @@ async fn a_session_shrinks_requests_and_outlives_lost_replies(proxy: &Proxy) {
     write(&client, &topic, 0..30, 1).await;
     let mut consumer = reader(&client, &topic).build().await.unwrap();
     assert_eq!(read(&mut consumer, 30).await, each_of(0..30, 0..1));
-    proxy.inject(Fault::drop_reply().on(Api::Fetch).client_id("session").times(6)).unwrap();
+    let lost = Fault::drop_reply().on(Api::Fetch).client_id("session").times(6);
+    proxy.inject(lost).unwrap().fired().await;
     write(&client, &topic, 0..30, 1).await;
     assert_eq!(read(&mut consumer, 30).await, each_of(0..30, 1..2));
     eventually("an idle fetch names no partition", async || {
@@ -75,7 +76,7 @@ async fn a_static_member_outlives_the_lost_reply_to_its_join(proxy: &Proxy) {
     let client = client(proxy, "static").await;
     let topic = new_topic(&client, 1).await;
     write(&client, &topic, 0..1, 5).await;
-    let member = Protocol::Incremental.member(&client, &topic).subscribe([&topic]);
+    let member = Protocol::Consumer.member(&client, &topic).subscribe([&topic]);
     // The first shows that the coordinator is ready, so that the join whose reply is lost is made.
     let mut first = member.clone().enable_auto_commit(false).build().await.unwrap();
     read(&mut first, 5).await;
@@ -86,14 +87,14 @@ async fn a_static_member_outlives_the_lost_reply_to_its_join(proxy: &Proxy) {
     assert_eq!((read(&mut consumer, 5).await, lost.count()), (each_of(0..1, 0..5), 1));
 
     // A twin whose join is lost too must not take that for its own earlier one.
-    proxy
+    let lost = proxy
         .inject(Fault::drop_reply().on(Api::ConsumerGroupHeartbeat).client_id("twin").times(1))
         .unwrap();
-    let twin = Protocol::Incremental.member(&self::client(proxy, "twin").await, &topic);
+    let twin = Protocol::Consumer.member(&self::client(proxy, "twin").await, &topic);
     let mut twin = twin.group_instance_id("one").subscribe([&topic]).build().await.unwrap();
     assert_eq!(twin.poll().await.unwrap_err().kind(), ErrorKind::Fenced);
     read_for(&mut consumer, secs(2)).await;
-    assert_eq!(consumer.metrics().losses(), 0);
+    assert_eq!((lost.count(), consumer.metrics().losses()), (1, 0));
 }
 
 async fn an_unclean_election_is_reported_as_a_truncation(kafka: &Kafka, proxy: &Proxy) {

@@ -1,0 +1,4 @@
+//! The consumer on real brokers.
+
+mod groups;
+mod polling;

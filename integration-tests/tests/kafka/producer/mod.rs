@@ -1,0 +1,5 @@
+//! The producer on real brokers.
+
+#[cfg(feature = "long")]
+mod leader_kill;
+mod sending;
