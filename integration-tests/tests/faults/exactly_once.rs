@@ -250,10 +250,11 @@ async fn a_commit_that_lands_after_the_member_has_rejoined_is_not_read_again(bro
         let outage = async {
             commit.fired().await;
             // The coordinator hears the member, which does not hear the coordinator.
-            let deaf = [Api::Heartbeat, Api::ConsumerGroupHeartbeat]
-                .map(|api| case.inject(Fault::drop_reply().on(api)));
+            let is_classic = setup.protocol == GroupProtocol::Classic;
+            let heartbeat = if is_classic { Api::Heartbeat } else { Api::ConsumerGroupHeartbeat };
+            let deaf = case.inject(Fault::drop_reply().on(heartbeat));
             sleep(secs(12)).await;
-            deaf.iter().for_each(|fault| fault.remove());
+            deaf.remove();
             sleep(secs(10)).await;
             commit.release();
         };

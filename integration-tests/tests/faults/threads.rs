@@ -138,8 +138,12 @@ async fn threads_that_share_open_batches_keep_their_order_and_free_all_memory() 
 async fn every_waiter_and_callback_gets_its_own_result_once() {
     const EACH: u64 = 600 * SCALE;
     let ((cluster, client), history) = (mock(PARTITIONS).await, History::new());
-    cluster.inject(refuse(ResponseError::PolicyViolation).on(Api::Produce).probability(0.01));
-    cluster.inject(Fault::drop_reply().on(Api::Produce).probability(0.002));
+    let faults = [(refuse(ResponseError::PolicyViolation), 0.01), (Fault::drop_reply(), 0.002)];
+    for (fault, probability) in faults {
+        // Once for certain, since the scheduler decides how many requests there are.
+        cluster.inject(fault.clone().on(Api::Produce).skip(2).times(1));
+        cluster.inject(fault.on(Api::Produce).probability(probability)).may_not_fire();
+    }
     let producer = cramped(&client).build().await.unwrap();
     let counts = Arc::new([AtomicU64::new(0), AtomicU64::new(0)]);
     on_threads(|thread, mut random| {

@@ -354,18 +354,21 @@ async fn a_handshake_that_gets_no_answer_is_given_up_and_tried_again(brokers: Br
 }
 
 async fn metadata_is_asked_of_the_one_broker_that_answers(brokers: Brokers) {
+    let hits = std::cell::Cell::new(0);
     let run = async |healthy| {
         let case = brokers.case(1).await;
         let producer = case.client.producer().build().await.unwrap();
         let new = case.add_topic("new", 1).await;
-        for silent in (1..=3).filter(|&it| it != healthy) {
-            case.inject(Fault::black_hole().on(Api::Metadata).broker(silent));
-        }
+        let silence = |broker| case.inject(Fault::black_hole().on(Api::Metadata).broker(broker));
+        let silences = Vec::from_iter((1..=3).filter(|&it| it != healthy).map(silence));
         let start = Instant::now();
         assert_eq!(producer.partition_count(new).await.unwrap(), 1);
         case.assert_took(start, secs(0)..secs(20));
+        // The healthy broker may be the first that is asked.
+        silences.iter().for_each(|it| hits.set(hits.get() + it.may_not_fire().count()));
     };
     brokers.each(1..=3, run).await;
+    assert!(hits.get() > 0 || brokers == Brokers::Real, "no silent broker was asked");
 }
 
 support::on_both!(

@@ -71,7 +71,9 @@ async fn the_subscription_can_change_and_end_while_running(brokers: Brokers) {
         let mut consumer = case.member(protocol).build().await.unwrap();
         read(&mut consumer, 3).await;
         // The old topic stops without a word from the coordinator.
-        case.inject(Fault::delay_reply(secs(2)).on(Api::ConsumerGroupHeartbeat).times(1));
+        if protocol == Protocol::Consumer {
+            case.inject(Fault::delay_reply(secs(2)).on(Api::ConsumerGroupHeartbeat).times(1));
+        }
         let limit = secs(if protocol == Protocol::Consumer { 3 } else { 1 });
         consumer.subscribe([other]).await.unwrap();
         case.fill(0..1, 3).await;

@@ -148,7 +148,11 @@ async fn one_broken_request_in_a_rebalance_repeats_no_record() {
                 let member = || protocol.member(&client, "g").auto_commit_interval(secs(1));
                 let _first = crowd.join(member()).await;
                 crowd.settle().await;
-                cluster.inject(fault.clone().on(api).skip(skip).times(1));
+                let fault = cluster.inject(fault.clone().on(api).skip(skip).times(1));
+                if skip > 0 {
+                    // The rebalance may take fewer requests of this kind.
+                    fault.may_not_fire();
+                }
                 let _second = crowd.join(member()).await;
                 crowd.settle().await;
                 crowd.finish().await.assert_exact();
@@ -219,7 +223,11 @@ async fn partitions_start_though_a_second_rebalance_interrupted_their_offset_loo
         let _second = crowd.join(protocol.member(&case.client, case.name)).await;
         sleep(secs(12)).await;
         let fault = brokers.pick(refuse(E::NotCoordinator), Fault::disconnect());
-        case.inject(fault.on(Api::OffsetFetch).times(2));
+        let fault = case.inject(fault.on(Api::OffsetFetch).times(2));
+        if protocol != Protocol::Eager {
+            // The first member keeps some partitions, so the held answer may still serve.
+            fault.may_not_fire();
+        }
         held.release();
         crowd.settle().await;
         crowd.finish().await.assert_exact();

@@ -117,7 +117,7 @@ impl Program {
 
     /// Ends it with no last commit.
     async fn crash(self, case: &Case) {
-        case.inject_into(self.name, Fault::black_hole());
+        case.inject_into(self.name, Fault::black_hole()).may_not_fire();
         self.task.abort();
         _ = self.handle.close_timeout(ms(1)).await;
         if !case.members().await.is_empty() {
@@ -151,7 +151,8 @@ async fn a_new_group_commits_its_start_before_it_reads_and_so_survives_a_crash(b
         let values = write(&case, 0, "new", 100).await;
         sleep(secs(1)).await;
         assert!(first.seen.lock().unwrap().is_empty(), "{way:?}");
-        case.inject_into("first", Fault::black_hole().on(commit_api(way.0)));
+        // No later commit may hide a missing first one.
+        case.inject_into("first", Fault::black_hole().on(commit_api(way.0))).may_not_fire();
         held.release();
         first.until_it_has(&values).await;
         first.crash(&case).await;

@@ -81,7 +81,13 @@ async fn a_late_write_does_not_join_the_next_transaction(case: Case) {
 
 /// Every kind of request of a transaction is applied once unheard.
 async fn lost_replies_leave_each_transaction_whole(case: Case) {
-    for api in [Api::InitProducerId, Api::AddPartitionsToTxn, Api::Produce, Api::EndTxn] {
+    let mut repeated = vec![Api::Produce, Api::EndTxn];
+    match case.transaction_version {
+        1 => repeated.extend([Api::InitProducerId, Api::AddPartitionsToTxn]),
+        // The broker adds partitions and raises the epoch by itself.
+        _ => drop(case.inject(Fault::drop_reply().on(Api::InitProducerId).times(1))),
+    }
+    for api in repeated {
         case.inject(Fault::drop_reply().on(api).times(1));
         case.inject(Fault::drop_reply().on(api).skip(2).times(1));
     }
@@ -141,6 +147,7 @@ async fn dropping_after_a_commit_began_does_not_abort(case: Case) {
     transaction.send(case.record("a")).await.unwrap();
     assert!(futures_util::FutureExt::now_or_never(transaction.commit()).is_none());
     drop(transaction);
+    held.fired().await;
     held.release();
     assert_committed(&case, &producer, &["a"]).await;
 }

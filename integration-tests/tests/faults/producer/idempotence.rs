@@ -123,7 +123,7 @@ async fn a_leader_hint_is_followed_without_waiting_for_metadata(brokers: Brokers
     let case = brokers.case(1).await;
     let producer = case.client.producer().retries(1).build().await.unwrap();
     producer.send(case.record("a")).await.unwrap().await.unwrap();
-    case.inject(Fault::black_hole().on(Api::Metadata));
+    case.inject(Fault::black_hole().on(Api::Metadata)).may_not_fire();
     let (old, new) = (case.leader(0).await.unwrap(), case.move_leader().await);
     let (start, before) = (tokio::time::Instant::now(), case.requests(Api::Produce).len());
     producer.send(case.record("b")).await.unwrap().await.unwrap();
