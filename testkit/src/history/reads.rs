@@ -113,7 +113,7 @@ impl Reading<'_> {
                 }
                 if let Some(&due) = self.log.get(self.processed_prefix).filter(|due| **due < offset)
                 {
-                    let what = format_args!("saw {offset} committed before {due} was processed");
+                    let what = format!("saw {offset} committed before {due} was processed");
                     self.add(Anomaly::CommittedUnprocessed, consumer, what);
                 }
             }
@@ -174,7 +174,7 @@ impl Reading<'_> {
         pairs.extend(remaining.windows(2).map(|pair| ((pair[0], pair[1]), Anomaly::TwoOwners)));
         for ((earlier, later), anomaly) in pairs {
             let other = &self.events.consumers[self.ownerships[later].consumer].name;
-            let what = format_args!("carried on after {other:?} was assigned it");
+            let what = format!("carried on after {other:?} was assigned it");
             self.add(anomaly, self.ownerships[earlier].consumer, what);
         }
         if let (Some(last), Some(&due)) = (self.ownerships.last(), self.log.get(self.reached)) {
@@ -183,7 +183,7 @@ impl Reading<'_> {
         let Some(debtor) = self.debtor else { return };
         for (position, due) in self.log.iter().enumerate().skip(self.processed_prefix) {
             if !self.processed[position] {
-                let what = format_args!("is in a group that never processed offset {due}");
+                let what = format!("is in a group that never processed offset {due}");
                 self.add(Anomaly::Unprocessed, debtor, what);
             }
         }
@@ -217,7 +217,7 @@ impl Reading<'_> {
         self.log.partition_point(|other| *other < offset)
     }
 
-    fn add(&mut self, anomaly: Anomaly, consumer: usize, what: std::fmt::Arguments<'_>) {
+    fn add(&mut self, anomaly: Anomaly, consumer: usize, what: impl std::fmt::Display) {
         let (name, partition) = (&self.events.consumers[consumer].name, &self.partition.name);
         self.report.add(anomaly, || format!("in {partition}, {name:?} {what}"));
     }
