@@ -58,7 +58,9 @@ async fn a_closed_pipe_is_noticed_while_no_records_come(brokers: Brokers) {
 async fn a_full_disk_is_an_error_and_commits_nothing(brokers: Brokers) {
     let (cluster, _, ottla) = brokers.start(1).await;
     cluster.append("t", 0, &["a", "b"]).await;
-    let into = |file: File| ottla.command("consume -t t -G g -e").stdout(file).spawn().unwrap();
+    // On a slow machine the periodic commit would store the starting position.
+    let line = "consume -t t -G g -e -X auto.commit.interval.ms=600000";
+    let into = |file: File| ottla.command(line).stdout(file).spawn().unwrap();
     let (is_success, stderr) = ended(into(File::create("/dev/full").unwrap())).await;
     assert!(!is_success && stderr.contains("standard output: No space left"), "{stderr}");
     assert!(!ended(into(File::open("/dev/null").unwrap())).await.0, "it is read-only");

@@ -16,7 +16,7 @@ async fn churn(protocol: Protocol, seed: u64, faults: Vec<Fault>) -> Verdict {
     let cluster = support::mock_builder().brokers(3).seed(seed).topic("t", 6).in_memory().unwrap();
     let client = cluster.client().build().await.unwrap();
     let mut crowd = Crowd::feed(&client, "t", 6, ms(400)).await;
-    faults.into_iter().for_each(|fault| drop(cluster.inject(fault)));
+    let faults = Vec::from_iter(faults.into_iter().map(|fault| cluster.inject(fault)));
     let (mut rng, mut members) = (fastrand::Rng::with_seed(seed), Vec::new());
     for _ in 0..25 {
         if members.len() < rng.usize(2..6) {
@@ -26,6 +26,8 @@ async fn churn(protocol: Protocol, seed: u64, faults: Vec<Fault>) -> Verdict {
         }
         sleep(ms(rng.choice([0, 20, 300, 3000, 6000]).unwrap())).await;
     }
+    // Each fires by chance, so a seed may miss one of them.
+    assert!(faults.iter().map(|it| it.may_not_fire().count()).sum::<u64>() > 0, "no fault fired");
     cluster.clear_faults();
     crowd.settle().await;
     crowd.finish().await

@@ -112,7 +112,8 @@ async fn one_of_two_members_with_one_instance_id_is_fenced(brokers: Brokers) {
         until_it_owns(&mut old, 1).await;
         let mut new = member().await.unwrap();
         let loser = if protocol == Protocol::Consumer { &mut new } else { &mut old };
-        let error = loser.poll().await.unwrap_err();
+        // A member owns a partition before it hears where to start.
+        let error = super::next_error(loser).await;
         assert_error(&error, ErrorKind::Fenced, &["group.instance.id"]);
         assert!(error.is_fatal());
     }
