@@ -7,7 +7,7 @@ use ottla::admin::OffsetSpec;
 use ottla_testkit::{Api, Fault};
 use tokio::io::AsyncReadExt;
 
-use crate::cluster::{Brokers, on_both};
+use crate::cluster::Brokers;
 use crate::support::{ended, interrupt, lines, member, next_line, terminate, until};
 
 async fn a_reader_that_ends_early_gets_nothing_committed(brokers: Brokers) {
@@ -58,7 +58,9 @@ async fn a_closed_pipe_is_noticed_while_no_records_come(brokers: Brokers) {
 async fn a_full_disk_is_an_error_and_commits_nothing(brokers: Brokers) {
     let (cluster, _, ottla) = brokers.start(1).await;
     cluster.append("t", 0, &["a", "b"]).await;
-    let into = |file: File| ottla.command("consume -t t -G g -e").stdout(file).spawn().unwrap();
+    // On a slow machine the periodic commit would store the starting position.
+    let line = "consume -t t -G g -e -X auto.commit.interval.ms=600000";
+    let into = |file: File| ottla.command(line).stdout(file).spawn().unwrap();
     let (is_success, stderr) = ended(into(File::create("/dev/full").unwrap())).await;
     assert!(!is_success && stderr.contains("standard output: No space left"), "{stderr}");
     assert!(!ended(into(File::open("/dev/null").unwrap())).await.0, "it is read-only");
@@ -132,7 +134,7 @@ async fn a_start_at_the_end_is_committed_before_its_first_record(brokers: Broker
     assert_eq!(ottla.text(&format!("{line} -e")).await, "new\n");
 }
 
-on_both!(
+ottla_testkit::on_both!(
     a_reader_that_ends_early_gets_nothing_committed,
     records_that_wait_in_a_pipe_are_not_committed,
     a_closed_pipe_is_noticed_while_no_records_come,

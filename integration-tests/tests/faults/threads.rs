@@ -138,8 +138,12 @@ async fn threads_that_share_open_batches_keep_their_order_and_free_all_memory() 
 async fn every_waiter_and_callback_gets_its_own_result_once() {
     const EACH: u64 = 600 * SCALE;
     let ((cluster, client), history) = (mock(PARTITIONS).await, History::new());
-    cluster.inject(refuse(ResponseError::PolicyViolation).on(Api::Produce).probability(0.01));
-    cluster.inject(Fault::drop_reply().on(Api::Produce).probability(0.002));
+    let faults = [(refuse(ResponseError::PolicyViolation), 0.01), (Fault::drop_reply(), 0.002)];
+    for (fault, probability) in faults {
+        // Once for certain, since the scheduler decides how many requests there are.
+        cluster.inject(fault.clone().on(Api::Produce).skip(2).times(1));
+        cluster.inject(fault.on(Api::Produce).probability(probability)).may_not_fire();
+    }
     let producer = cramped(&client).build().await.unwrap();
     let counts = Arc::new([AtomicU64::new(0), AtomicU64::new(0)]);
     on_threads(|thread, mut random| {
@@ -377,7 +381,7 @@ async fn acknowledgements_from_many_threads_commit_only_the_finished_prefix() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_stream_yields_no_record_of_a_topic_once_the_call_to_leave_it_has_returned() {
     let cluster =
-        MockCluster::builder().topic("t", 1).config("group.initial.rebalance.delay.ms", 0);
+        support::mock_builder().topic("t", 1).config("group.initial.rebalance.delay.ms", 0);
     let cluster = cluster.listen().await.unwrap();
     cluster.append("t", 0, ["a", "b"]).unwrap();
     let client = Client::connect(cluster.bootstrap_servers()).await.unwrap();

@@ -137,7 +137,7 @@ async fn one_broken_request_in_a_rebalance_repeats_no_record() {
     let faults = Vec::from_iter(faults.into_iter().chain(codes.map(refuse)));
     for protocol in Protocol::ALL {
         let mut apis = vec![heartbeat(protocol), Api::OffsetCommit, Api::OffsetFetch];
-        if protocol != Protocol::Incremental {
+        if protocol != Protocol::Consumer {
             apis.extend([Api::JoinGroup, Api::SyncGroup]);
         }
         for (api, fault) in apis.iter().flat_map(|api| faults.iter().map(move |it| (*api, it))) {
@@ -148,7 +148,11 @@ async fn one_broken_request_in_a_rebalance_repeats_no_record() {
                 let member = || protocol.member(&client, "g").auto_commit_interval(secs(1));
                 let _first = crowd.join(member()).await;
                 crowd.settle().await;
-                cluster.inject(fault.clone().on(api).skip(skip).times(1));
+                let fault = cluster.inject(fault.clone().on(api).skip(skip).times(1));
+                if skip > 0 {
+                    // The rebalance may take fewer requests of this kind.
+                    fault.may_not_fire();
+                }
                 let _second = crowd.join(member()).await;
                 crowd.settle().await;
                 crowd.finish().await.assert_exact();
@@ -194,7 +198,7 @@ async fn a_join_that_vanishes_does_not_cost_a_whole_rebalance_timeout(brokers: B
 #[tokio::test(start_paused = true)]
 async fn a_refused_join_is_an_error_and_is_tried_again() {
     for (protocol, api) in
-        [(Protocol::Eager, Api::JoinGroup), (Protocol::Incremental, Api::ConsumerGroupHeartbeat)]
+        [(Protocol::Eager, Api::JoinGroup), (Protocol::Consumer, Api::ConsumerGroupHeartbeat)]
     {
         for code in [E::GroupAuthorizationFailed, E::GroupMaxSizeReached, E::UnknownServerError] {
             let (cluster, client) = mock(1).await;
@@ -219,7 +223,11 @@ async fn partitions_start_though_a_second_rebalance_interrupted_their_offset_loo
         let _second = crowd.join(protocol.member(&case.client, case.name)).await;
         sleep(secs(12)).await;
         let fault = brokers.pick(refuse(E::NotCoordinator), Fault::disconnect());
-        case.inject(fault.on(Api::OffsetFetch).times(2));
+        let fault = case.inject(fault.on(Api::OffsetFetch).times(2));
+        if protocol != Protocol::Eager {
+            // The first member keeps some partitions, so the held answer may still serve.
+            fault.may_not_fire();
+        }
         held.release();
         crowd.settle().await;
         crowd.finish().await.assert_exact();
