@@ -3,6 +3,7 @@
 mod case;
 pub mod consuming;
 pub mod crowd;
+pub mod flow;
 mod frames;
 pub mod java;
 mod log;

@@ -5,6 +5,7 @@ mod churn;
 mod commits;
 mod consumer_protocol;
 mod fetching;
+mod flow_control;
 mod membership;
 mod polling;
 mod positions;

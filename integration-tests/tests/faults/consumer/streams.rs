@@ -38,12 +38,17 @@ async fn only_the_acknowledged_prefix_is_committed_and_what_waits_is_bounded(bro
     let mut records = take(&mut stream, 200).await;
     let straggler = records.remove(7);
     tokio::spawn(async { ack_all(records.into_iter().rev()) }).await.unwrap();
-    assert!(timeout(secs(10), stream.next()).await.is_err());
+    // The seven before it make room, as far as they were taken apart from it.
+    let mut next = 200;
+    while let Ok(record) = timeout(secs(10), stream.next()).await {
+        next += i64::from(record.unwrap().unwrap().ack());
+        assert!(next <= 207);
+    }
     case.assert_committed(&[7]).await;
     assert!(straggler.ack());
-    assert_eq!(take(&mut stream, 1).await[0].offset(), 200);
+    assert_eq!(take(&mut stream, 1).await[0].offset(), next);
     stream.handle().close().await.unwrap();
-    assert_eq!(case.commits().await, [200]);
+    assert_eq!(case.commits().await, [next]);
     assert!(stream.next().await.is_none());
 }
 
