@@ -80,7 +80,7 @@ impl Way {
                     let handled = handled.clone();
                     async move {
                         handled.handle(record.as_record(), time).await;
-                        ottla::Result::Ok(())
+                        Ok::<_, ottla::Error>(())
                     }
                 };
                 consumer.for_each_concurrent(limit, order, handler).await.unwrap();

@@ -77,7 +77,8 @@ async fn an_unread_partition_of_huge_batches_holds_up_no_other(client: &Client) 
     let mut streams: Vec<_> = partitions.by_ref().take(8).map(Result::unwrap).collect().await;
     let mut unread = streams.remove(0);
     unread.next().await.unwrap().unwrap().ack();
-    let others = streams.into_iter().map(|it| it.take(990).for_each(async |it| _ = it.unwrap().ack()));
+    let others =
+        streams.into_iter().map(|it| it.take(990).for_each(async |it| _ = it.unwrap().ack()));
     timeout(secs(300), join_all(others)).await.expect("the others are held up");
     assert_eq!(unread.next().await.unwrap().unwrap().offset(), 1);
 }

@@ -28,7 +28,7 @@ async fn a_member_that_gets_no_partition_ends(brokers: Brokers) {
         let mut stream = idle().await.into_stream();
         assert!(timeout(secs(120), stream.next()).await.unwrap().is_none());
         stream.handle().close().await.unwrap();
-        let handler = |_| async { ottla::Result::Ok(()) };
+        let handler = |_| async { Ok::<_, ottla::Error>(()) };
         let handlers = idle().await.for_each_concurrent(1, Order::Key, handler);
         timeout(secs(120), handlers).await.unwrap().unwrap();
     };

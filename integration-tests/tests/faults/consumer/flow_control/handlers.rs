@@ -20,7 +20,7 @@ async fn handlers_run_on_no_more_tasks_than_their_limit(brokers: Brokers) {
             async move {
                 tokio::task::yield_now().await;
                 seen.lock().unwrap().push(tokio::task::id());
-                ottla::Result::Ok(())
+                Ok::<_, ottla::Error>(())
             }
         };
         let consumer = case.reader().stop_at_end(true).build().await.unwrap();
@@ -48,7 +48,7 @@ async fn a_member_joins_within_seconds_while_a_key_is_hot_and_nothing_repeats(br
                 async move {
                     sleep(ms(if record.key() == Some(b"hot") { 200 } else { 1 })).await;
                     done.lock().unwrap().push((record.partition(), record.offset()));
-                    ottla::Result::Ok(())
+                    Ok::<_, ottla::Error>(())
                 }
             };
             (consumer.handle(), tokio::spawn(consumer.for_each_concurrent(64, Order::Key, handler)))
