@@ -123,15 +123,10 @@ impl Failures {
     }
 }
 
-/// An error and its causes on one line.
-pub(crate) fn describe(error: &anyhow::Error) -> String {
-    let mut parts = Vec::new();
-    for cause in error.chain() {
-        parts.push(cause.to_string());
-        // Its text already holds its own causes.
-        if cause.is::<ottla::Error>() {
-            break;
-        }
-    }
-    parts.join(": ")
+#[test]
+fn anyhow_shows_each_cause_of_a_library_error_once() {
+    let error = ottla::Properties::from_file("no/such/file").unwrap_err();
+    let root = error.find_cause::<io::Error>().unwrap().to_string();
+    let shown = format!("{:#}", anyhow::Error::new(error).context("starting"));
+    assert_eq!(shown, format!("starting: cannot read no/such/file: {root}"));
 }

@@ -1,6 +1,7 @@
 //! The library's one error type.
 
 use std::fmt::{self, Write as _};
+use std::iter::successors;
 use std::sync::Arc;
 
 use ottla_codec::ResponseError;
@@ -17,6 +18,9 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 ///
 /// Faults that a retry can cure are retried inside the library, so an error means that a deadline
 /// has passed or that retrying cannot help.
+///
+/// As the text holds the causes, [`source`](std::error::Error::source) is `None`, and a reporter
+/// such as `anyhow` shows each of them once. [`find_cause`](Self::find_cause) gives them as values.
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 
@@ -34,7 +38,7 @@ pub enum ErrorKind {
     Protocol,
     /// The broker lacks a feature that the call needs.
     Unsupported,
-    /// A deadline passed. The error's source is the last fault that was retried, if any.
+    /// A deadline passed. The error's cause is the last fault that was retried, if any.
     Timeout,
     /// The topic does not exist.
     UnknownTopic,
@@ -121,6 +125,23 @@ impl Error {
     /// The offset concerned.
     pub fn offset(&self) -> Option<i64> {
         self.0.offset.or_else(|| self.cause()?.offset())
+    }
+
+    /// The nearest cause of type `E`, such as an [`std::io::Error`] or your deserializer's own error.
+    /// For a timeout, `find_cause::<Error>()` is the last fault that was retried.
+    ///
+    /// ```
+    /// let error = ottla::Properties::from_file("no/such/file").unwrap_err();
+    /// let cause = error.find_cause::<std::io::Error>().unwrap();
+    /// assert_eq!(cause.kind(), std::io::ErrorKind::NotFound);
+    /// ```
+    pub fn find_cause<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        let mut causes =
+            successors(self.direct_cause(), |&cause| match cause.downcast_ref::<Self>() {
+                Some(ours) => ours.direct_cause(),
+                None => cause.source(),
+            });
+        causes.find_map(|cause| cause.downcast_ref())
     }
 
     /// Whether the record may be in the log although its delivery failed.
@@ -247,6 +268,13 @@ impl Error {
         }
     }
 
+    fn direct_cause(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(match self.0.source.as_ref()? {
+            Source::Ours(cause) => cause,
+            Source::Foreign(cause) => &**cause,
+        })
+    }
+
     fn describe(&self, out: &mut String, topic_shown: Option<&str>) -> fmt::Result {
         let inner = &*self.0;
         if let Some(topic) = inner.topic.as_deref().filter(|&topic| Some(topic) != topic_shown) {
@@ -269,7 +297,18 @@ impl Error {
                 });
                 cause.describe(out, inner.topic.as_deref().or(topic_shown))
             }
-            Some(Source::Foreign(cause)) => write!(out, ": {cause}"),
+            Some(Source::Foreign(_)) => {
+                let mut outer = String::new();
+                for cause in successors(self.direct_cause(), |&cause| cause.source()) {
+                    let text = cause.to_string();
+                    // Some errors both print their source and return it.
+                    if !outer.ends_with(&text) {
+                        write!(out, ": {text}")?;
+                    }
+                    outer = text;
+                }
+                Ok(())
+            }
             None => Ok(()),
         }
     }
@@ -294,14 +333,8 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        Some(match self.0.source.as_ref()? {
-            Source::Ours(cause) => cause,
-            Source::Foreign(cause) => &**cause,
-        })
-    }
-}
+// An error either prints its cause or returns it as its source. With both, reporters repeat it.
+impl std::error::Error for Error {}
 
 /// `Ok` for a broker's error code 0.
 pub(crate) fn check_code(code: i16, explanation: Option<&str>) -> Result<()> {
@@ -369,6 +402,48 @@ mod tests {
         );
         assert_eq!((error.broker_code(), error.partition()), (Some(6), Some(3)));
         assert_eq!(error.code(), None);
+    }
+
+    #[derive(Debug)]
+    struct Wrapper(&'static str, std::io::Error);
+
+    impl fmt::Display for Wrapper {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str(self.0)
+        }
+    }
+
+    impl std::error::Error for Wrapper {
+        fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+            Some(&self.1)
+        }
+    }
+
+    fn timeout_over(wrapper: &'static str) -> Error {
+        let foreign = Wrapper(wrapper, std::io::Error::other("refused"));
+        let last = Error::new(ErrorKind::Connection, "cannot connect").with_source(foreign);
+        Error::timeout("too slow", Some(last))
+    }
+
+    #[test]
+    fn each_cause_shows_once_whether_or_not_the_chain_is_walked() {
+        for wrapper in ["dialing", "dialing: refused"] {
+            let error = timeout_over(wrapper);
+            let chain = successors(Some(&error as &dyn std::error::Error), |&it| it.source());
+            let walked = Vec::from_iter(chain.map(ToString::to_string)).join(": ");
+            assert_eq!(walked, "too slow; last cause: cannot connect: dialing: refused");
+            assert_eq!(error.to_string(), walked);
+        }
+    }
+
+    #[test]
+    fn causes_are_found_by_type_at_any_depth() {
+        let error = timeout_over("dialing");
+        assert_eq!(error.find_cause::<Error>().unwrap().kind(), ErrorKind::Connection);
+        assert_eq!(error.find_cause::<Wrapper>().unwrap().0, "dialing");
+        assert!(error.find_cause::<fmt::Error>().is_none());
+        let handed_back = Error::config("outer").with_boxed_source(error.into());
+        assert_eq!(handed_back.find_cause::<std::io::Error>().unwrap().to_string(), "refused");
     }
 
     #[test]
