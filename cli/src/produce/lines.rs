@@ -2,11 +2,10 @@
 
 use std::io::{self, Read};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use encoding_rs::{Encoding, UTF_8};
 use memchr::memmem::Finder;
 use tokio::sync::mpsc;
-
-use crate::encoding::{UTF8_BOM, decode};
 
 const CHUNK_BYTES: usize = 64 << 10;
 const MAX_UTF16_BYTES: u64 = 256 << 20;
@@ -30,17 +29,26 @@ fn read_chunk(is_text_start: bool) -> Result<Option<Vec<u8>>> {
     let mut chunk = vec![0; CHUNK_BYTES];
     let len = io::stdin().read(&mut chunk)?;
     chunk.truncate(len);
-    match chunk[..] {
-        [] => return Ok(None),
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] if is_text_start => {
+    match Encoding::for_bom(&chunk).filter(|_| is_text_start) {
+        Some((encoding, mark)) if encoding == UTF_8 => drop(chunk.drain(..mark)),
+        Some(_) => {
             io::stdin().take(MAX_UTF16_BYTES).read_to_end(&mut chunk)?;
             ensure!((chunk.len() as u64) < MAX_UTF16_BYTES, "it is UTF-16 of over 256 MiB");
-            chunk = decode(&chunk)?.into_bytes();
+            chunk = from_utf16(&chunk)?;
         }
-        _ if is_text_start && chunk.starts_with(UTF8_BOM) => drop(chunk.drain(..UTF8_BOM.len())),
-        _ => {}
+        None => {}
     }
-    Ok(Some(chunk))
+    Ok((len > 0).then_some(chunk))
+}
+
+/// `bytes` start with a byte order mark. No record may get a stand-in for an invalid character.
+fn from_utf16(bytes: &[u8]) -> Result<Vec<u8>> {
+    let (text, _, has_invalid) = UTF_8.decode(bytes);
+    if has_invalid {
+        let sound = text.split('\n').take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER));
+        bail!("line {} is not valid UTF-16; --raw takes the bytes as they are", sound.count() + 1);
+    }
+    Ok(text.into_owned().into_bytes())
 }
 
 pub(super) struct Lines {
@@ -112,6 +120,14 @@ mod tests {
             }
         }
         found
+    }
+
+    #[test]
+    fn damaged_utf16_is_refused_and_never_patched() {
+        assert_eq!(from_utf16(b"\xfe\xff\0\xe9\xff\xfd").unwrap(), "é\u{fffd}".as_bytes());
+        for damaged in [&b"\xff\xfea\0\n\0\0\xd8b\0"[..], b"\xff\xfea\0\n\0b"] {
+            assert!(from_utf16(damaged).unwrap_err().to_string().starts_with("line 2 "));
+        }
     }
 
     #[test]

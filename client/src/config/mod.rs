@@ -11,7 +11,6 @@ pub use builder::ClientBuilder;
 pub use properties::Properties;
 #[cfg(feature = "tls")]
 pub(crate) use properties::STORES;
-pub(crate) use properties::decode_text;
 pub(crate) use security::Security;
 
 use crate::base::settings::{ClientSettings, put};

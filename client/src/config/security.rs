@@ -4,9 +4,10 @@ use std::path::PathBuf;
 #[cfg(feature = "tls")]
 use std::sync::Arc;
 
-use super::{Properties, decode_text};
+use super::Properties;
 use crate::base::error::{Error, Result};
 use crate::base::settings::read_small_file;
+use crate::base::text;
 use crate::net::sasl::{OAuthToken, Sasl};
 #[cfg(feature = "tls")]
 use crate::net::tls::{Encryptor, Source, Tls};
@@ -141,10 +142,11 @@ fn token_file(keys: &Properties) -> Result<Sasl> {
     let path = PathBuf::from(url.trim_start_matches("file:").trim_start_matches("//"));
     let extensions = keys.get("sasl.oauthbearer.extensions").unwrap_or_default().to_owned();
     let read = move || {
-        let text = decode_text(read_small_file(&path)?)
-            .map_err(|fault| Error::config(format!("{} {fault}", path.display())))?;
+        let name = path.display().to_string();
+        let (token, _) = text::decode(&name, &read_small_file(&path)?)?;
+        text::require_valid(&name, &token, &token, "the token")?;
         let mut pairs = extensions.split(',').filter(|pair| !pair.trim().is_empty());
-        pairs.try_fold(OAuthToken::new(text.trim_start_matches('\u{feff}')), |token, pair| {
+        pairs.try_fold(OAuthToken::new(token), |token, pair| {
             let (name, value) = pair.split_once('=').ok_or_else(|| {
                 Error::config("sasl.oauthbearer.extensions must read: name=value,name=value")
             })?;

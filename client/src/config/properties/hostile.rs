@@ -1,6 +1,6 @@
 //! A file of settings, from its raw bytes on.
 
-use super::{Properties, syntax};
+use super::Properties;
 use crate::hostile::{self, Parser};
 
 const FILES: [&str; 3] = [
@@ -16,13 +16,12 @@ const FILES: [&str; 3] = [
 impl Parser for hostile::Properties {
     fn seeds() -> Vec<Vec<u8>> {
         let utf16 = "\u{feff}acks=all\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-        FILES.map(Vec::from).into_iter().chain([utf16, b"client.id=caf\xe9".to_vec()]).collect()
+        FILES.map(Vec::from).into_iter().chain([utf16, b"# caf\xe9\nacks=1".to_vec()]).collect()
     }
 
     fn check(input: &[u8]) -> bool {
-        let Ok(text) = syntax::decode_text(input.to_vec()) else { return false };
         let assert_printable = |text: &str| assert!(!text.contains(char::is_control), "{text:?}");
-        let properties = match text.parse::<Properties>() {
+        let properties = match Properties::from_bytes("file", input) {
             Ok(properties) => properties,
             Err(error) => {
                 assert_printable(&error.to_string());

@@ -26,10 +26,10 @@ use std::time::Duration;
 pub(crate) use self::foreign::STORES;
 use self::foreign::Verdict;
 use self::keys::Key;
-pub(crate) use self::syntax::decode_text;
 use self::value::Kind;
 use crate::base::error::{Error, Result};
 use crate::base::settings::{capped, read_small_file};
+use crate::base::text::{self, HAS_INVALID};
 
 /// Settings under the names that the Java client and librdkafka use.
 ///
@@ -65,14 +65,13 @@ impl Properties {
         Self::default()
     }
 
-    /// Reads a `.properties` file of up to 1 MiB, in UTF-8, UTF-16 or Latin-1. For text that is
-    /// already in memory, use [`str::parse`].
+    /// Reads a `.properties` file of up to 1 MiB, in UTF-8, or in UTF-16 with a byte order mark.
+    /// For text that is already in memory, use [`str::parse`].
+    ///
+    /// A byte that is not valid is an error in a key or a value, and harmless in a comment.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let name = path.display().to_string();
-        let text = decode_text(read_small_file(path)?)
-            .map_err(|fault| Error::config(format!("{name} {fault}")))?;
-        Self::from_text(&text, &format!("{name}, line"))
+        Self::from_bytes(&path.display().to_string(), &read_small_file(path)?)
     }
 
     /// Takes keys and values as they are, with no escapes. The last value of a key holds.
@@ -157,12 +156,22 @@ impl Properties {
         set.filter(move |key| key.starts_with("ssl.") && !tls || key.starts_with("sasl.") && !sasl)
     }
 
-    fn from_text(text: &str, line_prefix: &str) -> Result<Self> {
+    fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self> {
+        let (text, has_invalid) = text::decode(name, bytes)?;
+        Self::from_text(&text, has_invalid, &format!("{name}, line"))
+    }
+
+    fn from_text(text: &str, has_invalid: bool, line_prefix: &str) -> Result<Self> {
         let mut properties = Self::new();
         let mut lines = BTreeMap::new();
         for entry in syntax::entries(text) {
             let place = format!("{line_prefix} {}: ", entry.line);
             let key = keys::find(&entry.key);
+            if let Some(line) = entry.invalid_line.filter(|_| has_invalid) {
+                // What is not a known key may be the tail of a secret.
+                let what = if key.is_some() { &entry.key } else { "the entry" };
+                return Err(Error::config(format!("{line_prefix} {line}: {what} {HAS_INVALID}")));
+            }
             let value = match key {
                 Some(key) if key.keeps_backslashes(&entry.value) => entry.value,
                 Some(_) => syntax::unescape(&entry.value)
@@ -238,7 +247,7 @@ impl FromStr for Properties {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Self::from_text(text, "line")
+        Self::from_text(text, false, "line")
     }
 }
 

@@ -1,28 +1,15 @@
 //! The `.properties` format of `java.util.Properties`, as editors and people save it.
 
+use crate::base::text::INVALID;
+
 pub(super) struct Entry {
     /// Where it starts, from 1.
     pub(super) line: usize,
     pub(super) key: String,
     /// Its lines joined, and its escapes still in place.
     pub(super) value: String,
-}
-
-/// The fault completes a sentence about the file.
-pub(crate) fn decode_text(bytes: Vec<u8>) -> Result<String, &'static str> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks();
-        let units: Vec<u16> = pairs.iter().map(|&pair| unit(pair)).collect();
-        String::from_utf16(&units).ok().filter(|_| rest.is_empty()).ok_or("is damaged UTF-16")
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, ..] => utf16(&bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=255, 0, 1..=255, ..] => utf16(&bytes, u16::from_be_bytes)?,
-        // Java reads and writes these files in Latin-1.
-        _ => String::from_utf8(bytes)
-            .unwrap_or_else(|bad| bad.as_bytes().iter().map(|&byte| char::from(byte)).collect()),
-    };
-    if text.contains('\0') { Err("is not a text file") } else { Ok(text) }
+    /// The first of its lines that holds [`INVALID`].
+    pub(super) invalid_line: Option<usize>,
 }
 
 pub(super) fn entries(text: &str) -> Vec<Entry> {
@@ -36,16 +23,19 @@ pub(super) fn entries(text: &str) -> Vec<Entry> {
             continue;
         }
         let (mut joined, mut part) = (String::new(), first);
+        let mut invalid_line = first.contains(INVALID).then_some(line);
         while (part.len() - part.trim_end_matches('\\').len()) % 2 == 1 {
             joined.push_str(&part[..part.len() - 1]);
-            part = lines.next().map_or("", |(_, next)| next);
+            let (number, next) = lines.next().unwrap_or_default();
+            invalid_line = invalid_line.or(next.contains(INVALID).then_some(number));
+            part = next;
         }
         joined.push_str(part);
         let ends_key = |c: char| c == '=' || c == ':' || c.is_whitespace();
         let (key, rest) = joined.split_at(joined.find(ends_key).unwrap_or(joined.len()));
         let rest = rest.trim_start();
         let value = rest.strip_prefix(['=', ':']).unwrap_or(rest).trim();
-        entries.push(Entry { line, key: key.to_owned(), value: value.to_owned() });
+        entries.push(Entry { line, key: key.to_owned(), value: value.to_owned(), invalid_line });
     }
     entries
 }

@@ -38,16 +38,69 @@ fn files_as_people_save_them_give_the_same_result() {
         PLAIN.replace(":", "\\:").replace('é', "\\u00e9").into(),
         PLAIN.replace("all", "ALL").replace("SASL_SSL", "SASL_ssl").into(),
         PLAIN.replace("acks=all", "request.required.acks=\"-1\"").into(),
-        PLAIN.chars().map(|c| c as u8).collect(),
+        [b"# caf\xe9\n", PLAIN.as_bytes(), b"! \xff\xc3"].concat(),
+        [b"\xef\xbb\xbf# \xf0\r\n", PLAIN.as_bytes()].concat(),
         utf16("\u{feff}", u16::to_le_bytes),
         utf16("\u{feff}", u16::to_be_bytes),
-        utf16("", u16::to_le_bytes),
     ];
     for bytes in variants {
         let loaded = from_bytes(&bytes).unwrap();
         assert_eq!(loaded.values, load(PLAIN).values, "{}", bytes.escape_ascii());
         assert_eq!(loaded.warnings(), [""; 0]);
     }
+}
+
+#[test]
+fn a_stray_byte_in_a_comment_leaves_a_password_alone() {
+    let loaded = from_bytes(&[b"# \xe9\n", "sasl.password=pässwörd".as_bytes()].concat());
+    assert_eq!(loaded.unwrap().get("sasl.password"), Some("pässwörd"));
+}
+
+#[test]
+fn a_replacement_character_that_was_written_is_a_value_like_any_other() {
+    let loaded = from_bytes("sasl.password=a\u{fffd}".as_bytes());
+    assert_eq!(loaded.unwrap().get("sasl.password"), Some("a\u{fffd}"));
+}
+
+#[test]
+fn an_invalid_byte_in_an_entry_names_its_line_and_no_secret() {
+    let units = "\u{feff}acks=1\r\nsasl.password=hunter2".encode_utf16().chain([0xd800]);
+    let half_a_pair = Vec::from_iter(units.flat_map(u16::to_le_bytes));
+    for (bytes, expected) in [
+        (&b"# \xe9\r\nsasl.password=hunter2\xe9\r\n"[..], "line 2: sasl.password"),
+        (b"sasl.jaas.config=a \\\n b \\\n password='\xe9hunter2';", "line 3: sasl.jaas.config"),
+        (b"acks=1\rhunter2\xe9=1", "line 2: the entry"),
+        (b"basic.auth.user.info=hunter2\xe9", "line 1: the entry"),
+        (&half_a_pair, "line 2: sasl.password"),
+    ] {
+        let text = from_bytes(bytes).unwrap_err().to_string();
+        assert!(text.ends_with(&format!("{expected} {HAS_INVALID}")), "{text}");
+        assert!(!text.contains("hunter2"), "{text}");
+    }
+}
+
+#[test]
+fn utf16_that_cannot_be_read_is_named() {
+    let text = "\u{feff}# a comment\nacks=0\n";
+    let mut bytes = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    assert!(from_bytes(&bytes[2..]).unwrap_err().to_string().contains("no byte order mark"));
+    bytes.insert(8, b'x');
+    assert!(from_bytes(&bytes).unwrap_err().to_string().contains("a byte too many"));
+}
+
+#[test]
+fn a_token_file_with_an_invalid_byte_is_refused_by_line() {
+    let resolve = |token: &[u8]| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, token).unwrap();
+        let mut keys = load("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=OAUTHBEARER");
+        let url = format!("file:{}", file.path().display());
+        keys.set("sasl.oauthbearer.token.endpoint.url", &url).unwrap();
+        crate::config::Security::resolve(Default::default(), &keys).map(drop)
+    };
+    resolve(b"\xff\xfea\0\r\0\n\0").unwrap();
+    let text = resolve(b"\nhunter2\xe9\n").unwrap_err().to_string();
+    assert!(text.ends_with(&format!("line 2: the token {HAS_INVALID}")), "{text}");
 }
 
 #[test]

@@ -9,7 +9,8 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::base::error::{Error, Result};
 use crate::base::settings::{read_small_file, require};
-use crate::config::{STORES, decode_text};
+use crate::base::text;
+use crate::config::STORES;
 
 #[derive(Clone)]
 pub(crate) enum Source {
@@ -32,10 +33,7 @@ impl Source {
             [0xfe, 0xed, 0xfe, 0xed, ..] | [0x30, 0x80..=0x84, ..] => Err(Error::config(format!(
                 "{name} is not PEM. Convert DER with `openssl x509 -inform der`. {STORES}"
             ))),
-            _ => match decode_text(bytes) {
-                Ok(text) => Ok(Pem { name, text }),
-                Err(fault) => Err(Error::config(format!("{name} {fault}"))),
-            },
+            _ => Ok(Pem { text: text::decode(&name, &bytes)?.0, name }),
         }
     }
 }
@@ -86,6 +84,7 @@ impl Pem {
     }
 
     fn decode(&self, body: Option<&str>) -> Result<Vec<u8>> {
+        text::require_valid(&self.name, &self.text, body.unwrap_or_default(), "a block")?;
         let bare = body.map(|body| {
             // A variable that was set without a shell holds its line breaks as `\n`.
             let body = body.replace("\\n", "").replace("\\r", "");
@@ -119,6 +118,17 @@ mod tests {
             let certificates = pem(text).unwrap().certificates().unwrap();
             assert_eq!(certificates, vec![CertificateDer::from(vec![1, 2, 3, 4]); 2], "{gap:?}");
         }
+    }
+
+    #[test]
+    fn an_invalid_byte_matters_only_inside_a_block() {
+        let read = |body: &[u8]| {
+            let start = b"subject=Z\xfcrich\n-----BEGIN CERTIFICATE-----\n";
+            pem([start, body, b"\n-----END CERTIFICATE-----\n"].concat())?.certificates()
+        };
+        assert_eq!(read(b"AQID").unwrap(), [CertificateDer::from(vec![1, 2, 3])]);
+        let refusal = read(b"AQID\nAQ\xfcID").unwrap_err().to_string();
+        assert_eq!(refusal, format!("it, line 4: a block {}", text::HAS_INVALID));
     }
 
     #[test]
