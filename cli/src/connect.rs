@@ -47,18 +47,18 @@ impl Connection {
         Ok(properties)
     }
 
-    pub(crate) async fn open(&self) -> Result<Session> {
+    pub(crate) async fn open(&self) -> Result<Connected> {
         let mut properties = self.properties()?;
         // In an application's file, this is about that application's code.
         properties.set("enable.auto.offset.store", "")?;
         // Each command closes what it opens, and a second Ctrl-C must end the process at once.
         let client = Client::builder().exit_timeout(std::time::Duration::ZERO);
-        Ok(Session { client: client.properties(&properties).build().await?, properties })
+        Ok(Connected { client: client.properties(&properties).build().await?, properties })
     }
 }
 
 /// A connected client, and the properties for its producers and consumers.
-pub(crate) struct Session {
+pub(crate) struct Connected {
     pub(crate) client: Client,
     pub(crate) properties: Properties,
 }

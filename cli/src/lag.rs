@@ -8,7 +8,7 @@ use ottla::ErrorKind;
 use ottla::admin::{Admin, GroupLag, GroupType};
 use serde_json::{Value, json};
 
-use crate::output::{Failures, Output, describe, note};
+use crate::output::{Failures, Output, note};
 use crate::text::{count, counted, date, now_millis, or_dash, parse_interval};
 
 const CLEAR_SCREEN: &[u8] = b"\x1b[H\x1b[2J";
@@ -42,7 +42,7 @@ pub(crate) async fn run(args: Args, admin: Admin, out: &mut Output) -> Result<()
         };
         // A watch that has begun outlasts a broker's restart.
         match result {
-            Err(error) if !first => note(format_args!("warning: {}", describe(&error))),
+            Err(error) if !first => note(format_args!("warning: {error:#}")),
             Ok(()) if args.watch => first = false,
             ended => return ended,
         }

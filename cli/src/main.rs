@@ -3,7 +3,6 @@
 mod connect;
 mod consume;
 mod destination;
-mod encoding;
 mod groups;
 mod lag;
 mod monitor;
@@ -25,7 +24,7 @@ use clap::Parser;
 use tracing::Level;
 
 use crate::connect::Connection;
-use crate::output::{Output, describe, is_closed_pipe, note};
+use crate::output::{Output, is_closed_pipe, note};
 
 /// Console tools and a consumer lag monitor for Apache Kafka.
 #[derive(Debug, Parser)]
@@ -79,7 +78,7 @@ async fn main() -> ExitCode {
     let result = run(cli.command, &cli.connection, &mut out).await;
     match result.and(out.flush().map_err(Into::into)) {
         Err(error) if !is_closed_pipe(&error) => {
-            note(format_args!("error: {}", describe(&error)));
+            note(format_args!("error: {error:#}"));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,

@@ -6,7 +6,7 @@ use ottla::TopicPartition;
 use ottla::admin::OffsetSpec;
 use ottla::consumer::ConsumerHandle;
 
-use crate::connect::Session;
+use crate::connect::Connected;
 use crate::output::note;
 use crate::text::counted;
 
@@ -24,11 +24,11 @@ pub(super) struct Log {
 impl Logs {
     /// Looks up these partitions of each topic, or with none named all of them.
     pub(crate) async fn look_up(
-        session: &Session,
+        connected: &Connected,
         topics: &[impl AsRef<str>],
         indexes: &[i32],
     ) -> ottla::Result<Self> {
-        let (admin, mut partitions) = (session.client.admin(), Vec::new());
+        let (admin, mut partitions) = (connected.client.admin(), Vec::new());
         for topic in topics.iter().map(AsRef::as_ref) {
             let indexes = match indexes {
                 [] => (0..admin.describe_topic(topic).await?.partitions().len() as i32).collect(),
@@ -36,7 +36,7 @@ impl Logs {
             };
             partitions.extend(indexes.into_iter().map(|index| TopicPartition::new(topic, index)));
         }
-        let readable = match session.properties.get("isolation.level") {
+        let readable = match connected.properties.get("isolation.level") {
             Some("read_uncommitted") => OffsetSpec::Latest,
             _ => OffsetSpec::LastStable,
         };

@@ -14,7 +14,7 @@ use self::format::{Format, Style};
 pub(crate) use self::logs::Logs;
 use self::range::{Bound, Range};
 pub(crate) use self::source::Source;
-use crate::connect::{Connection, Session};
+use crate::connect::{Connected, Connection};
 use crate::offsets::EntryPrinter;
 use crate::output::Output;
 use crate::record_json::Consumed;
@@ -66,10 +66,10 @@ pub(crate) async fn run(args: Args, connection: &Connection, out: &mut Output) -
         args.format.is_some() || args.key_delimiter.is_some() || args.delimiter.is_some();
     ensure!(!(out.json && is_formatted), "-f, -K and -D do not go with --json");
     let range = Range::new(&args.offset, args.group.is_some())?;
-    let session = connection.open().await?;
+    let connected = connection.open().await?;
     let stops = args.exit || range.until.is_some();
     let look_up = async || match stops || range.needs_logs() {
-        true => Logs::look_up(&session, &args.topic, &args.partition).await,
+        true => Logs::look_up(&connected, &args.topic, &args.partition).await,
         false => Ok(Logs::default()),
     };
     // Before the first fetch, or a transaction that ends between the two would go unnoticed.
@@ -79,7 +79,7 @@ pub(crate) async fn run(args: Args, connection: &Connection, out: &mut Output) -
         logs => Some(logs?),
     };
     let choose = |builder| args.choose_partitions(builder).stop_at_end(stops);
-    let source = Source::open(&session, args.group.as_deref(), choose).await?;
+    let source = Source::open(&connected, args.group.as_deref(), choose).await?;
     let logs = match logs {
         Some(logs) => logs,
         None => look_up().await?,
@@ -98,9 +98,9 @@ pub(crate) async fn run(args: Args, connection: &Connection, out: &mut Output) -
             escape: (out.is_terminal || is_internal) && !args.raw,
             show_null: args.null,
         },
-        entries: decodes.then(|| EntryPrinter::new(session.client.admin())),
+        entries: decodes.then(|| EntryPrinter::new(connected.client.admin())),
     };
-    let read = reader.read(&session, out).await;
+    let read = reader.read(&connected, out).await;
     reader.source.close(read, out).await
 }
 
@@ -128,13 +128,13 @@ struct Reader {
 }
 
 impl Reader {
-    async fn read(&mut self, session: &Session, out: &mut Output) -> Result<()> {
+    async fn read(&mut self, connected: &Connected, out: &mut Output) -> Result<()> {
         while self.left > 0
             && let Some(event) = self.source.next(out).await?
         {
             match event {
                 Event::Assigned(assigned) => {
-                    let places = self.range.enter(assigned.partitions(), &mut self.logs, session);
+                    let places = self.range.enter(assigned.partitions(), &mut self.logs, connected);
                     for (partition, to) in places.await? {
                         self.source.consumer().seek(partition, to)?;
                     }

@@ -9,7 +9,7 @@ use ottla::admin::OffsetSpec;
 use ottla::consumer::SeekTo;
 
 use super::logs::{Log, Logs};
-use crate::connect::Session;
+use crate::connect::Connected;
 use crate::output::note;
 use crate::reset::offsets;
 use crate::text::parse_time;
@@ -75,13 +75,13 @@ impl Range {
         &mut self,
         assigned: &[TopicPartition],
         logs: &mut Logs,
-        session: &Session,
+        connected: &Connected,
     ) -> Result<Vec<(TopicPartition, SeekTo)>> {
         let new =
             Vec::from_iter(assigned.iter().filter(|it| !self.limits.contains_key(it)).cloned());
         let limits = match self.until {
             Some(time) => {
-                offsets(&session.client.admin(), &new, OffsetSpec::Timestamp(time)).await?
+                offsets(&connected.client.admin(), &new, OffsetSpec::Timestamp(time)).await?
             }
             None => vec![i64::MAX; new.len()],
         };
@@ -91,7 +91,7 @@ impl Range {
                 (Bound::Last(count), Some(log)) => Some((log.end - count).max(log.start).into()),
                 (Bound::Seek(SeekTo::End), Some(log)) => Some(log.readable.into()),
                 (Bound::Seek(SeekTo::Offset(offset)), Some(log)) => {
-                    Some(within(log, offset, &partition, session)?.into())
+                    Some(within(log, offset, &partition, connected)?.into())
                 }
                 (Bound::Seek(to), _) if !self.needs_logs() => Some(to),
                 _ => None,
@@ -109,12 +109,12 @@ impl Range {
 }
 
 /// The nearest offset in the log. Left to `auto.offset.reset`, one past the end would read it all.
-fn within(log: Log, offset: i64, partition: &TopicPartition, session: &Session) -> Result<i64> {
+fn within(log: Log, offset: i64, partition: &TopicPartition, connected: &Connected) -> Result<i64> {
     let nearest = offset.max(log.start).min(log.end);
     if nearest != offset {
         let side = if offset > nearest { "past the end" } else { "before the start" };
         let fault = format!("offset {offset} is {side} of {partition}, which is at {nearest}");
-        let may_move = session.properties.get("auto.offset.reset") != Some("none");
+        let may_move = connected.properties.get("auto.offset.reset") != Some("none");
         ensure!(may_move, "{fault}, and auto.offset.reset is none");
         note(format_args!("warning: {fault}; reading from there"));
     }

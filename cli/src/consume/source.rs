@@ -10,7 +10,7 @@ use ottla::consumer::{
 use tokio::time::{Instant, sleep_until};
 
 use super::commits::Commits;
-use crate::connect::Session;
+use crate::connect::Connected;
 use crate::output::{Output, is_closed_pipe, note};
 use crate::stop::Stop;
 
@@ -26,12 +26,12 @@ impl Source {
     /// Without `group` it has none, even if the properties name one: those are often an
     /// application's.
     pub(crate) async fn open(
-        session: &Session,
+        connected: &Connected,
         group: Option<&str>,
         choose: impl FnOnce(ConsumerBuilder) -> ConsumerBuilder,
     ) -> Result<Self> {
-        let mut builder = session.client.consumer().enable_auto_commit(false);
-        if session.properties.get("auto.offset.reset").is_none() {
+        let mut builder = connected.client.consumer().enable_auto_commit(false);
+        if connected.properties.get("auto.offset.reset").is_none() {
             builder = builder.auto_offset_reset(OffsetReset::Earliest);
         }
         let no_group = Properties::from_pairs([("group.id", ""), ("group.instance.id", "")])?;
@@ -40,7 +40,7 @@ impl Source {
             None => builder.properties(&no_group),
         };
         let consumer = choose(builder).build().await?;
-        let commits = group.and_then(|_| Commits::new(consumer.handle(), &session.properties));
+        let commits = group.and_then(|_| Commits::new(consumer.handle(), &connected.properties));
         Ok(Self { consumer, commits, stop: Stop::on_signal()?, has_unfinished: false })
     }
 

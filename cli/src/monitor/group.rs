@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use ottla::TopicPartition;
-use ottla::admin::{GroupDescription, GroupLag, GroupState};
+use ottla::admin::{GroupDescription, GroupLag, GroupState, Unread};
 
+use super::clock::{Millis, Now};
 use super::config::Thresholds;
 use super::partition::{Partition, TimeLag};
-use super::probes::Probed;
-use super::state::Now;
 use super::status::{Reason, Status};
-use super::window::{Millis, Rates};
+use super::window::Rates;
 use crate::text::counted;
 
 /// The chart covers this many polls.
@@ -68,7 +67,13 @@ impl Group {
         }
     }
 
-    pub(super) fn update(&mut self, lag: &GroupLag, probed: &Probed, now: Now) {
+    /// `probe` gives the outcome of this cycle's fetch from an offset, if there was one.
+    pub(super) fn update(
+        &mut self,
+        lag: &GroupLag,
+        probe: impl Fn(&TopicPartition, i64) -> Option<Option<Unread>>,
+        now: Now,
+    ) {
         self.description = lag.description().cloned();
         let wanted = lag.description().and_then(topics_in_use);
         let places = lag.partitions();
@@ -80,7 +85,7 @@ impl Group {
             if let Some(wanted) = &wanted {
                 partition.given_up = !wanted.contains(id.topic());
             }
-            partition.update(place, |offset| probed.get(id, offset), self.thresholds, now);
+            partition.update(place, |offset| probe(id, offset), self.thresholds, now);
         }
         self.summary = self.sum_up();
         if let Some(lag) = self.summary.lag {

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::state::{Now, State};
+use super::clock::{Millis, Now};
+use super::state::State;
 use super::status::Status;
-use super::window::Millis;
 use crate::text::{date, printable};
 
 #[derive(Clone, Copy)]

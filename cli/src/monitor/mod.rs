@@ -1,13 +1,26 @@
 //! `ottla monitor`: consumer lag seen from outside.
 //!
-//! One task a cluster (`poll`) folds what it finds into the `state`: each `group` has a `partition`
-//! with a `window` for each place that it reads. `http` serves that state, and `incident` turns its
-//! changes into events for the `webhook`.
+//! One task a cluster folds what it finds into a state, which HTTP handlers read and a webhook
+//! reports on. A file imports only those above it in this list:
+//!
+//! | File | Job |
+//! |---|---|
+//! | `clock`, `log`, `status` | Times, log lines, and statuses with their reasons |
+//! | `config` | The settings file and its checks |
+//! | `window` | A partition's recent offsets, and the rules that judge them |
+//! | `partition`, then `group` | What is known of each, and how partitions add up |
+//! | `state` | All groups and topics of each cluster |
+//! | `probes` | Fetches first unread records, whose age is the time lag |
+//! | `incident`, then `webhook` | Turns changes of status into events, and delivers them |
+//! | `poll` | The task that watches one cluster |
+//! | `http` | The page, Burrow's API and Prometheus metrics |
 
+mod clock;
 mod config;
 mod group;
 mod http;
 mod incident;
+mod log;
 mod partition;
 mod poll;
 mod probes;
@@ -28,9 +41,9 @@ use self::config::{ClusterSettings, File, Seconds, Settings};
 use self::state::{Cluster, Monitor};
 use self::webhook::Webhook;
 use crate::connect::Connection;
-use crate::output::{Output, note};
+use crate::output::Output;
 use crate::stop::Stop;
-use crate::text::{date, now_millis, parse_interval, parse_seconds};
+use crate::text::{parse_interval, parse_seconds};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -115,8 +128,4 @@ fn show(settings: &Settings, out: &mut Output) -> std::io::Result<()> {
         out.either(json, text)?;
     }
     Ok(())
-}
-
-fn log(text: impl std::fmt::Display) {
-    note(format_args!("{} {text}", date(now_millis())));
 }

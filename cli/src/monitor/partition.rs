@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use ottla::admin::{GroupMember, PartitionLag, Unread};
 
+use super::clock::{Millis, Now};
 use super::config::Thresholds;
-use super::state::Now;
-use super::status::Reason;
-use super::window::{Millis, Sample, Window, distance};
+use super::status::{Reason, Status};
+use super::window::{Sample, Window, distance};
 
 pub(super) struct Partition {
     pub(super) window: Window,
@@ -115,7 +115,7 @@ impl Partition {
         }
         let time_lag = self.measure(unread, now);
         (self.time_lag, self.lost) = (Some(time_lag), distance(committed, start));
-        if self.reason.status() == super::status::Status::Ok {
+        if self.reason.status() == Status::Ok {
             if self.lost > 0 {
                 self.reason = Reason::Overtaken(self.lost);
             } else if thresholds.max_time_lag.is_some_and(|limit| time_lag.age > limit) {

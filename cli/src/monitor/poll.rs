@@ -9,11 +9,12 @@ use ottla::admin::{Admin, GroupLag, OffsetSpec};
 use ottla::{Client, ErrorKind, TopicPartition};
 use tokio::time::{Instant, MissedTickBehavior};
 
+use super::clock::Now;
 use super::group::Group;
 use super::incident::Incidents;
-use super::log;
+use super::log::log;
 use super::probes::Prober;
-use super::state::{Cluster, Now};
+use super::state::Cluster;
 use super::webhook::Webhook;
 use crate::lag::groups_with_offsets;
 use crate::text::{now_millis, span};
@@ -104,7 +105,7 @@ impl Poller<'_> {
             let new = |id: &String| Group::new(settings.thresholds(id));
             let group = state.groups.entry(id).or_insert_with_key(new);
             match lag {
-                Ok(lag) => group.update(&lag, &probed, sampled),
+                Ok(lag) => group.update(&lag, |id, offset| probed.get(id, offset), sampled),
                 Err(error) => group.fail(error.to_string()),
             }
         }
@@ -153,9 +154,9 @@ async fn end_offsets(
     ends.extend(
         unread.into_iter().zip(listed).map(|((id, _), end)| (id, end.ok().map(|it| it.offset()))),
     );
-    let by_topic = topics.iter().map(|topic| {
+    let ends_by_index = topics.iter().map(|topic| {
         let end = |index| *ends.get(&TopicPartition::new(topic.name(), index))?;
         (topic.name().to_owned(), (0..topic.partitions().len() as i32).map(end).collect())
     });
-    Ok(by_topic.collect())
+    Ok(ends_by_index.collect())
 }

@@ -7,7 +7,7 @@ use ottla::admin::{Admin, GroupLag, Unread};
 use ottla::{ErrorKind, TopicPartition};
 use tokio::time::Instant;
 
-use super::log;
+use super::log::log;
 use super::partition::Partition;
 use super::state::Cluster;
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 
+use super::clock::{Millis, Now};
 use super::config::ClusterSettings;
 use super::group::Group;
-use super::window::Millis;
 
 pub(super) struct Monitor {
     pub(super) clusters: Vec<Arc<Cluster>>,
@@ -49,11 +49,4 @@ impl State {
     pub(super) fn wall_time(&self, at: Millis) -> i64 {
         self.polled.map_or(0, |(now, _)| now.wall - now.at as i64) + at as i64
     }
-}
-
-/// One moment on both clocks.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Now {
-    pub(super) at: Millis,
-    pub(super) wall: i64,
 }

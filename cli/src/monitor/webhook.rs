@@ -1,81 +1,19 @@
 //! Delivering events to a URL, in order and with retries.
 
-use std::collections::BTreeMap;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use serde::Deserialize;
-use ureq::http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
+use ureq::http::Request;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
-use super::config::Seconds;
+use super::config::WebhookSettings;
 use super::incident::{Event, Policy};
-use super::log;
+use super::log::log;
 use super::status::Status;
 
 const QUEUE: usize = 10_000;
 const TIMEOUT: Duration = Duration::from_secs(10);
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub(super) struct WebhookSettings {
-    url: Url,
-    #[serde(default)]
-    headers: Headers,
-    threshold: Option<Threshold>,
-    #[serde(alias = "hold_down")]
-    hold_down: Option<Seconds>,
-    retries: Option<u32>,
-}
-
-/// A webhook's URL and headers are often its secret, so no message quotes them.
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-struct Url(Uri);
-
-impl TryFrom<String> for Url {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let uri = text.trim().parse::<Uri>().ok();
-        let uri = uri.filter(|it| matches!(it.scheme_str(), Some("http" | "https")));
-        uri.map(Self).ok_or("the URL must start with http:// or https://, and hold no spaces")
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(try_from = "toml::Value")]
-struct Headers(HeaderMap);
-
-impl TryFrom<toml::Value> for Headers {
-    type Error = &'static str;
-
-    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
-        let header = |(name, value): (String, String)| {
-            Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
-        };
-        let table = value.try_into::<BTreeMap<_, _>>().ok();
-        let headers = table.and_then(|table| table.into_iter().map(header).collect());
-        headers.map(Self).ok_or("expected a table of legal HTTP headers")
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-struct Threshold(Status);
-
-impl TryFrom<String> for Threshold {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        match text.trim().to_ascii_uppercase().as_str() {
-            "WARN" | "WARNING" => Ok(Self(Status::Warn)),
-            "ERR" | "ERROR" => Ok(Self(Status::Err)),
-            _ => Err("expected \"WARN\" or \"ERR\""),
-        }
-    }
-}
 
 #[derive(Clone)]
 pub(super) struct Webhook {

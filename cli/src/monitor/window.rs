@@ -3,14 +3,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::clock::Millis;
 use super::config::Thresholds;
 use super::status::Reason;
 
 /// However long the window, about this many samples stand for it.
 const SAMPLES: u32 = 24;
-
-/// Milliseconds on the monitor's own clock, which never steps.
-pub(super) type Millis = u64;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Sample {

@@ -14,7 +14,7 @@ use ottla::consumer_offsets::{Entry, TOPIC, partition_for};
 use serde_json::{Value, json};
 
 use self::fields::{TopicNames, fields, kind};
-use crate::connect::Session;
+use crate::connect::Connected;
 use crate::consume::{Logs, Source};
 use crate::output::Output;
 use crate::text::{date, join};
@@ -35,8 +35,8 @@ pub(crate) struct Args {
     latest: bool,
 }
 
-pub(crate) async fn run(args: Args, session: Session, out: &mut Output) -> Result<()> {
-    let admin = session.client.admin();
+pub(crate) async fn run(args: Args, connected: Connected, out: &mut Output) -> Result<()> {
+    let admin = connected.client.admin();
     let count = match admin.describe_topic(TOPIC).await {
         Err(error) if error.kind() == ErrorKind::UnknownTopic => bail!(
             "{TOPIC} does not exist yet: brokers create it when the first consumer group is used \
@@ -48,8 +48,8 @@ pub(crate) async fn run(args: Args, session: Session, out: &mut Output) -> Resul
         Some(group) => vec![partition_for(group, count).context("the topic has no partitions")?],
         None => (0..count).collect(),
     };
-    let logs = Logs::look_up(&session, &[TOPIC], &partitions).await?;
-    let source = Source::open(&session, None, |builder| {
+    let logs = Logs::look_up(&connected, &[TOPIC], &partitions).await?;
+    let source = Source::open(&connected, None, |builder| {
         let builder = builder.assign(partitions.into_iter().map(|it| (TOPIC, it)));
         builder.auto_offset_reset(OffsetReset::Earliest).stop_at_end(!args.follow)
     });

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use ottla::consumer::Event;
 
 use super::{Latencies, Measured, progress, stride};
-use crate::connect::Session;
+use crate::connect::Connected;
 use crate::consume::Source;
 use crate::output::Output;
 use crate::text::{count, now_millis, parse_seconds, span};
@@ -27,8 +27,8 @@ pub(crate) struct Args {
     timeout: Duration,
 }
 
-pub(super) async fn run(args: Args, session: Session, out: &Output) -> Result<Measured> {
-    let source = Source::open(&session, args.group.as_deref(), |builder| match args.group {
+pub(super) async fn run(args: Args, connected: Connected, out: &Output) -> Result<Measured> {
+    let source = Source::open(&connected, args.group.as_deref(), |builder| match args.group {
         Some(_) => builder.subscribe([&args.topic]),
         None => builder.assign_topics([&args.topic]),
     });

@@ -10,7 +10,7 @@ use hdrhistogram::Histogram;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 
-use crate::connect::Session;
+use crate::connect::Connected;
 use crate::output::Output;
 use crate::text::{count, counted, join};
 
@@ -25,10 +25,10 @@ pub(crate) enum Command {
     Consume(consume::Args),
 }
 
-pub(crate) async fn run(command: Command, session: Session, out: &mut Output) -> Result<()> {
+pub(crate) async fn run(command: Command, connected: Connected, out: &mut Output) -> Result<()> {
     let measured = match command {
-        Command::Produce(args) => produce::run(args, session).await?,
-        Command::Consume(args) => consume::run(args, session, out).await?,
+        Command::Produce(args) => produce::run(args, connected).await?,
+        Command::Consume(args) => consume::run(args, connected, out).await?,
     };
     Ok(measured.print(out)?)
 }

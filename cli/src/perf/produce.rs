@@ -11,7 +11,7 @@ use ottla::Record;
 use parking_lot::Mutex;
 
 use super::{Latencies, Measured, progress, stride};
-use crate::connect::Session;
+use crate::connect::Connected;
 use crate::produce::Target;
 use crate::stop::Stop;
 
@@ -40,7 +40,7 @@ pub(crate) struct Args {
     payload_file: Option<PathBuf>,
 }
 
-pub(super) async fn run(args: Args, mut session: Session) -> Result<Measured> {
+pub(super) async fn run(args: Args, mut connected: Connected) -> Result<Measured> {
     let (size, stride) = (args.size as usize, stride(args.records));
     let mut payload = payload(&args)?;
     let period = payload.len();
@@ -48,7 +48,7 @@ pub(super) async fn run(args: Args, mut session: Session) -> Result<Measured> {
     while payload.len() < period + size {
         payload.extend_from_within(..payload.len().min(size));
     }
-    let producer = args.target.producer(&mut session).await?;
+    let producer = args.target.producer(&mut connected).await?;
     // `close` does not report a failure that a callback has seen.
     let latencies = Arc::new(Mutex::new(ottla::Result::Ok(Latencies::new()?)));
     let (bar, stop, started) = (progress(args.records)?, Stop::on_signal()?, Instant::now());

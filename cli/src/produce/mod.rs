@@ -11,8 +11,8 @@ use ottla::{Header, Record};
 
 use self::json::JsonSender;
 use self::lines::{Lines, read_stdin};
-use crate::connect::Session;
-use crate::output::{Output, describe};
+use crate::connect::Connected;
+use crate::output::Output;
 use crate::stop::Stop;
 use crate::text::{Escaped, counted};
 
@@ -73,35 +73,36 @@ pub(crate) struct Target {
 
 impl Target {
     /// Fails if the topic is missing, before any input is read.
-    pub(crate) async fn producer(&self, session: &mut Session) -> Result<Producer> {
+    pub(crate) async fn producer(&self, connected: &mut Connected) -> Result<Producer> {
         ensure!(
-            session.properties.get("transactional.id").is_none(),
+            connected.properties.get("transactional.id").is_none(),
             "this command writes no transactions; unset transactional.id with -X transactional.id="
         );
         if let Some(codec) = &self.compression {
-            session.properties.set("compression.type", codec)?;
+            connected.properties.set("compression.type", codec)?;
         }
-        let producer = session.client.producer().properties(&session.properties).build().await?;
+        let producer =
+            connected.client.producer().properties(&connected.properties).build().await?;
         producer.partition_count(&self.topic).await?;
         Ok(producer)
     }
 }
 
-pub(crate) async fn run(args: Args, mut session: Session, out: &mut Output) -> Result<()> {
+pub(crate) async fn run(args: Args, mut connected: Connected, out: &mut Output) -> Result<()> {
     ensure!(!out.json || args.key_delimiter.is_none(), "-K does not go with --json");
     ensure!(
         out.json || !(args.keep_partition || args.repartition || args.new_timestamps),
         "--keep-partition, --repartition and --new-timestamps need --json"
     );
-    let producer = args.target.producer(&mut session).await?;
-    let largest = session.properties.get("max.request.size").and_then(|it| it.parse().ok());
+    let producer = args.target.producer(&mut connected).await?;
+    let largest = connected.properties.get("max.request.size").and_then(|it| it.parse().ok());
     // In JSON, one byte can take six.
     let limit = largest.unwrap_or(1_usize << 20).saturating_mul(8);
     let fed = feed(&args, &producer, out.json, limit).await;
     let closed = producer.close().await;
     let written = producer.metrics().records_written();
     if let Err(error) = fed.and(closed.map_err(Into::into)) {
-        return Err(anyhow!("{} ({} written)", describe(&error), counted(written, "record")));
+        return Err(anyhow!("{error:#} ({} written)", counted(written, "record")));
     }
     if out.json {
         out.json_line(&serde_json::json!({ "topic": args.target.topic, "records": written }))?;

@@ -1,19 +1,24 @@
 //! The monitor's settings, from a TOML file and from options.
 
+mod syntax;
+mod values;
+mod webhook;
+
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use ottla::Properties;
-use regex_lite::Regex;
 use serde::Deserialize;
 use toml::Value;
 
-use super::log;
-use super::webhook::WebhookSettings;
-use crate::text::{join, parse_seconds};
+pub(super) use self::values::Seconds;
+use self::values::{Pattern, scalar};
+pub(super) use self::webhook::WebhookSettings;
+use super::log::log;
+use crate::text::join;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -60,33 +65,6 @@ struct GroupRule {
     allowed_lag: Option<u64>,
     #[serde(alias = "max_time_lag")]
     max_time_lag: Option<Seconds>,
-}
-
-/// A number of seconds, or text such as `"5m"`.
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "Value")]
-pub(super) struct Seconds(pub(super) Duration);
-
-impl TryFrom<Value> for Seconds {
-    type Error = String;
-
-    fn try_from(value: Value) -> Result<Self, String> {
-        parse_seconds(&scalar(&value).ok_or("expected a number of seconds")?).map(Self)
-    }
-}
-
-/// A regular expression that must match a whole group id.
-#[derive(Clone, Deserialize)]
-#[serde(try_from = "String")]
-struct Pattern(Regex);
-
-impl TryFrom<String> for Pattern {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let whole = Regex::new(&text).and_then(|_| Regex::new(&format!("^(?s:{text})$")));
-        whole.map(Self).map_err(|error| format!("{text:?} is not a regular expression: {error}"))
-    }
 }
 
 /// What decides a group's status.
@@ -143,20 +121,11 @@ impl File {
         let mut bytes = Vec::new();
         std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
         ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is over 1 MiB");
-        let mut file = Self::parse(&crate::encoding::decode(&bytes)?)?;
+        let mut file: Self = syntax::parse(&bytes)?;
         for name in file.clusters.values_mut().filter_map(|it| it.properties_file.as_mut()) {
             *name = path.with_file_name("").join(&name);
         }
         Ok(file)
-    }
-
-    pub(super) fn parse(text: &str) -> Result<Self> {
-        // The error's own text quotes the line, which may hold a password.
-        toml::from_str(text).map_err(|error| {
-            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
-            let line = before.split(|&byte| byte == b'\n').count();
-            anyhow!("line {line}: {}", error.message().trim())
-        })
     }
 
     /// `local` is the one cluster of a monitor whose file names none.
@@ -244,25 +213,14 @@ fn set(properties: &mut Properties, key: &str, value: &Value) -> Result<()> {
     Ok(properties.set(key, &text.with_context(|| format!("{key:?} must be text or a number"))?)?)
 }
 
-fn scalar(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => Some(text.clone()),
-        Value::Integer(number) => Some(number.to_string()),
-        Value::Float(number) => Some(number.to_string()),
-        Value::Boolean(flag) => Some(flag.to_string()),
-        _ => None,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::output::describe;
 
-    const SAMPLE: &str = include_str!("../../monitor.toml");
+    const SAMPLE: &str = include_str!("../../../monitor.toml");
 
     fn load(bytes: &[u8]) -> Result<Settings> {
-        File::parse(&crate::encoding::decode(bytes)?)?.settle(None)
+        syntax::parse::<File>(bytes)?.settle(None)
     }
 
     #[test]
@@ -270,7 +228,8 @@ mod tests {
         let windows = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
         let utf16 = Vec::from_iter(windows.encode_utf16().flat_map(u16::to_le_bytes));
         let snake = SAMPLE.replace("allowed-lag", "allowed_lag");
-        for bytes in [SAMPLE.as_bytes(), windows.as_bytes(), &utf16, snake.as_bytes()] {
+        let stray = [b"# caf\xe9\n", SAMPLE.as_bytes()].concat();
+        for bytes in [SAMPLE.as_bytes(), windows.as_bytes(), &utf16, snake.as_bytes(), &stray] {
             let settings = load(bytes).unwrap();
             let [production, staging] = &settings.clusters[..] else { panic!("not two clusters") };
             assert_eq!(staging.properties.get("client.id"), Some("lag-monitor"));
@@ -298,7 +257,7 @@ mod tests {
             ("[[groups]]\nmatch = 'a'\ncluster = 'b'", "\"b\", which is not defined"),
             ("[webhook]\nurl = 'hooks/hunter2'", "line 2: the URL must"),
         ] {
-            let error = describe(&load(text.as_bytes()).err().unwrap());
+            let error = format!("{:#}", load(text.as_bytes()).err().unwrap());
             assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
         }
     }

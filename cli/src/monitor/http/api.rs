@@ -1,18 +1,20 @@
 //! The monitor's own JSON, with what Burrow's has no place for.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use ottla::TopicPartition;
 use serde_json::{Value, json};
 
-use super::Shared;
 use crate::lag::owner_json;
 use crate::monitor::group::Group;
 use crate::monitor::partition::Partition;
+use crate::monitor::state::Monitor;
 use crate::monitor::status::Status;
 
-pub(super) async fn clusters(State(monitor): Shared) -> Json<Value> {
+pub(super) async fn clusters(State(monitor): State<Arc<Monitor>>) -> Json<Value> {
     let clusters = monitor.clusters.iter().map(|cluster| {
         let state = cluster.state.read();
         let status = if state.fault().is_some() { Status::Unknown } else { Status::Ok };
@@ -29,7 +31,7 @@ pub(super) async fn clusters(State(monitor): Shared) -> Json<Value> {
 }
 
 pub(super) async fn group(
-    State(monitor): Shared,
+    State(monitor): State<Arc<Monitor>>,
     Path((cluster, id)): Path<(String, String)>,
 ) -> Result<Json<Value>, (StatusCode, Json<Value>)> {
     let refuse = |code, error: &str| (code, Json(json!({ "error": error })));

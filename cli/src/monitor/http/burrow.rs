@@ -1,6 +1,7 @@
 //! The read routes of Burrow's v3 API, with its JSON.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State as Extract;
@@ -9,7 +10,6 @@ use ottla::TopicPartition;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
-use super::Shared;
 use crate::monitor::config::ClusterSettings;
 use crate::monitor::group::Group;
 use crate::monitor::partition::Partition;
@@ -33,7 +33,7 @@ pub(super) async fn no_route() -> Reply {
     reply
 }
 
-pub(super) async fn answer(Extract(monitor): Shared, uri: Uri) -> Reply {
+pub(super) async fn answer(Extract(monitor): Extract<Arc<Monitor>>, uri: Uri) -> Reply {
     // Split before decoding, as a group's id may hold a slash.
     let path = uri.path().strip_suffix('/').unwrap_or(uri.path());
     let decode = |text| percent_decode_str(text).decode_utf8_lossy();

@@ -1,12 +1,12 @@
 //! Prometheus' text format, written afresh for each scrape so that no series outlives its group.
 
 use std::fmt::{self, Display, Write};
+use std::sync::Arc;
 
 use axum::extract::State as Extract;
 use axum::http::header;
 use axum::response::IntoResponse;
 
-use super::Shared;
 use crate::monitor::group::Group;
 use crate::monitor::partition::Partition;
 use crate::monitor::state::{Monitor, State};
@@ -68,7 +68,7 @@ const PARTITION: &[Gauge<Partition>] = &[
     }),
 ];
 
-pub(super) async fn metrics(Extract(monitor): Shared) -> impl IntoResponse {
+pub(super) async fn metrics(Extract(monitor): Extract<Arc<Monitor>>) -> impl IntoResponse {
     let mut text = String::new();
     // Writing to a string cannot fail.
     let _ = write_all(&monitor, &mut text);

@@ -16,8 +16,6 @@ use axum::routing::get;
 
 use super::state::Monitor;
 
-type Shared = State<Arc<Monitor>>;
-
 /// The page has no script and no outside asset, and browsers are told to hold it to that.
 const POLICY: &str = "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'";
 
@@ -39,7 +37,7 @@ pub(super) fn routes(monitor: Arc<Monitor>) -> Router {
 }
 
 /// Ready once every cluster has been tried, and one of them has been read.
-async fn ready(State(monitor): Shared) -> (StatusCode, &'static str) {
+async fn ready(State(monitor): State<Arc<Monitor>>) -> (StatusCode, &'static str) {
     let states = Vec::from_iter(monitor.clusters.iter().map(|cluster| {
         let state = cluster.state.read();
         (state.polled.is_some(), state.error.is_some())

@@ -1,6 +1,7 @@
 //! The page at `/`. It is made on the server, where `maud` escapes every value.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Query, State as Extract};
@@ -9,11 +10,10 @@ use axum::response::Html;
 use maud::{DOCTYPE, Markup, html};
 use serde::Deserialize;
 
-use super::Shared;
 use super::chart::{chart, peak};
 use crate::monitor::group::{Group, Summary};
 use crate::monitor::partition::TimeLag;
-use crate::monitor::state::{Cluster, State};
+use crate::monitor::state::{Cluster, Monitor, State};
 use crate::monitor::status::Status;
 use crate::text::{count, counted, date, or_dash, printable, span};
 
@@ -30,7 +30,7 @@ pub(super) struct Choice {
 }
 
 pub(super) async fn page(
-    Extract(monitor): Shared,
+    Extract(monitor): Extract<Arc<Monitor>>,
     Query(choice): Query<Choice>,
 ) -> (StatusCode, Html<String>) {
     let body = match (&choice.cluster, &choice.group) {
