@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, Sleep};
@@ -66,6 +67,11 @@ impl Runtime {
 
     /// For a task whose waiters learn of its end when their channel closes.
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.spawn_boxed(Box::pin(task));
+    }
+
+    /// Not generic, since tokio's task code is large and is compiled again for each type of task.
+    fn spawn_boxed(&self, task: BoxFuture<'static, ()>) {
         let keep_alive = self.clone();
         self.0.handle.spawn(async move {
             task.await;
