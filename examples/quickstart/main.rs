@@ -1,6 +1,6 @@
 //! Writes 100,000 keyed records, reads them back through a group, checks them and commits.
-
-use std::time::Instant;
+//!
+//! `cargo quickstart` builds it without optimization, so it says nothing of speed.
 
 use ottla::consumer::{Event, OffsetReset};
 use ottla::{Client, Record};
@@ -20,14 +20,13 @@ async fn main() -> Result {
 
 async fn write(client: &Client, topic: &str) -> Result {
     let producer = client.producer().build().await?;
-    let start = Instant::now();
     for number in 0..RECORDS {
         let (key, value) = ((number % KEYS).to_string(), format!("{number:0100}"));
         producer.send(Record::to(topic).key(&key).value(&value)).await?;
     }
     // This waits for every record, and fails if any did.
     producer.close().await?;
-    report("Wrote", start);
+    println!("Wrote {RECORDS} records");
     Ok(())
 }
 
@@ -36,12 +35,11 @@ async fn read(client: &Client, topic: &str) -> Result {
     let mut consumer = consumer.auto_offset_reset(OffsetReset::Earliest).build().await?;
     // A key's records keep their order, so the next one of each is known.
     let mut expected = Vec::from_iter(0..KEYS);
-    let (mut seen, mut start) = (0, Instant::now());
+    let mut seen = 0;
     while seen < RECORDS {
         match consumer.poll().await? {
             Event::Assigned(assigned) => {
                 println!("Joined the group, with {} partitions", assigned.partitions().len());
-                start = Instant::now();
             }
             Event::Records(records) => {
                 for record in &records {
@@ -54,7 +52,7 @@ async fn read(client: &Client, topic: &str) -> Result {
             _ => {}
         }
     }
-    report("Read and checked", start);
+    println!("Read and checked {seen} records");
 
     consumer.commit().await?;
     let offsets = consumer.committed_offsets(consumer.assignment()).await?;
@@ -66,10 +64,4 @@ async fn read(client: &Client, topic: &str) -> Result {
 
 fn parse(bytes: Option<&[u8]>) -> Result<usize> {
     Ok(str::from_utf8(bytes.unwrap_or_default())?.parse()?)
-}
-
-fn report(what: &str, start: Instant) {
-    let seconds = start.elapsed().as_secs_f64();
-    let rate = RECORDS as f64 / seconds;
-    println!("{what} {RECORDS} records in {seconds:.2} s: {rate:.0} records/s");
 }
