@@ -91,7 +91,6 @@ fn each_folder_uses_only_earlier_ones() {
     for path in files {
         let file = path.strip_prefix(&root).unwrap();
         let source = fs::read_to_string(&path).unwrap();
-        let source = source.replace("use crate::config::decode_text;", "");
         let uses = forbidden_uses(file, &source);
         faults.extend(uses.iter().map(|module| format!("{} uses {module}", file.display())));
     }

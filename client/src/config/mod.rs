@@ -9,7 +9,6 @@ use std::time::Duration;
 
 pub use builder::ClientBuilder;
 pub use properties::Properties;
-pub(crate) use properties::decode_text;
 
 use crate::base::settings::{ClientSettings, put};
 
