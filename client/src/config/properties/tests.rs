@@ -96,7 +96,7 @@ fn a_token_file_with_an_invalid_byte_is_refused_by_line() {
         let mut keys = load("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=OAUTHBEARER");
         let url = format!("file:{}", file.path().display());
         keys.set("sasl.oauthbearer.token.endpoint.url", &url).unwrap();
-        crate::config::Security::resolve(Default::default(), &keys).map(drop)
+        crate::net::Security::resolve(Default::default(), &keys).map(drop)
     };
     resolve(b"\xff\xfea\0\r\0\n\0").unwrap();
     let text = resolve(b"\nhunter2\xe9\n").unwrap_err().to_string();
