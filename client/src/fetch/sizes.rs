@@ -42,13 +42,14 @@ impl ReplySize {
 /// A byte limit near `limit` that should end just after a whole batch, and that covers at least one.
 ///
 /// A broker sends the start of the batch that a limit cuts, and those bytes are downloaded twice.
-/// Only enough of it to tell its length is wanted. `next` is the length of the first batch, if an
-/// earlier reply has told it, and `usual` is 0 if no batch has been seen.
-pub(crate) fn in_whole_batches(limit: usize, next: Option<usize>, usual: usize) -> usize {
-    let first = next.unwrap_or(usual);
-    match limit.saturating_sub(first).checked_div(usual) {
-        Some(more) => first + more * usual + RawBatch::LENGTH_PREFIX,
-        None => limit.max(first),
+/// Only enough of it to tell its length is wanted. `next` is the length of the first batch, as the
+/// last reply told it, and `usual` is a guess at the others', or 0.
+pub(crate) fn in_whole_batches(limit: usize, next: usize, usual: usize) -> usize {
+    match limit.saturating_sub(next).checked_div(usual) {
+        None => limit.max(next + RawBatch::LENGTH_PREFIX),
+        Some(0) => next + RawBatch::LENGTH_PREFIX,
+        // With some slack, so that a batch which is a little longer than the guess is not cut.
+        Some(more) => next + more * usual + (usual / 8).max(RawBatch::LENGTH_PREFIX),
     }
 }
 
@@ -58,10 +59,10 @@ mod tests {
 
     #[test]
     fn a_limit_ends_where_the_next_batch_has_told_its_length() {
-        assert_eq!(in_whole_batches(1000, None, 0), 1000);
-        assert_eq!(in_whole_batches(1000, None, 600), 612);
-        assert_eq!(in_whole_batches(1000, Some(150), 400), 962);
-        assert_eq!(in_whole_batches(1000, Some(5000), 400), 5012);
+        assert_eq!(in_whole_batches(1000, 100, 0), 1000);
+        assert_eq!(in_whole_batches(1000, 600, 600), 612);
+        assert_eq!(in_whole_batches(1100, 150, 400), 1000);
+        assert_eq!(in_whole_batches(1000, 5000, 400), 5012);
     }
 
     #[test]

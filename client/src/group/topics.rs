@@ -68,9 +68,10 @@ impl SubscribedTopics {
         self.names.iter().flat_map(of_topic).collect()
     }
 
-    /// Whether a topic that the subscription names does not exist yet.
+    /// Whether a topic that the subscription names does not exist yet, or one that has left its
+    /// pattern may be back.
     pub(crate) fn awaits_topic(&self) -> bool {
-        self.names.iter().any(|name| self.count(name).unwrap_or(0) == 0)
+        self.rechecks > 0 || self.names.iter().any(|name| self.count(name).unwrap_or(0) == 0)
     }
 
     /// Returns the topics that this adds.

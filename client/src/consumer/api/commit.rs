@@ -3,17 +3,21 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::consumer::shared::{Assignment, Command, Shared};
+use crate::consumer::shared::{Assignment, Command, Shared, Taken};
 use crate::consumer::types::Offset;
 
 impl Shared {
-    pub(super) async fn commit_processed(&self) -> Result<()> {
-        self.commit_with(|assignment| {
+    /// It also fails if the commit cannot include the records that are `held`.
+    pub(super) async fn commit_processed(&self, held: Option<&Taken>) -> Result<()> {
+        let mut owned = Ok(());
+        let commit = self.commit_with(|assignment| {
+            // Under the lock, so that no partition goes between this and the gathering.
+            owned = held.map_or(Ok(()), Taken::check_owned);
             assignment.finish_dropped();
             assignment.check_not_lost(|lost| !lost.is_empty())?;
             Ok(assignment.uncommitted())
-        })
-        .await
+        });
+        commit.await.and(owned)
     }
 
     pub(super) async fn commit_with(

@@ -78,7 +78,7 @@ impl ConsumerHandle {
     #[doc(alias = "commitSync", alias = "commitAsync")]
     pub async fn commit(&self) -> Result<()> {
         self.shared.warn_of_held_records();
-        self.shared.commit_processed().await
+        self.shared.commit_processed(None).await
     }
 
     /// Commits offsets of your choice, each that of the next record to read, for partitions that

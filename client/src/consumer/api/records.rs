@@ -96,8 +96,7 @@ impl Records {
     /// commit may still be made.
     pub async fn commit(&self) -> Result<()> {
         self.ack();
-        let owned = self.taken.check_owned();
-        self.shared.commit_processed().await.and(owned)
+        self.shared.commit_processed(Some(&self.taken)).await
     }
 
     /// For each partition here, the offset to commit once these records are processed.

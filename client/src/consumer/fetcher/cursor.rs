@@ -26,9 +26,17 @@ pub(super) enum Stage {
     /// To hear that the leader's log still holds what came before this place (KIP-320).
     Validate(FetchPosition),
     Fetch(FetchPosition),
-    /// Fetches from here stay empty, short of the end. If the leader has this offset on its own
-    /// disk, then compaction has removed all that followed, and no slow remote read is to blame.
+    /// Fetches from here stay empty. To hear whether the leader has this offset on its own disk.
     CheckTail(FetchPosition),
+}
+
+/// What is known of why a partition's fetches are empty, although its log goes on.
+#[derive(Clone, Copy)]
+pub(super) enum Tail {
+    Unknown,
+    EmptySince(Instant),
+    /// The leader has the offset on its own disk.
+    Local,
 }
 
 /// What waits to go to the queue, in the order of the log.
@@ -60,8 +68,7 @@ pub(super) struct Cursor {
     pub(super) retry_at: Option<Instant>,
     /// Since when brokers have called it unknown.
     pub(super) unknown_since: Option<Instant>,
-    /// Since when its fetches have been empty, although the log goes on.
-    pub(super) empty_since: Option<Instant>,
+    pub(super) tail: Tail,
 
     pub(super) pending: VecDeque<Pending>,
     /// Of the batches in `pending` and in a job.
@@ -103,7 +110,7 @@ impl Cursor {
             failures: 0,
             retry_at: None,
             unknown_since: None,
-            empty_since: None,
+            tail: Tail::Unknown,
             pending: VecDeque::new(),
             packed_bytes: 0,
             is_unpacking: false,
@@ -140,7 +147,7 @@ impl Cursor {
             _ => stage,
         };
         self.version.bump();
-        (self.is_asking, self.empty_since) = (false, None);
+        (self.is_asking, self.tail) = (false, Tail::Unknown);
     }
 
     pub(super) fn update(&self, id: Ownership, update: Update, turn: &mut Turn) {

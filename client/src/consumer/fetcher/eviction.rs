@@ -21,13 +21,16 @@ pub(super) struct Eviction {
     max_credit: usize,
     /// How much one round frees, unless one partition holds more.
     round_bytes: usize,
-    /// Since the last check, records came to a reader for which there was no room to prefetch.
+    /// Since the last check, a fetch brought records while there was room only for waiting readers.
     pub(super) is_pressed: bool,
     next_check: Option<Instant>,
     /// Fresh demands have been asked for, and the next turn chooses.
     is_checking: bool,
-    /// When records last gave way without credit, and how long the next such round must wait.
-    last_forced: Option<(Instant, Duration)>,
+    /// How long records must lie untouched, and how far apart rounds must be, without credit.
+    patience: Duration,
+    last_forced: Option<Instant>,
+    /// When a check last found a reader that waits for memory.
+    last_starved: Option<Instant>,
 }
 
 impl Eviction {
@@ -39,7 +42,9 @@ impl Eviction {
             is_pressed: false,
             next_check: None,
             is_checking: false,
+            patience: UNREAD_AFTER,
             last_forced: None,
+            last_starved: None,
         }
     }
 
@@ -48,14 +53,14 @@ impl Eviction {
     }
 
     /// Whether records that have lain since `unread_since` may go now, without credit.
-    fn force(&mut self, unread_since: Instant, now: Instant) -> bool {
-        let recent = self.last_forced.filter(|&(at, _)| now < at + 2 * MAX_PATIENCE);
-        let (since, patience) = recent.unwrap_or((unread_since, UNREAD_AFTER));
-        let may_go = since.max(unread_since) + patience <= now;
-        if may_go {
-            self.last_forced = Some((now, (2 * patience).min(MAX_PATIENCE)));
+    fn may_force(&self, unread_since: Instant, now: Instant) -> bool {
+        self.last_forced.map_or(unread_since, |it| it.max(unread_since)) + self.patience <= now
+    }
+
+    fn note_starved(&mut self, now: Instant) {
+        if self.last_starved.replace(now).is_some_and(|before| before + MAX_PATIENCE < now) {
+            self.patience = UNREAD_AFTER;
         }
-        may_go
     }
 }
 
@@ -89,21 +94,27 @@ impl Fetcher {
         }));
         // In this order, the partitions that share a reply go together.
         unread.sort_by_key(|(_, cursor)| cursor.unread_since);
-        let Some((_, first)) = unread.first() else { return };
-        let eviction = &mut self.eviction;
-        let is_forced = first.held_bytes() > eviction.credit
-            && self.memory.starves_reader
-            && eviction.force(first.unread_since, turn.now);
-        let mut freed = 0;
+        let (eviction, is_starved) = (&mut self.eviction, self.memory.starves_reader);
+        if is_starved {
+            eviction.note_starved(turn.now);
+        }
+        let (mut freed, mut has_forced) = (0, false);
         for (&id, cursor) in unread {
             let cost = cursor.held_bytes();
-            if freed >= eviction.round_bytes || (cost > eviction.credit && !is_forced) {
+            let is_paid = cost <= eviction.credit;
+            let is_forced = is_starved && eviction.may_force(cursor.unread_since, turn.now);
+            if freed >= eviction.round_bytes || !(is_paid || is_forced) {
                 break;
             }
+            has_forced |= !is_paid;
             eviction.credit = eviction.credit.saturating_sub(cost);
             freed += cursor.packed_bytes + cursor.demand.waiting.unpacked;
             tracing::debug!(partition = %cursor.partition, "its unread records give way");
             cursor.update(id, Update::Evict, turn);
+        }
+        if has_forced {
+            eviction.last_forced = Some(turn.now);
+            eviction.patience = (2 * eviction.patience).min(MAX_PATIENCE);
         }
     }
 }

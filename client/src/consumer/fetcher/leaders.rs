@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ottla_codec::ResponseError;
+use tokio::time::Instant;
 
 use super::cursor::Stage;
 use super::{Fetcher, Turn};
@@ -69,7 +70,7 @@ impl Fetcher {
         }
         (cursor.topic_id, cursor.leader, cursor.leader_epoch) = route;
         (cursor.replica, cursor.retry_at) = (None, None);
-        self.last_upset = turn.now;
+        self.last_disruption = turn.now;
         match cursor.stage {
             Stage::Fetch(at) | Stage::CheckTail(at) => cursor.enter(Stage::Validate(at)),
             stage => cursor.enter(stage),
@@ -100,19 +101,24 @@ impl Fetcher {
             return self.halt(id, error, turn);
         }
         self.agenda.needs_metadata |= recovery == Recovery::Rediscover;
-        // The leader would send us back to that follower for as long as it is in sync.
-        if cursor.replica.take().is_some()
-            && cursor.failures > 0
-            && let Some(leader) = cursor.leader
-        {
-            self.sources.entry(leader).or_default().rackless_until = Some(turn.now + FOLLOWER_REST);
-        }
+        let has_follower_failed_again = cursor.replica.take().is_some() && cursor.failures > 0;
         cursor.enter(cursor.stage);
         cursor.failures = cursor.failures.saturating_add(1);
         let time = turn.now + self.settings.retry_backoff.delay(cursor.failures, &mut self.rng);
         cursor.retry_at = Some(time);
         self.agenda.timers.insert((time, id));
         self.agenda.to_review.insert(id);
-        self.last_upset = turn.now;
+        self.last_disruption = turn.now;
+        if has_follower_failed_again {
+            self.avoid_followers(id, turn.now);
+        }
+    }
+
+    /// Keeps our rack from a partition's leader for a while. Otherwise it would send us back to the
+    /// same follower for as long as that is in sync.
+    pub(super) fn avoid_followers(&mut self, id: Ownership, now: Instant) {
+        if let Some(leader) = self.cursors.get(&id).and_then(|cursor| cursor.leader) {
+            self.sources.entry(leader).or_default().rackless_until = Some(now + FOLLOWER_REST);
+        }
     }
 }

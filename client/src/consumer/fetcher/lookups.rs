@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ottla_codec::ResponseError;
 
-use super::cursor::{Cursor, Stage};
+use super::cursor::{Cursor, Stage, Tail};
 use super::{Action, Fetcher, Turn};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::ids::TopicPartition;
@@ -84,9 +84,8 @@ impl Fetcher {
             }
             Stage::CheckTail(at) => {
                 cursor.enter(Stage::Fetch(at));
-                // Only the end moves. The position does not, so no commit can pass a record.
                 if offset <= at.offset {
-                    self.set_stop(id, at.offset);
+                    cursor.tail = Tail::Local;
                 }
             }
             _ => {}
@@ -166,7 +165,7 @@ impl Fetcher {
             (Some(OffsetReset::ByDuration(duration)), _) => Target::Ago(duration),
         };
         cursor.enter(Stage::Lookup(target, Some(reason)));
-        self.last_upset = turn.now;
+        self.last_disruption = turn.now;
     }
 }
 

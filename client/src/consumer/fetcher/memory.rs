@@ -35,7 +35,7 @@ pub(super) struct Memory {
     pub(super) has_seen_pause: bool,
     /// Set aside for the replies and the jobs that are under way.
     pub(super) reserved: usize,
-    /// The power of two above the largest batch of any partition, or 0.
+    /// A little more than the largest batch of any partition, or 0.
     pub(super) batch_guess: usize,
     /// The usage below which something that waits for memory could go on.
     pub(super) wake_below: Option<Usage>,
@@ -86,12 +86,13 @@ impl Memory {
     /// Asks for a turn when [`urgent_room`](Self::urgent_room) has reached `bytes`.
     pub(super) fn wait_for_urgent_room(&mut self, bytes: usize) {
         self.wait_for_room(self.eighths(7), bytes);
-        let level = (self.eighths(1) + 1).saturating_sub(bytes);
-        self.wake_below.get_or_insert_default().queued = level;
+        let below = (self.eighths(1) + 1).saturating_sub(bytes);
+        let level = &mut self.wake_below.get_or_insert_default().queued;
+        *level = below.max(*level);
         self.starves_reader = true;
     }
 
-    /// Whether a batch that has passed the budget may still be among those that wait.
+    /// Whether unread records alone fill the budget.
     pub(super) fn is_overdrawn(&self) -> bool {
         self.usage.queued >= self.budget
     }

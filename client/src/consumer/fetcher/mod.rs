@@ -3,9 +3,11 @@
 //! Each partition has a `cursor`, which follows the [`Demand`] of its queue and the metadata
 //! (`leaders`). `lookups` finds and validates positions. `plan` decides when a fetch goes out,
 //! `replies` takes it in, and `unpacking` makes records of it. `memory` has the rules of the budget,
-//! and `eviction` takes memory back from partitions that nobody reads.
+//! and `eviction` takes memory back from partitions that nobody reads. `empty_tail` ends a partition
+//! whose last batches are gone.
 
 mod cursor;
+mod empty_tail;
 mod eviction;
 mod leaders;
 mod lookups;
@@ -70,8 +72,9 @@ pub(crate) struct Fetcher {
     memory: Memory,
     unpacking: Unpacking,
     eviction: Eviction,
-    /// When a partition last started, or had to wait for something other than the broker.
-    last_upset: Instant,
+    /// When a partition last started, was paused or failed. Fetches wait only briefly after that,
+    /// so that it can soon be in one again.
+    last_disruption: Instant,
     counters: FetchCounters,
 }
 
@@ -105,7 +108,7 @@ impl Fetcher {
             memory: Memory::new(settings.prefetch_bytes),
             unpacking: Unpacking::default(),
             eviction: Eviction::new(settings.prefetch_bytes),
-            last_upset: now,
+            last_disruption: now,
             counters: FetchCounters::default(),
             settings,
         }
@@ -209,7 +212,7 @@ impl Fetcher {
         let Some(cursor) = self.cursors.get_mut(&id) else { return };
         cursor.drop_pending();
         cursor.retry_at = cursor.demand.rests_until;
-        self.last_upset = turn.now;
+        self.last_disruption = turn.now;
         match cursor.demand.position {
             Position::Committed => cursor.enter(Stage::Idle),
             Position::Seeking(target) => cursor.enter(Stage::Lookup(target, None)),
@@ -256,9 +259,12 @@ impl Fetcher {
                 }
             }
             (Stage::Fetch(at), _) if cursor.ends.stop.is_some_and(|stop| at.offset >= stop) => {}
-            (Stage::Fetch(_), _) if demand.is_paused || demand.is_evicted => self.last_upset = now,
+            (Stage::Fetch(_), _) if demand.is_paused || demand.is_evicted => {
+                self.last_disruption = now
+            }
             (Stage::Fetch(_), Some(leader)) => {
-                // One reply may wait while the next is on its way.
+                // Full means that more than one window is waiting. At the largest window, one batch
+                // that is larger still does not count, so that fetching overlaps with reading.
                 let limit = match window == self.settings.max_partition_fetch_bytes {
                     true => window.max(cursor.largest_batch),
                     false => window,

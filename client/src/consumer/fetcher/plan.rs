@@ -85,7 +85,7 @@ impl Source {
         };
         let is_left_out =
             |need| need == Need::Full || (need == Need::Prefetch && self.is_urgent_only);
-        if need != old && need.is_some_and(is_left_out) {
+        if need.is_some_and(is_left_out) && old.is_some_and(|old| !is_left_out(old)) {
             self.last_filled = Some(now);
         }
         self.session.set(partition, wanted.filter(|it| !is_left_out(it.0)).map(|it| it.1));
@@ -117,10 +117,10 @@ impl Fetcher {
         }
         let (Some((broker, need)), Stage::Fetch(at)) = (place, cursor.stage) else { return };
         let next = cursor.cut_off.filter(|it| it.0 == at.offset).map(|(_, len)| len);
-        let max_bytes = match (next, cursor.usual_batch) {
+        let max_bytes = match next {
+            Some(next) => in_whole_batches(cursor.window, next, cursor.usual_batch),
             // A broker sends nothing for a limit below the next batch, unless it comes first.
-            (None, 0) => cursor.window.max(self.memory.batch_guess),
-            (next, usual) => in_whole_batches(cursor.window, next, usual),
+            None => cursor.window.max(self.memory.batch_guess),
         };
         let fetch = PartitionFetch {
             ownership: id,
@@ -195,21 +195,23 @@ impl Fetcher {
         else {
             return;
         };
-        // The reply's own limit cuts a batch off too, unless it falls between two.
+        // Rounded down to whole batches, since the part of one that is cut off is downloaded again.
         let batch = source.usual_batch + RawBatch::LENGTH_PREFIX;
         if max_bytes >= source.session.wanted_bytes() {
             max_bytes = source.session.wanted_bytes();
         } else if max_bytes > batch && source.usual_batch > 0 {
             max_bytes -= max_bytes % batch;
         }
-        // A parked fetch shuts out partitions that become ready meanwhile. The longer nothing of
-        // that kind has happened, the less likely it is.
+        // No partition can join a fetch that the broker holds open. So it waits only as long as it
+        // has been since a partition last joined or left.
         let is_partial = source.needs.len() > source.session.wanted_count();
         let filled = source.last_filled.filter(|_| is_partial);
         let calm = match self.settings.stop_at_end {
             // Some brokers give a read from tiered storage no longer than this wait.
             true => PATIENCE * (1 << source.empty_replies.min(8)),
-            false => turn.now - filled.map_or(self.last_upset, |it| it.max(self.last_upset)),
+            false => {
+                turn.now - filled.map_or(self.last_disruption, |it| it.max(self.last_disruption))
+            }
         };
         let max_wait = self.settings.fetch_max_wait.min(calm.max(PATIENCE));
         source.in_flight = Some((turn.now, max_bytes));

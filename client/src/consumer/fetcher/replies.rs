@@ -2,14 +2,13 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use ottla_codec::messages::FetchResponse;
 use ottla_codec::messages::fetch_response::PartitionData;
 use ottla_codec::{Compression, RawBatch, ResponseError};
 
-use super::cursor::{Pending, Stage};
+use super::cursor::{Pending, Stage, Tail};
 use super::{Action, Fetcher, Turn};
 use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::base::ids::TopicPartition;
@@ -23,9 +22,6 @@ use crate::fetch::position::{FetchPosition, Ownership};
 use crate::fetch::session::PartitionFetch;
 use crate::fetch::unpack::{Packed, unreadable};
 use crate::net::Broker;
-
-/// Under `stop_at_end`, how long fetches stay empty short of the end before the cause is sought.
-const EMPTY_TAIL_AFTER: Duration = Duration::from_secs(1);
 
 /// What the partitions of one reply share.
 struct Reply {
@@ -130,7 +126,8 @@ impl Fetcher {
         }
     }
 
-    /// This counts even from before a seek, because a fetch session does not repeat it.
+    /// It is taken even from a reply that a seek has made stale, because a fetch session reports
+    /// it again only when it changes.
     fn note_log_end(&mut self, asked: &PartitionFetch, data: &PartitionData, turn: &mut Turn) {
         let id = asked.ownership;
         let is_committed = self.settings.isolation_level == IsolationLevel::ReadCommitted;
@@ -148,7 +145,7 @@ impl Fetcher {
         }
         if let Some(cursor) = self.cursors.get_mut(&id) {
             cursor.ends.log = Some(end);
-            // Sent even if it is no news, for the fresh demand that comes back.
+            // Always sent, because the queue answers with its current demand.
             cursor.update(id, Update::Ends(cursor.ends), turn);
         }
     }
@@ -230,7 +227,7 @@ impl Fetcher {
         cursor.largest_batch = cursor.largest_batch.max(cursor.usual_batch);
         reply.largest_batch = reply.largest_batch.max(cursor.usual_batch);
         (cursor.stage, cursor.served) = (Stage::Fetch(next), self.counters.fetches);
-        cursor.empty_since = None;
+        cursor.tail = Tail::Unknown;
         if cursor.held_bytes() == 0 {
             cursor.unread_since = turn.now;
         }
@@ -254,25 +251,9 @@ impl Fetcher {
     fn note_largest_batch(&mut self, reply: &Reply) {
         self.sources.entry(reply.broker).or_default().usual_batch = reply.largest_batch;
         if reply.largest_batch > self.memory.batch_guess {
-            self.memory.batch_guess = reply.largest_batch.next_power_of_two();
+            self.memory.batch_guess = reply.largest_batch + reply.largest_batch / 8;
             if self.memory.is_shared_out() {
                 self.review_all();
-            }
-        }
-    }
-
-    /// A broker sends the first batch that it finds, however large. So if a whole reply is empty,
-    /// it has none at hand for any partition that is short of its end.
-    fn note_empty_reply(&mut self, broker: i32, turn: &Turn) {
-        for asked in self.sources[&broker].session.all_sent() {
-            let Some((cursor, ())) = self.accept(asked.ownership, asked.asked_under) else {
-                continue;
-            };
-            let (Stage::Fetch(at), Some(stop)) = (cursor.stage, cursor.ends.stop) else { continue };
-            if at.offset >= stop || cursor.ends.log < Some(stop) {
-                cursor.empty_since = None;
-            } else if *cursor.empty_since.get_or_insert(turn.now) + EMPTY_TAIL_AFTER <= turn.now {
-                cursor.enter(Stage::CheckTail(at));
             }
         }
     }

@@ -215,17 +215,38 @@ fn an_unread_batch_that_is_over_the_budget_gives_way_to_one_that_is_waited_for()
 }
 
 #[test]
-fn fetches_that_stay_empty_end_a_partition_unless_its_records_are_in_tiered_storage() {
-    for (local_start, is_at_end) in [(0, true), (500, false)] {
-        let mut bench = Bench::new(1, STREAMS, |it| it.stop_at_end = true);
-        bench.reply([data(0, Vec::new())]);
+fn fetches_that_stay_empty_end_partitions_unless_any_is_in_tiered_storage() {
+    for (local_starts, is_at_end) in [([0, 0], true), ([500, 0], false)] {
+        let mut bench = Bench::new(2, STREAMS, |it| it.stop_at_end = true);
+        bench.reply([0, 1].map(|index| data(index, Vec::new())));
         bench.wait(SECOND);
         bench.reply([]);
-        let ask = bench.lookup.pop().unwrap();
-        assert_eq!(ask.question.about, Target::LocalBeginning);
-        bench.fetcher.handle_offset(&ask, Ok(local_start), &mut bench.turn);
+        for (ask, start) in std::mem::take(&mut bench.lookup).iter().zip(local_starts) {
+            assert_eq!(ask.question.about, Target::LocalBeginning);
+            bench.fetcher.handle_offset(ask, Ok(start), &mut bench.turn);
+        }
         bench.wait(Duration::ZERO);
-        assert_eq!((bench.queues[0].is_at_stop(), bench.fetch.is_none()), (is_at_end, is_at_end));
-        assert_eq!(bench.queues[0].position().unwrap(), Some(0));
+        bench.reply([]);
+        for queue in &bench.queues {
+            assert_eq!((queue.is_at_stop(), queue.position().unwrap()), (is_at_end, Some(0)));
+        }
     }
+}
+
+#[test]
+fn a_partition_at_the_end_of_its_log_has_room_for_a_larger_batch_than_its_last() {
+    let mut bench = Bench::new(1, STREAMS, |it| it.max_partition_fetch_bytes = 1000);
+    bench.reply([data(0, plain(0, 1, 500))]);
+    assert_eq!(bench.fetch.unwrap().request.partitions[0].1.max_bytes, 1000);
+}
+
+#[test]
+fn a_stream_that_was_polled_once_and_left_is_not_fetched_for_again() {
+    let mut bench = Bench::new(2, STREAMS, |it| it.prefetch_bytes = 1 << 20);
+    assert_eq!(bench.read(0), None);
+    bench.reply([0, 1].map(|index| data(index, wire_batch(0, 20, 100_000, Compression::Lz4))));
+    assert_eq!(bench.read(1), None);
+    (0..3).for_each(|_| bench.wait(SECOND));
+    assert_eq!(bench.read(1), Some(0));
+    assert!(bench.queues[0].demand().unwrap().is_evicted);
 }

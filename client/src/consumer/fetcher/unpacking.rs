@@ -8,7 +8,7 @@ use crate::base::buffers::release_if_drained;
 use crate::base::machine::Versioned;
 use crate::consumer::partition_queue::{Item, Update};
 use crate::fetch::position::Ownership;
-use crate::fetch::unpack::{Job, MAX_STEP, Step};
+use crate::fetch::unpack::{Job, MAX_STEP, Step, Unpacked};
 
 const MAX_JOBS: usize = 4;
 /// A job takes partitions until it has about this much to produce.
@@ -24,7 +24,7 @@ pub(super) struct Unpacking {
     line: VecDeque<Ownership>,
     in_line: BTreeSet<Ownership>,
     pub(super) jobs: usize,
-    /// The partition that last unpacked a batch with no regard to the budget, while that waits.
+    /// The partition whose last batch was allowed past the budget, until that batch has been read.
     overdrawn_by: Option<Ownership>,
 }
 
@@ -33,6 +33,8 @@ enum Fit {
     Within,
     /// Only as a job of its own, which may pass the budget.
     Overdraft,
+    /// The same, once the jobs that run have ended. None may start before, or they never would.
+    AfterOtherJobs,
     Not,
 }
 
@@ -44,7 +46,7 @@ impl Unpacking {
         if self.overdrawn_by == Some(id) && waiting == 0 && !cursor.is_unpacking {
             self.overdrawn_by = None;
         }
-        // When the queue runs dry, the partition or another may pass the budget.
+        // 1 asks to be told when the queue is empty, since only then may a batch pass the budget.
         let when_dry = usize::from(waiting > 0);
         let next =
             cursor.pending.front().filter(|_| !cursor.is_unpacking && !cursor.demand.is_paused);
@@ -85,6 +87,10 @@ impl Fetcher {
             match self.fit(id, decompressed, steps.is_empty()) {
                 Fit::Within => {}
                 Fit::Overdraft => (overdraws, self.unpacking.overdrawn_by) = (true, Some(id)),
+                Fit::AfterOtherJobs => {
+                    self.unpacking.line.push_front(id);
+                    break;
+                }
                 Fit::Not => {
                     passed_over.push(id);
                     continue;
@@ -125,13 +131,13 @@ impl Fetcher {
         // One batch at a time may pass the budget, or a full budget would never drain.
         let may_overdraw = !self.memory.is_overdrawn()
             || self.unpacking.overdrawn_by.is_none_or(|id| !self.cursors.contains_key(&id));
-        if is_awaited && is_first && self.unpacking.jobs == 0 {
-            if may_overdraw {
-                return Fit::Overdraft;
-            }
-            self.memory.starves_reader |= self.memory.has_waiting_reader();
+        let is_alone = is_first && self.unpacking.jobs == 0;
+        if is_awaited && may_overdraw {
+            return if is_alone { Fit::Overdraft } else { Fit::AfterOtherJobs };
         }
-        // Free memory is no help to an oversized batch, so that only asks to hear of readers.
+        self.memory.starves_reader |= is_awaited && is_alone && self.memory.has_waiting_reader();
+        // An oversized batch waits for its reader, not for memory. A limit of 0 only marks memory as
+        // short, so that the reader wakes us.
         self.memory.wait_for_room(if cursor.is_oversized { 0 } else { limit }, taken + step);
         Fit::Not
     }
@@ -163,7 +169,11 @@ impl Cursor {
 
     /// Returns what can go to the queue now.
     fn end_step<T>(&mut self, step: Step<T>) -> Vec<Item> {
-        (self.is_unpacking, self.is_oversized) = (false, step.is_oversized);
+        // After one such batch, trying the next within an allowance would likely be wasted.
+        let was_oversized =
+            |it: &Unpacked| matches!(it, Unpacked::Batch(it) if it.size.unpacked > MAX_ALLOWANCE);
+        self.is_oversized = step.is_oversized || step.unpacked.iter().any(was_oversized);
+        self.is_unpacking = false;
         let mut items: Vec<_> = step.unpacked.into_iter().map(Item::from).collect();
         if let Some(fault) = step.fault {
             items.push(Item::Fault(fault.with_partition(&self.partition)));

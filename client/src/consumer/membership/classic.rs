@@ -84,6 +84,11 @@ impl ClassicProtocol {
         self.has_begun
     }
 
+    /// Whether it has the assignment for its present subscription.
+    pub(super) fn is_settled(&self) -> bool {
+        self.rejoin.is_none() && !self.is_in_round()
+    }
+
     pub(super) fn is_in_round(&self) -> bool {
         !matches!(self.round, Round::Over)
     }

@@ -89,6 +89,13 @@ impl ConsumerProtocol {
         self.has_begun
     }
 
+    /// Whether the coordinator has answered a heartbeat with its present subscription.
+    pub(super) fn is_settled(&self, member: &Member) -> bool {
+        let is_sent =
+            self.sent_topics.as_ref().is_some_and(|it| Arc::ptr_eq(it, member.topics.names()));
+        is_sent && self.epoch != JOIN && !self.is_in_flight
+    }
+
     /// Whether its target has a topic id that metadata has no name for.
     pub(super) fn lacks_names(&self) -> bool {
         !self.is_reconciling && self.held.len() < self.target.len()

@@ -4,41 +4,63 @@
 //! meant for it. If it ended then, and they ended without those partitions, nobody would read them.
 //! So it asks the coordinator, until the other members hold every partition.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::actions::{AssignedCounts, Call, Change, DescribeFor, Turn};
 use super::member::Member;
 use crate::base::error::Result;
 use crate::base::machine::Retry;
+use crate::cluster::Recovery;
+
+/// How long partitions may be without a known owner before they are taken to be nobody's, unless our
+/// own `max.poll.interval.ms` is longer. It is that setting's default, which bounds a revocation.
+const LEAST_PATIENCE: Duration = Duration::from_secs(300);
 
 pub(super) struct EmptyAssignment {
     is_announced: bool,
     is_in_flight: bool,
-    /// The generation in which some partition has no owner in a stable group, and since when.
+    /// The request that is out is from before a change of subscription.
+    is_outdated: bool,
+    /// The generation in which some partition has no known owner, and since when.
     uncovered: Option<(i32, Instant)>,
     retry: Retry,
 }
 
 impl EmptyAssignment {
     pub(super) fn new(retry: Retry) -> Self {
-        Self { is_announced: false, is_in_flight: false, uncovered: None, retry }
+        Self {
+            is_announced: false,
+            is_in_flight: false,
+            is_outdated: false,
+            uncovered: None,
+            retry,
+        }
     }
 
-    /// Partitions may come after all.
-    pub(super) fn doubt(&mut self) {
-        self.is_announced = false;
+    /// Forgets what has been found out, since partitions may come after all.
+    pub(super) fn reset(&mut self) {
+        (self.is_announced, self.is_outdated) = (false, self.is_in_flight);
     }
 
-    pub(super) fn advance(&mut self, is_manual: bool, member: &mut Member, turn: &mut Turn) {
+    /// `is_known_to_group` says that the coordinator has the present subscription, and is `None`
+    /// under a manual assignment.
+    pub(super) fn advance(
+        &mut self,
+        is_known_to_group: Option<bool>,
+        member: &mut Member,
+        turn: &mut Turn,
+    ) {
         if !Self::is_in_question(member) {
-            return self.doubt();
+            return self.reset();
         }
         if self.is_announced {
             return;
         }
-        if is_manual || member.topics.names().is_empty() {
+        if is_known_to_group.is_none() || member.topics.names().is_empty() {
             self.announce(turn);
-        } else if member.identity.generation >= 0
+        } else if is_known_to_group == Some(true)
             && !self.is_in_flight
             && self.retry.is_due(turn)
             && let Some(broker) = member.coordinator.get(turn)
@@ -59,20 +81,26 @@ impl EmptyAssignment {
     ) {
         self.is_in_flight = false;
         self.retry.fail(turn.now);
-        let counts = match answer.filter(|_| Self::is_in_question(member)) {
+        let is_outdated = std::mem::take(&mut self.is_outdated);
+        let counts = match answer.filter(|_| !is_outdated && Self::is_in_question(member)) {
             Some(Ok(Some(counts))) => counts,
-            Some(Err(error)) => return member.handle_failure(Some(broker), error, turn),
+            Some(Err(error)) if Recovery::of(&error) != Recovery::Fail => {
+                return member.coordinator.note_failure(Some(broker), &error, turn);
+            }
+            Some(Err(error)) => {
+                member.coordinator.warn_if_lasting(self.retry.failures(), &error);
+                AssignedCounts::new()
+            }
             _ => return,
         };
         let is_covered =
             member.topics.names().iter().all(|name| {
                 counts.get(name).map(|&held| held as usize) >= member.topics.count(name)
             });
-        // No revocation lasts longer than this, so the assignor must have left the partitions out.
         let generation = member.identity.generation;
         self.uncovered.take_if(|(of, _)| *of != generation);
         let (_, since) = *self.uncovered.get_or_insert((generation, turn.now));
-        if is_covered || since + member.settings.max_poll_interval <= turn.now {
+        if is_covered || since + member.settings.max_poll_interval.max(LEAST_PATIENCE) <= turn.now {
             self.announce(turn);
         }
     }

@@ -122,7 +122,7 @@ impl Member {
                 turn.push(Change::Revoke(partitions.clone()));
                 let handover = Handover::for_revocation(&self.settings, turn.now);
                 self.revocation = Some(Revocation { partitions, handover });
-                // Until the next turn shows what the application makes of it.
+                // Assumed, until the next turn shows whether the application holds them.
                 self.app.awaits_release = true;
             }
         }

@@ -145,7 +145,7 @@ impl Group {
         if member.settings.auto_offset_reset.is_none() && member.settings.group_id.is_some() {
             self.earlier_commits.ask_about(added, is_pattern);
         }
-        self.empty_assignment.doubt();
+        self.empty_assignment.reset();
         turn.push(Change::Subscribed { by_group });
         Ok(())
     }
@@ -184,8 +184,8 @@ impl Group {
         self.member.handle_failure(None, error, turn);
     }
 
-    /// Every answer of the coordinator passes through here, where a stale one is known for that.
-    /// Its request has ended all the same, and an offset that it confirms is committed.
+    /// Routes every answer of the coordinator. One that was asked under an earlier identity says
+    /// nothing of membership, but it ends its request, and the offsets that it confirms are committed.
     pub(crate) fn handle_answer(
         &mut self,
         broker: i32,
@@ -277,7 +277,8 @@ impl Group {
         } else if let Some(outcome) = self.advance_close(turn) {
             return Some(outcome);
         }
-        // A commit that overlaps a join may name the wrong generation. A close risks the retry.
+        // Commits wait during a join or sync, since the generation is about to change. A close
+        // cannot wait, so it sends, and retries if it is refused.
         let is_in_round = matches!(&self.protocol, Some(Protocol::Classic(it)) if it.is_in_round());
         if !is_in_round || self.closing.is_some() {
             self.commits.send(&mut self.member, turn);
@@ -303,8 +304,12 @@ impl Group {
             self.leave("it subscribes to no topic", true, turn);
         }
         if let Some(protocol) = &self.protocol {
-            let is_manual = matches!(protocol, Protocol::Manual(_));
-            self.empty_assignment.advance(is_manual, &mut self.member, turn);
+            let is_known_to_group = match protocol {
+                Protocol::Manual(_) => None,
+                Protocol::Classic(it) => Some(it.is_settled()),
+                Protocol::Consumer(it) => Some(it.is_settled(&self.member)),
+            };
+            self.empty_assignment.advance(is_known_to_group, &mut self.member, turn);
         }
     }
 

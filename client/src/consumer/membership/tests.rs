@@ -315,3 +315,38 @@ fn an_empty_assignment_is_final_only_when_others_hold_every_partition() {
         bench.wait(SECOND);
     }
 }
+
+#[test]
+fn a_description_from_before_a_new_subscription_ends_nothing() {
+    let mut bench = Bench::new(GroupProtocol::Consumer, |it| it.stop_at_end = true);
+    (0..2).for_each(|_| {
+        bench.assign(1, &[]);
+        bench.wait(5 * SECOND);
+    });
+    let selection = Selection::Topics(["t".into()].into());
+    bench.group.subscribe(Subscription { selection, by_group: true }, &mut bench.turn).unwrap();
+    bench.answer(|call| match call {
+        Call::Describe(purpose, _) => {
+            Some(Answer::Described(*purpose, Ok(Some([("t".into(), 2)].into()))))
+        }
+        _ => None,
+    });
+    assert!(!bench.has_changed(|it| matches!(it, Change::NothingAssigned)));
+}
+
+#[test]
+fn a_member_that_may_not_describe_its_group_ends_after_a_rebalance_timeout() {
+    let mut bench = Bench::classic(&[], |it| {
+        (it.stop_at_end, it.session_timeout) = (true, 1000 * SECOND);
+    });
+    for is_final in [false, true] {
+        let refused = || refusal(E::GroupIdNotFound).map(|()| None);
+        bench.answer(|call| match call {
+            Call::Describe(purpose, _) => Some(Answer::Described(*purpose, refused())),
+            _ => None,
+        });
+        assert!(!bench.changes.iter().any(|it| matches!(it, Change::Report(_) | Change::Fail(_))));
+        assert_eq!(bench.has_changed(|it| matches!(it, Change::NothingAssigned)), is_final);
+        bench.wait(300 * SECOND);
+    }
+}

@@ -17,9 +17,9 @@ use crate::fetch::position::FetchPosition;
 pub(super) struct GroupOffsets {
     /// The first position of this ownership.
     pub(super) origin: Option<FetchPosition>,
-    /// What the group is known to have, unless the position has jumped since.
+    /// What the group is known to have, which spares needless commits. A jump forgets it.
     pub(super) committed: Option<i64>,
-    /// What the group is known to have, wherever the position is.
+    /// The last confirmed commit, kept across jumps, to be repeated before it expires.
     pub(super) renewal: Option<OffsetAndMetadata>,
     /// What a transaction is known to have committed last, within this ownership.
     pub(super) transacted: Option<FetchPosition>,

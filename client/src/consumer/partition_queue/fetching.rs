@@ -124,7 +124,7 @@ impl PartitionQueue {
 
     pub(super) fn is_wanted(&self) -> bool {
         let is_asked_for = self.reader.mode != Mode::PartitionStreams
-            || (self.reader.stream == StreamState::Waiting && self.fetched.items.is_empty());
+            || self.reader.stream == StreamState::Waiting;
         is_asked_for && self.may_deliver()
     }
 

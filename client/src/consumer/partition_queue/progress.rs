@@ -17,7 +17,8 @@ pub(super) struct Progress {
     last_serial: u64,
     /// The serial number of the latest poll's span.
     latest_polled: u64,
-    /// A seek has said where to go on after that span, so what it leaves does not come again.
+    /// The poll's span during which the application sought. Its unfinished records do not come
+    /// again, since that would undo the seek.
     sought_past: u64,
 }
 

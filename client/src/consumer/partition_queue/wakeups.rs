@@ -5,8 +5,8 @@ use std::mem::replace;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::PartitionQueue;
 use super::commits::Start;
+use super::{PartitionQueue, StreamState};
 use crate::base::machine::Version;
 use crate::consumer::types::Mode;
 use crate::fetch::unpack::Size;
@@ -45,6 +45,11 @@ pub(super) struct Seen {
 impl PartitionQueue {
     /// Call it after every change.
     pub(crate) fn wakeups(&mut self) -> Wakeups {
+        let is_readable = self.has_records_or_fault();
+        // It is woken now. If it does not come back, as after a cancelled read, it wants nothing.
+        if is_readable && self.reader.stream == StreamState::Waiting {
+            self.reader.stream = StreamState::Busy;
+        }
         let (is_wanted, is_at_stop) = (self.is_wanted(), self.is_at_stop());
         self.fetched.is_evicted &= !is_wanted;
         let (waiting, level) = (self.fetched.waiting, self.fetched.refill_below);
@@ -52,7 +57,6 @@ impl PartitionQueue {
         if needs_refill {
             self.fetched.refill_below = Size::default();
         }
-        let is_readable = self.has_records_or_fault();
         let needs_visit = match self.reader.mode {
             Mode::PartitionStreams => self.needs_new_stream(),
             _ => is_readable || !self.reader.resets.is_empty() || self.awaits_poll_for_start(),

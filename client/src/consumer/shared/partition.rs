@@ -57,6 +57,12 @@ impl Partition {
         taken.map_or(Poll::Pending, Poll::Ready)
     }
 
+    /// For a cause outside the queue.
+    pub(super) fn wake_stream(&self) {
+        let stream = self.locked.lock().stream.take();
+        stream.into_iter().for_each(Waker::wake);
+    }
+
     fn unlock(&self, mut locked: MutexGuard<'_, Locked>, waiting_stream: Option<&Waker>) {
         let wake = locked.queue.wakeups();
         let stream = locked.stream.take_if(|_| wake.stream);

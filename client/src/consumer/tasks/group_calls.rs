@@ -137,7 +137,8 @@ pub(super) async fn assigned_counts(
     let group = reply.groups.into_iter().next();
     let group = group.ok_or_else(|| Error::new(ErrorKind::Protocol, "the reply has no group"))?;
     check_code(group.error_code, group.error_message.as_deref())?;
-    if &*group.group_state != "Stable" {
+    // A group that has moved to the consumer protocol is called dead, and lists no member.
+    if !matches!(&*group.group_state, "Stable" | "Dead") {
         return Ok(None);
     }
     let mut counts = AssignedCounts::new();

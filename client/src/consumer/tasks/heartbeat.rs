@@ -74,7 +74,7 @@ impl GroupMember for HeartbeatTask {
                 }
                 None => {}
             }
-            // The machine advances only on a view that shows all that it has done.
+            // After a change it observes again, so that it never decides on a view from before that.
             if self.carry_out(link, &mut turn) {
                 continue;
             }
@@ -86,7 +86,7 @@ impl GroupMember for HeartbeatTask {
                 None => break Next::WaitUntil(turn.deadline),
             }
         };
-        // Only now that their old topics have stopped.
+        // `subscribe` returns only now, so that no record of a dropped topic is yielded after it.
         subscribers.into_iter().for_each(|(reply, result)| drop(reply.send(result)));
         next
     }
@@ -200,13 +200,15 @@ impl HeartbeatTask {
 }
 
 fn collect(question: Collect, assignment: &mut Assignment, group: &mut Group, now: Instant) {
+    // The consumer may have been given to transactions since the machine asked.
+    let own = |offsets| if assignment.is_transactional() { Vec::new() } else { offsets };
     match question {
         // It goes behind the application's commits, whose offsets were gathered earlier.
         Collect::Processed(committer) => {
-            let offsets = assignment.uncommitted();
+            let offsets = own(assignment.uncommitted());
             assignment.commands.push(Command::OwnCommit(offsets, committer));
         }
-        Collect::Renewals => group.handle_renewals(assignment.renewals(), now),
+        Collect::Renewals => group.handle_renewals(own(assignment.renewals()), now),
         Collect::Unfinished => group.handle_unfinished(assignment.unfinished(), now),
     }
 }

@@ -12,8 +12,10 @@ use crate::base::ids::TopicPartition;
 
 /// How long the records in one lane should take.
 const CLEAR_WITHIN: Duration = Duration::from_secs(2);
-/// How many may wait in a lane before any handler has finished, and before one of that lane has.
-const UNTIMED_DEPTHS: (usize, usize) = (2, 16);
+/// How many may wait in a lane before any handler has been timed.
+const FIRST_DEPTH: usize = 2;
+/// The most that may, until that lane's own handler has been timed.
+const MAX_UNTIMED_DEPTH: usize = 16;
 /// How many of a partition's records may wait in all, for each handler that may run.
 const WAITING_PER_HANDLER: usize = 4;
 const MAX_WAITING_BYTES: usize = 8 << 20;
@@ -152,8 +154,8 @@ impl<R: Waiting> Lanes<R> {
         let in_time = |pace: Duration| (CLEAR_WITHIN.div_duration_f64(pace) as usize).max(1);
         match (queue.pace, self.pace) {
             (Some(pace), _) => in_time(pace),
-            (None, Some(pace)) => in_time(pace).min(UNTIMED_DEPTHS.1),
-            (None, None) => UNTIMED_DEPTHS.0,
+            (None, Some(pace)) => in_time(pace).min(MAX_UNTIMED_DEPTH),
+            (None, None) => FIRST_DEPTH,
         }
     }
 }

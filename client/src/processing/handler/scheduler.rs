@@ -5,6 +5,8 @@
 
 use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Wake, Waker};
@@ -14,6 +16,7 @@ use futures_util::StreamExt;
 use futures_util::stream::{FuturesUnordered, StreamFuture};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::task::coop::unconstrained;
 
 use super::lanes::{Lane, Lanes, Waiting};
 use crate::base::error::Error;
@@ -53,8 +56,8 @@ struct Workers {
     /// How many have been started, which is also the next one's id.
     count: usize,
     idle: Vec<(usize, Waker)>,
-    /// The one that has been called and has not come yet. One at a time is enough, since it calls
-    /// the next if there is more.
+    /// The worker that has been woken and has not yet asked for a job. One at a time is enough,
+    /// since it wakes the next if there is more.
     called: Option<usize>,
     /// That one has yet to be started.
     needs_start: bool,
@@ -107,8 +110,14 @@ impl<E: From<Error>> Scheduler<E> {
         state.workers.called.filter(|_| std::mem::take(&mut state.workers.needs_start))
     }
 
-    /// Takes in what a worker has `done`, and gives it more as soon as there is any.
-    pub(super) fn next_job(&self, id: usize, done: Option<Done>, cx: &Context<'_>) -> Poll<Job> {
+    /// Takes in what a worker has `done`, and gives it more as soon as there is any. With the job
+    /// comes whether another worker has just been woken.
+    pub(super) fn next_job(
+        &self,
+        id: usize,
+        done: Option<Done>,
+        cx: &Context<'_>,
+    ) -> Poll<(Job, bool)> {
         let state = &mut *self.state.lock();
         if let Some(done) = done {
             self.finish(state, done);
@@ -122,11 +131,11 @@ impl<E: From<Error>> Scheduler<E> {
             Some(_) => state.running += 1,
             None => state.workers.idle.push((id, cx.waker().clone())),
         }
-        self.call_worker(state);
+        let has_called = self.call_worker(state);
         if state.is_over(true) {
             self.dispatcher.0.notify_one();
         }
-        job.map_or(Poll::Pending, Poll::Ready)
+        job.map_or(Poll::Pending, |job| Poll::Ready((job, has_called)))
     }
 
     /// Starts the close, and no more handlers. The first failure is the one that stays.
@@ -158,19 +167,27 @@ impl<E: From<Error>> Scheduler<E> {
 
     /// Reads streams until there are `wanted` jobs, or as many as there are free handlers.
     fn find_jobs(&self, state: &mut State<E>, wanted: usize) {
-        let mut cx = Context::from_waker(&self.waker);
+        // With tokio's budget for the task spent, every stream would say that it has no record.
+        let reading = unconstrained(poll_fn(|cx| {
+            self.read_streams(state, wanted, cx);
+            Poll::Ready(())
+        }));
+        let _ = pin!(reading).poll(&mut Context::from_waker(&self.waker));
+    }
+
+    fn read_streams(&self, state: &mut State<E>, wanted: usize, cx: &mut Context<'_>) {
         while state.failure.is_none()
             && state.runnable.len() < wanted.min(self.limit - state.running)
         {
             let (next, stream) = match state.in_chunk.pop_front() {
-                Some(mut stream) => match stream.poll_next_unpin(&mut cx) {
+                Some(mut stream) => match stream.poll_next_unpin(cx) {
                     Poll::Ready(next) => (next, stream),
                     Poll::Pending => {
                         state.readable.push(stream.into_future());
                         continue;
                     }
                 },
-                None => match state.readable.poll_next_unpin(&mut cx) {
+                None => match state.readable.poll_next_unpin(cx) {
                     Poll::Ready(Some(read)) => read,
                     _ => return,
                 },
@@ -231,7 +248,8 @@ impl<E: From<Error>> Scheduler<E> {
         }
     }
 
-    fn call_worker(&self, state: &mut State<E>) {
+    /// Returns whether it has woken or asked for one.
+    fn call_worker(&self, state: &mut State<E>) -> bool {
         let are_all_busy = state.running + state.runnable.len() >= self.limit;
         let told = &self.consumer.shared.signals.are_handlers_busy;
         if told.load(Relaxed) != are_all_busy {
@@ -239,7 +257,7 @@ impl<E: From<Error>> Scheduler<E> {
         }
         let workers = &mut state.workers;
         if state.runnable.is_empty() || workers.called.is_some() {
-            return;
+            return false;
         }
         if let Some((id, waker)) = workers.idle.pop() {
             workers.called = Some(id);
@@ -249,6 +267,7 @@ impl<E: From<Error>> Scheduler<E> {
             workers.count += 1;
             self.dispatcher.0.notify_one();
         }
+        workers.called.is_some()
     }
 }
 

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
@@ -24,15 +25,36 @@ where
     F: Future<Output = Result<(), E>>,
     E: From<Error>,
 {
-    let mut done = None;
+    let (mut done, mut last_pause) = (None, Instant::now());
     loop {
-        let job = poll_fn(|cx| scheduler.next_job(id, done.take(), cx)).await;
-        let (Job { record, lane, stream }, start) = (job, Instant::now());
+        let (job, has_called) = poll_fn(|cx| scheduler.next_job(id, done.take(), cx)).await;
+        let mut start = Instant::now();
+        // A handler that never waits must let other tasks run. Above all, tokio keeps a task that
+        // this one has just woken for this thread, where no other thread can take it.
+        if has_called || start - last_pause >= TURN {
+            requeue().await;
+            start = Instant::now();
+            last_pause = start;
+        }
+        let Job { record, lane, stream } = job;
         let stream = take_turn(record, stream, start, &scheduler, &*handler).await;
         done = Some(Done { lane: lane.map(|lane| (lane, start.elapsed())), stream });
-        // A handler that never waits must still let other tasks run.
         consume_budget().await;
     }
+}
+
+/// Goes to the back of the runtime's queue. Unlike `yield_now`, it lets an idle thread take the task
+/// at once.
+async fn requeue() {
+    let mut has_waited = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 /// Handles `record`, and then more from its `stream` if it was lent one. Returns that stream unless
@@ -52,7 +74,7 @@ async fn take_turn<F: Future<Output = Result<(), E>>, E: From<Error>>(
             Err(panic) => Some(Failure::Panic(panic)),
         };
         if let Some(failure) = failure {
-            // The record stays in flight until then, so that no close can hide the failure.
+            // Before the record is dropped. Otherwise a close could finish first, and return `Ok`.
             scheduler.fail(failure);
             return None;
         }

@@ -1,14 +1,14 @@
 //! A position moves only when it should: resets, seeks, truncation and topics made anew.
 
 use ottla::ErrorKind;
-use ottla::consumer::{OffsetReset, ResetReason, SeekTo};
+use ottla::consumer::{Event, OffsetReset, ResetReason, SeekTo};
 use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault};
 use support::consuming::{Protocol, commits, each_of, fill, read, read_for};
 use support::{Brokers, Case, Rig, mock, ms, refuse, secs};
 use tokio::time::sleep;
 
-use super::{assert_quiet, built, next_error, next_reset, reader};
+use super::{assert_quiet, built, next_error, next_reset, reader, subscribed};
 
 /// Leaves the group with a commit at 5 and its leader epoch, in a log of 10 records.
 async fn commit_half(case: &Case, protocol: Protocol) {
@@ -340,3 +340,16 @@ support::on_both!(
     a_deleted_topic_is_an_error_and_its_successor_is_read_from_the_beginning,
     no_reply_to_an_earlier_question_overrides_a_seek,
 );
+
+#[tokio::test(start_paused = true)]
+async fn a_seek_cancels_the_reset_of_a_partition_that_is_being_revoked() {
+    let (cluster, client) = mock(1).await;
+    fill(&cluster, 0..1, 10);
+    let mut consumer = subscribed(Protocol::Eager.member(&client, "g")).await;
+    read(&mut consumer, 10).await;
+    consumer.seek(("t", 0), 99).unwrap();
+    tokio::time::sleep(secs(5)).await;
+    consumer.subscribe([""; 0]).await.unwrap();
+    consumer.seek(("t", 0), 3).unwrap();
+    assert!(matches!(consumer.poll().await.unwrap(), Event::Revoking(_)));
+}

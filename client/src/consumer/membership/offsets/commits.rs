@@ -164,7 +164,8 @@ impl Commits {
         if self.is_in_flight() || self.collecting > 0 {
             return;
         }
-        // Only now, with no request out whose newer offsets these would undo.
+        // Renewals repeat the last confirmed offsets. Gathered while a commit is in flight, they
+        // would overwrite its newer ones.
         if std::mem::take(&mut self.renews) && !member.app.is_transactional {
             self.collecting += 1;
             return turn.push(Collect::Renewals);

@@ -130,7 +130,7 @@ impl Assignment {
     }
 
     pub(super) fn has_news_for_heartbeat(&mut self) -> bool {
-        // The poll clock has a timer, so no poll has to wake the task.
+        // `away_since` changes at every poll. It is left out, since the task reads it on a timer.
         let application = Some(Application { away_since: None, ..self.application() });
         std::mem::replace(&mut self.seen_by_heartbeat, application) != application
             || !self.commands.is_empty()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Assignment;
+use super::{Assignment, Notice};
 use crate::base::error::Result;
 use crate::base::ids::TopicPartition;
 use crate::base::offsets::OffsetAndMetadata;
@@ -22,7 +22,11 @@ impl Assignment {
     pub(crate) fn seek(&mut self, partition: TopicPartition, to: Position) -> Result<()> {
         self.check_open()?;
         match self.find(&partition) {
-            Ok(owned) => owned.with(|queue| queue.seek(to)),
+            Ok(owned) => {
+                let id = owned.id;
+                owned.with(|queue| queue.seek(to));
+                self.note_jump(|of| of == id);
+            }
             Err(_) if self.awaits_first_assignment() => {}
             Err(error) => return Err(error),
         }
@@ -30,7 +34,6 @@ impl Assignment {
         if let Some(seeks) = &mut self.early_seeks {
             seeks.each.insert(partition, to);
         }
-        self.wake_for_end();
         Ok(())
     }
 
@@ -41,14 +44,14 @@ impl Assignment {
             seeks.each.clear();
             seeks.all = Some(to);
         }
-        self.wake_for_end();
+        self.note_jump(|_| true);
         Ok(())
     }
 
     /// Reads every partition again from its committed offset.
     pub(crate) fn rewind_to_committed(&mut self) {
         self.iter().for_each(|partition| partition.with(PartitionQueue::rewind_to_committed));
-        self.wake_for_end();
+        self.note_jump(|_| true);
     }
 
     /// `None` while it is being looked up.
@@ -124,8 +127,10 @@ impl Assignment {
         self.early_seeks.as_ref().is_some_and(|seeks| seeks.is_subscribed)
     }
 
-    /// After a jump, the end of `stop_at_end` is reported anew, even if the jump led straight to it.
-    fn wake_for_end(&mut self) {
+    /// The resets of partitions that `have_jumped` no longer hold. The end of `stop_at_end` is
+    /// reported anew, even if the jump led straight to it.
+    fn note_jump(&mut self, have_jumped: impl Fn(Ownership) -> bool) {
+        self.notices.retain(|notice| !matches!(notice, Notice::Reset(id, _) if have_jumped(*id)));
         self.polling.has_reported_end = false;
         if self.settings.stop_at_end {
             self.signals.wake_reader(None);

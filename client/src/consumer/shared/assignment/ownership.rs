@@ -42,6 +42,8 @@ impl Assignment {
     pub(crate) fn apply(&mut self, change: Change) {
         match change {
             Change::Subscribed { by_group } => {
+                // Partitions that stay are at their ends already, and that has been said.
+                self.polling.has_reported_end &= !self.partitions.by_id.is_empty();
                 self.partitions.are_none_coming = false;
                 self.note_subscription(by_group);
             }
@@ -195,7 +197,7 @@ impl Assignment {
     fn set_lease(&mut self, until: Option<Instant>) {
         if self.signals.set_lease(until) {
             self.signals.wake_reader(None);
-            self.iter().for_each(|partition| partition.with(|_| {}));
+            self.iter().for_each(|partition| partition.wake_stream());
         }
     }
 }

@@ -65,7 +65,8 @@ impl Assignment {
         reason: Reason,
         now: Instant,
     ) {
-        // A partition is not delayed for a record of another that stopped the loop.
+        // Only the partition in which the loop stopped counts a return. Later ones were never
+        // reached, so they get no backoff.
         let mut is_reached = true;
         for (partition, handout, parts) in &taken.handouts {
             if passed < handout.len {

@@ -38,6 +38,21 @@ async fn slow_readers_download_little_more_than_they_handle(brokers: Brokers) {
     }
 }
 
+/// The budget has room for a batch of only some partitions, whose readers look as if they had stopped.
+#[tokio::test(start_paused = true)]
+async fn readers_that_take_seconds_over_a_record_soon_stop_losing_their_batches() {
+    let case = Brokers::InMemory.case(300).await;
+    write_backlog(case.client.producer(), case.name, 0..300, 450, 100).await;
+    let consumer = case.reader().prefetch_max_bytes(BUDGET).build().await.unwrap();
+    let (handle, handled) = (consumer.handle(), Handled::default());
+    let _ =
+        timeout(secs(1200), Way::PartitionStreams.read(consumer, secs(5), handled.clone())).await;
+    let (fetched, handled) = (handle.metrics().fetched_bytes(), handled.bytes());
+    // A record's key and framing add a tenth to its value.
+    let most = (handled + handled / 10) * 5 / 4 + ALLOWED;
+    assert!(handled > 2_000_000 && fetched <= most, "{fetched} for {handled}");
+}
+
 async fn a_backlog_in_some_partitions_delays_no_record_of_another(brokers: Brokers) {
     let case = brokers.case(25).await;
     write_backlog(case.client.producer(), case.name, 0..24, 600, 1000).await;

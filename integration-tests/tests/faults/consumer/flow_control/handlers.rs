@@ -1,7 +1,7 @@
 //! The tasks that handlers run on, and a hot key in a rebalance.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex};
 
 use ottla::Record;
 use ottla::consumer::{Order, OwnedRecord};
@@ -76,3 +76,23 @@ support::on_both!(
     handlers_run_on_no_more_tasks_than_their_limit,
     a_member_joins_within_seconds_while_a_key_is_hot_and_nothing_repeats,
 );
+
+/// Each handler blocks its thread until all four have started, which takes four threads at once.
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn handlers_that_never_await_run_on_all_threads() {
+    let cluster = support::mock_builder().topic("t", 1).listen().await.unwrap();
+    cluster.append("t", 0, ["a", "b", "c", "d"]).unwrap();
+    let client = ottla::Client::connect(cluster.bootstrap_servers()).await.unwrap();
+    let consumer = crate::consumer::reader(&client).stop_at_end(true).build().await.unwrap();
+    let started = Arc::new((Mutex::new(0), Condvar::new()));
+    let handler = move |_| {
+        let (count, changed) = &*started;
+        let mut count = count.lock().unwrap();
+        *count += 1;
+        changed.notify_all();
+        let waited = changed.wait_timeout_while(count, secs(60), |count| *count < 4).unwrap().1;
+        assert!(!waited.timed_out(), "the other handlers never started");
+        async { Ok::<_, ottla::Error>(()) }
+    };
+    consumer.for_each_concurrent(4, Order::Unordered, handler).await.unwrap();
+}
