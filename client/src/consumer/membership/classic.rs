@@ -29,6 +29,8 @@ pub(super) struct ClassicProtocol {
     round: Round,
     /// Whether a join has been sent since the member last learnt its generation.
     is_join_in_doubt: bool,
+    /// Whether it has joined a generation whose sync has not succeeded.
+    owes_sync: bool,
     /// Whether a join of this rebalance has been sent again for taking long.
     has_repeated_join: bool,
     retry: Retry,
@@ -67,6 +69,7 @@ impl ClassicProtocol {
             rejoin: Some("it is new to the group".to_owned()),
             round: Round::Over,
             is_join_in_doubt: false,
+            owes_sync: false,
             has_repeated_join: false,
             retry: member.new_retry(),
             topics: Arc::default(),
@@ -111,8 +114,22 @@ impl ClassicProtocol {
         self.keep_alive(member, turn);
     }
 
+    /// Keeps the member in its group until its last commit is through. The coordinator takes no
+    /// commit until the leader has synced, so a round whose sync has failed is made again.
+    pub(super) fn advance_close(
+        &mut self,
+        is_committing: bool,
+        member: &mut Member,
+        turn: &mut Turn,
+    ) {
+        if self.owes_sync && !self.is_in_round() && !member.owned.is_empty() {
+            self.start_round(is_committing, member, turn);
+        }
+        self.keep_alive(member, turn);
+    }
+
     /// Finishes a round that has begun, and sends heartbeats.
-    pub(super) fn keep_alive(&mut self, member: &mut Member, turn: &mut Turn) {
+    fn keep_alive(&mut self, member: &mut Member, turn: &mut Turn) {
         self.start_sync(member, turn);
         // They go on during a round, which can outlast the session while partitions are read.
         if !member.identity.member_id.is_empty()
@@ -213,7 +230,7 @@ impl ClassicProtocol {
         let is_back =
             member.identity.instance_id.is_some() && *member.identity.member_id != *reply.member_id;
         let assigns = reply.leader == reply.member_id && !reply.skip_assignment;
-        self.standing.is_wanted = is_back && !assigns;
+        (self.standing.is_wanted, self.owes_sync) = (is_back && !assigns, true);
         self.identify(&reply.member_id, reply.generation_id, member, turn);
         let roster = (reply.leader == reply.member_id).then(|| {
             Roster::parse(reply.members.into_iter().map(|it| {
@@ -262,7 +279,7 @@ impl ClassicProtocol {
             }
         };
         self.retry.succeed();
-        self.has_repeated_join = false;
+        (self.has_repeated_join, self.owes_sync) = (false, false);
         member.coordinator.note_success();
         member.renew_lease(since, turn);
         self.postpone_heartbeat(member, since);
@@ -410,7 +427,7 @@ impl ClassicProtocol {
         self.abandon_round(reason, turn);
         self.rejoin = Some(reason.to_owned());
         self.previous = (Vec::new(), -1);
-        self.standing.is_wanted = false;
+        (self.standing.is_wanted, self.owes_sync) = (false, false);
         self.identify(&member.identity.member_id.clone(), -1, member, turn);
     }
 

@@ -92,7 +92,9 @@ impl Group {
         let Some(outcome) = closing.outcome.clone() else {
             // The partitions must stay ours until their commit is through.
             match &mut self.protocol {
-                Some(Protocol::Classic(it)) => it.keep_alive(member, turn),
+                Some(Protocol::Classic(it)) => {
+                    it.advance_close(self.commits.is_in_flight(), member, turn)
+                }
                 Some(Protocol::Consumer(it)) => it.keep_alive(member, turn),
                 _ => {}
             }

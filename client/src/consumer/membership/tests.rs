@@ -11,6 +11,7 @@ use super::*;
 use crate::base::machine::Version;
 use crate::base::offsets::OffsetAndMetadata;
 use crate::cluster::Topic;
+use crate::consumer::assignor::CooperativeSticky;
 use crate::consumer::settings::OffsetReset;
 use crate::consumer::types::Mode;
 use crate::group::coordinator::Discovery;
@@ -123,13 +124,17 @@ impl Bench {
         std::mem::take(&mut self.changes).iter().any(is_it)
     }
 
-    fn finish_round(&mut self, generation: i32, partitions: &[i32]) {
+    fn answer_join(&mut self, generation: i32) {
         let joined = JoinGroupResponse::default()
             .with_generation_id(generation)
-            .with_protocol_name(Some("range".into()))
+            .with_protocol_name(Some("cooperative-sticky".into()))
             .with_member_id("me".into())
             .with_leader("other".into());
         self.answer(|it| matches!(it, Call::Join(_)).then(|| Answer::Joined(Ok(joined.clone()))));
+    }
+
+    fn finish_round(&mut self, generation: i32, partitions: &[i32]) {
+        self.answer_join(generation);
         let assigned = || partitions.iter().map(|&index| ("t", index).into()).collect();
         self.answer(|it| matches!(it, Call::Sync(_)).then(|| Answer::Synced(Ok(assigned()))));
     }
@@ -349,4 +354,22 @@ fn a_member_that_may_not_describe_its_group_ends_after_a_rebalance_timeout() {
         assert_eq!(bench.has_changed(|it| matches!(it, Change::NothingAssigned)), is_final);
         bench.wait(300 * SECOND);
     }
+}
+
+#[test]
+fn a_member_that_closes_after_a_failed_sync_finishes_the_round_so_that_it_can_commit() {
+    let mut bench = Bench::classic(&[0], |it| it.assignors = vec![Arc::new(CooperativeSticky)]);
+    bench.wait(3 * SECOND);
+    bench.answer_heartbeat(refusal(E::RebalanceInProgress));
+    bench.answer_join(2);
+    let failed = || Answer::Synced(refusal(E::CoordinatorLoadInProgress).map(|()| Vec::new()));
+    bench.answer(|it| matches!(it, Call::Sync(_)).then(failed));
+    (bench.app.is_open, bench.app.close_by) = (false, Some(bench.turn.now + 30 * SECOND));
+    bench.processed = vec![offset(9)];
+    bench.wait(Duration::ZERO);
+    bench.answer_commit(9, refusal(E::RebalanceInProgress));
+    bench.wait(SECOND);
+    bench.finish_round(3, &[0]);
+    bench.answer_commit(9, Ok(()));
+    assert!(bench.is_calling(|it| matches!(it, Call::Leave(_))));
 }
