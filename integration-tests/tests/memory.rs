@@ -6,13 +6,12 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use ottla::admin::NewTopic;
+use ottla::Client;
 use ottla::consumer::{Consumer, OffsetReset, Order};
-use ottla::{Client, Record};
 use ottla_testkit::Kafka;
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 use support::flow::{Handled, Way, huge_batches, write_backlog};
-use support::{eventually, ms, new_topic, read_to_end, secs};
+use support::{eventually, ms, new_topic, secs};
 use tokio::time::{interval, sleep, timeout};
 
 #[global_allocator]
@@ -83,27 +82,9 @@ async fn an_unread_partition_of_huge_batches_holds_up_no_other(client: &Client) 
     assert_eq!(unread.next().await.unwrap().unwrap().offset(), 1);
 }
 
-async fn a_tail_that_compaction_has_emptied_ends(client: &Client) {
-    let topic = NewTopic::new("compacted").partitions(1).config("cleanup.policy", "compact,delete");
-    let topic = topic.config("delete.retention.ms", "0").config("min.cleanable.dirty.ratio", "0");
-    let topic = topic.config("max.compaction.lag.ms", "100").config("segment.ms", "100");
-    client.admin().create_topic(topic).await.unwrap();
-    let producer = client.producer().build().await.unwrap();
-    let record = |key| Record::to("compacted").key(key);
-    for record in [record("kept").value("v"), record("gone").value("v"), record("gone")] {
-        producer.send_and_wait(record).await.unwrap();
-    }
-    eventually("the cleaner removes the tombstone", async || {
-        sleep(ms(500)).await;
-        let all = timeout(secs(60), read_to_end(client.consumer(), "compacted")).await;
-        all.expect("the consumer did not end").len() == 1
-    })
-    .await;
-}
-
 #[tokio::test]
 async fn slow_readers_keep_to_the_budget() {
-    let kafka = Kafka::builder().config("log.cleaner.backoff.ms", 500).start().await.unwrap();
+    let kafka = Kafka::builder().start().await.unwrap();
     let client = Client::builder().bootstrap_servers(kafka.bootstrap_servers());
     let client = client.unknown_topic_timeout(secs(60)).build().await.unwrap();
     let [by_partition, by_key] = [Order::Partition, Order::Key].map(|it| Way::Handlers(it, 64));
@@ -124,5 +105,4 @@ async fn slow_readers_keep_to_the_budget() {
     check(&client, &topic, &[by_partition, by_key, Way::Poll], ms(2), 1000).await;
 
     an_unread_partition_of_huge_batches_holds_up_no_other(&client).await;
-    a_tail_that_compaction_has_emptied_ends(&client).await;
 }

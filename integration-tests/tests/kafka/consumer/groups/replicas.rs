@@ -11,7 +11,8 @@ use super::fetching::{reader, write};
 
 async fn client(proxy: &Proxy, id: &str) -> Client {
     let builder = Client::builder().bootstrap_servers(proxy.bootstrap_servers());
-    builder.client_id(id).build().await.unwrap()
+    // Beside other clusters on a small machine, a broker can be slow to learn of a topic.
+    builder.client_id(id).unknown_topic_timeout(secs(50)).build().await.unwrap()
 }
 
 fn fetches(proxy: &Proxy, id: &str, broker: i32) -> Vec<usize> {
