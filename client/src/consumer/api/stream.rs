@@ -36,7 +36,8 @@ impl Consumer {
     }
 
     /// Turns the consumer into a stream that yields a [`PartitionStream`] for each partition that
-    /// it gains. Read each in a task of its own, and a slow partition delays no other.
+    /// it gains. Read each in a task of its own, and a slow partition delays no other, as long as the
+    /// [budget](crate::consumer::ConsumerBuilder::prefetch_max_bytes) has room for a batch of each.
     #[doc(alias = "split_partition_queue")]
     pub fn into_partition_streams(self) -> PartitionStreams {
         self.shared.with(|assignment| assignment.start_streams(Mode::PartitionStreams));

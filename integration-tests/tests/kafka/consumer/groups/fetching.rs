@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use futures_util::future::join_all;
-use ottla::admin::NewTopic;
+use ottla::admin::{ConfigChange, ConfigResource, NewTopic};
 use ottla::consumer::{ConsumerBuilder, Event, OffsetReset};
 use ottla::producer::Compression;
 use ottla::{Client, Record};
@@ -100,6 +100,33 @@ async fn a_log_that_kafka_has_compacted_is_read_from_any_offset() {
         let rest = Vec::from_iter(expected.iter().copied().filter(|it| *it >= start));
         assert_eq!(offsets_from(&client, &topic, start, 1).await, rest, "from {start}");
     }
+}
+
+/// Before Kafka 4.0 the cleaner leaves no batch at all between the first record and the end.
+#[tokio::test]
+async fn a_tail_that_kafka_has_compacted_away_ends() {
+    let (_, client) = shared_kafka().await;
+    let (topic, admin) = (unique("emptied"), client.admin());
+    let new = NewTopic::new(&topic).partitions(1).config("segment.ms", "100");
+    admin.create_topic(new.config("min.cleanable.dirty.ratio", "0")).await.unwrap();
+    // The cleaner drops a record without a key, and its batch too if that has no producer id.
+    let plain = client.producer().enable_idempotence(false).build().await.unwrap();
+    plain.send_and_wait(Record::to(&topic).key("kept").value("v")).await.unwrap();
+    plain.send_and_wait(Record::to(&topic).value("v")).await.unwrap();
+    // An open transaction starts a new segment, and keeps the readable end before that.
+    sleep(secs(1)).await;
+    let producer = client.producer().transactional_id(&topic).transaction_timeout(secs(600));
+    let producer = producer.build_transactional().await.unwrap();
+    let open = producer.begin().await.unwrap();
+    open.send(Record::to(&topic).key("open").value("v")).await.unwrap().await.unwrap();
+    let compact = ConfigChange::new(ConfigResource::topic(&topic)).set("cleanup.policy", "compact");
+    admin.alter_configs([compact]).await.remove(0).unwrap();
+    eventually("the cleaner runs", async || {
+        sleep(ms(500)).await;
+        offsets_from(&client, &topic, 0, 1 << 20).await == [0]
+    })
+    .await;
+    open.abort().await.unwrap();
 }
 
 #[tokio::test]
