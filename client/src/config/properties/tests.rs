@@ -57,6 +57,18 @@ fn a_stray_byte_in_a_comment_leaves_a_password_alone() {
 }
 
 #[test]
+fn a_latin1_file_is_refused_and_gives_its_values_once_it_is_converted() {
+    let latin1 = b"client.id=caf\xe9\nsasl.password=p\xe4ss\n";
+    assert!(from_bytes(latin1).unwrap_err().to_string().contains("line 1"));
+    let converted = String::from_iter(latin1.map(char::from));
+    let loaded = from_bytes(converted.as_bytes()).unwrap();
+    assert_eq!(
+        [loaded.get("client.id"), loaded.get("sasl.password")],
+        [Some("café"), Some("päss")]
+    );
+}
+
+#[test]
 fn a_replacement_character_that_was_written_is_a_value_like_any_other() {
     let loaded = from_bytes("sasl.password=a\u{fffd}".as_bytes());
     assert_eq!(loaded.unwrap().get("sasl.password"), Some("a\u{fffd}"));
