@@ -125,6 +125,13 @@ impl Cursor {
         }
     }
 
+    /// Whether a fresh view shows that records which were waiting, or were evicted, are being read.
+    pub(super) fn is_read_again(&self, new: &Demand) -> bool {
+        let old = &self.demand;
+        (old.waiting.fetched > 0 && new.records != old.records)
+            || (old.is_evicted && !new.is_evicted)
+    }
+
     /// Takes in a fresh view of the queue, and returns the one before.
     pub(super) fn follow(&mut self, demand: Demand, now: Instant) -> Demand {
         let old = std::mem::replace(&mut self.demand, demand);

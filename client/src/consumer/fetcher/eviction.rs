@@ -1,8 +1,9 @@
 //! Taking memory back from partitions that hold records which nobody takes.
 //!
 //! What is dropped is downloaded again, so eviction is paid for: each byte that is handed out earns
-//! an eighth of a byte of credit. Without credit it happens only when a reader would otherwise wait
-//! for good, and ever more seldom, since the reader that it hits may just be slow.
+//! an eighth of a byte of credit. Without credit it happens only while a reader starves, since the
+//! application may never touch those records until that reader is served. If they are read after all
+//! while it starves, their reader was only slow, and from then on such readers are given more time.
 
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use crate::consumer::partition_queue::Update;
 
 /// How long a partition's records must lie untouched before they may give way.
 const UNREAD_AFTER: Duration = Duration::from_secs(2);
-const MAX_PATIENCE: Duration = Duration::from_secs(64);
+const MAX_PATIENCE: Duration = Duration::from_secs(600);
 const CHECK_EVERY: Duration = Duration::from_millis(250);
 
 pub(super) struct Eviction {
@@ -26,9 +27,10 @@ pub(super) struct Eviction {
     next_check: Option<Instant>,
     /// Fresh demands have been asked for, and the next turn chooses.
     is_checking: bool,
-    /// How long records must lie untouched, and how far apart rounds must be, without credit.
+    /// How long records must lie untouched while a reader starves.
     patience: Duration,
-    last_forced: Option<Instant>,
+    /// When records last gave way without credit, and how much had been downloaded by then.
+    last_forced: Option<(Instant, u64)>,
     /// When a check last found a reader that waits for memory.
     last_starved: Option<Instant>,
 }
@@ -52,15 +54,24 @@ impl Eviction {
         self.credit = self.credit.saturating_add((handed_out / 8) as usize).min(self.max_credit);
     }
 
-    /// Whether records that have lain since `unread_since` may go now, without credit.
-    fn may_force(&self, unread_since: Instant, now: Instant) -> bool {
-        self.last_forced.map_or(unread_since, |it| it.max(unread_since)) + self.patience <= now
+    /// While a reader starved, records that had lain for `gap` were read, or asked for again.
+    pub(super) fn note_slow_reader(&mut self, gap: Duration, now: Instant) {
+        // Only the checks tell when a record is taken, so a gap from before them means nothing.
+        if self.last_starved.is_some_and(|checked| now <= checked + 2 * CHECK_EVERY) {
+            self.patience = self.patience.max(2 * gap).min(MAX_PATIENCE);
+        }
     }
 
     fn note_starved(&mut self, now: Instant) {
-        if self.last_starved.replace(now).is_some_and(|before| before + MAX_PATIENCE < now) {
+        if self.last_starved.replace(now).is_some_and(|before| before + self.patience < now) {
             self.patience = UNREAD_AFTER;
         }
+    }
+
+    /// Rounds without credit are spaced out, unless the last one did not free enough for any fetch.
+    fn may_force(&self, downloaded: u64, now: Instant) -> bool {
+        self.last_forced
+            .is_none_or(|(at, by_then)| at + self.patience <= now || by_then == downloaded)
     }
 }
 
@@ -88,33 +99,31 @@ impl Fetcher {
         if self.memory.readers == (Readers::PerPartition { are_all_busy: true }) {
             return;
         }
-        let mut unread = Vec::from_iter(self.cursors.iter().filter(|(_, cursor)| {
-            let is_untouched = cursor.unread_since + UNREAD_AFTER <= turn.now;
-            is_untouched && cursor.held_bytes() > 0 && !cursor.demand.is_wanted
-        }));
-        // In this order, the partitions that share a reply go together.
-        unread.sort_by_key(|(_, cursor)| cursor.unread_since);
         let (eviction, is_starved) = (&mut self.eviction, self.memory.starves_reader);
         if is_starved {
             eviction.note_starved(turn.now);
         }
-        let (mut freed, mut has_forced) = (0, false);
+        let patience = if is_starved { eviction.patience } else { UNREAD_AFTER };
+        let mut unread = Vec::from_iter(self.cursors.iter().filter(|(_, cursor)| {
+            let is_untouched = cursor.unread_since + patience <= turn.now;
+            is_untouched && cursor.held_bytes() > 0 && !cursor.demand.is_wanted
+        }));
+        // In this order, the partitions that share a reply go together.
+        unread.sort_by_key(|(_, cursor)| cursor.unread_since);
+        let may_force = is_starved && eviction.may_force(self.counters.bytes, turn.now);
+        let mut freed = 0;
         for (&id, cursor) in unread {
             let cost = cursor.held_bytes();
-            let is_paid = cost <= eviction.credit;
-            let is_forced = is_starved && eviction.may_force(cursor.unread_since, turn.now);
-            if freed >= eviction.round_bytes || !(is_paid || is_forced) {
+            if freed >= eviction.round_bytes || (cost > eviction.credit && !may_force) {
                 break;
             }
-            has_forced |= !is_paid;
+            if cost > eviction.credit {
+                eviction.last_forced = Some((turn.now, self.counters.bytes));
+            }
             eviction.credit = eviction.credit.saturating_sub(cost);
             freed += cursor.packed_bytes + cursor.demand.waiting.unpacked;
             tracing::debug!(partition = %cursor.partition, "its unread records give way");
             cursor.update(id, Update::Evict, turn);
-        }
-        if has_forced {
-            eviction.last_forced = Some(turn.now);
-            eviction.patience = (2 * eviction.patience).min(MAX_PATIENCE);
         }
     }
 }

@@ -127,7 +127,12 @@ impl Fetcher {
         let Some(demand) = demand else { return self.remove(id, turn.now) };
         let old = match self.cursors.get_mut(&id) {
             Some(cursor) if cursor.demand == demand => return,
-            Some(cursor) => Some(cursor.follow(demand, turn.now)),
+            Some(cursor) => {
+                if self.memory.starves_reader && cursor.is_read_again(&demand) {
+                    self.eviction.note_slow_reader(turn.now - cursor.unread_since, turn.now);
+                }
+                Some(cursor.follow(demand, turn.now))
+            }
             None => {
                 self.cursors.insert(id, Cursor::new(partition.clone(), demand, turn.now));
                 self.by_name.insert(partition.clone(), id);

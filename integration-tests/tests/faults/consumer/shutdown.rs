@@ -259,7 +259,8 @@ async fn one_budget_bounds_memory_through_lag_pauses_and_seeks(brokers: Brokers)
             sleep(ms(brokers.pick(1000, 500))).await;
             check();
             handle.pause((0..40).filter(|it| *it != kept).map(|it| (case.name, it))).unwrap();
-            assert_eq!(read(&mut consumer, 100).await, each_of(kept..kept + 1, 0..100));
+            let read = case.within(secs(10), read(&mut consumer, 100)).await;
+            assert_eq!(read, each_of(kept..kept + 1, 0..100));
             check();
         }
         consumer.close().await.unwrap();

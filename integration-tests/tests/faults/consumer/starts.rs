@@ -259,6 +259,7 @@ async fn no_member_of_a_new_group_reads_the_past(brokers: Brokers) {
             [Program::start(&case, "first", way).await, Program::start(&case, "second", way).await];
         let is_shared = async || members.iter().all(|it| it.handle.assignment().len() == 1);
         eventually("each has a partition", is_shared).await;
+        held.fired().await;
         held.remove();
         case.until_committed(&[5, 5]).await;
         for member in members {

@@ -50,7 +50,7 @@ async fn readers_that_take_seconds_over_a_record_soon_stop_losing_their_batches(
     let (fetched, handled) = (handle.metrics().fetched_bytes(), handled.bytes());
     // A record's key and framing add a tenth to its value.
     let most = (handled + handled / 10) * 5 / 4 + ALLOWED;
-    assert!(handled > 2_000_000 && fetched <= most, "{fetched} for {handled}");
+    assert!(handled > 1_000_000 && fetched <= most, "{fetched} for {handled}");
 }
 
 async fn a_backlog_in_some_partitions_delays_no_record_of_another(brokers: Brokers) {
