@@ -161,6 +161,11 @@ pub struct OwnedRecord {
 }
 
 impl OwnedRecord {
+    #[inline]
+    pub(crate) fn new(part: Part, fields: Fields) -> Self {
+        Self { part, fields }
+    }
+
     accessors!('_);
 
     /// The borrowed form.

@@ -145,6 +145,12 @@ impl PartitionStream {
         self.lender.chunk().is_some()
     }
 
+    /// The next of those.
+    #[inline]
+    pub(crate) fn next_in_chunk(&mut self) -> Option<StreamRecord> {
+        self.lender.next()
+    }
+
     /// It takes only its own partition's lock, so streams on many cores never meet.
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<()>>> {
         let Self { shared, partition, lender } = self;

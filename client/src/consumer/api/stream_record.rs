@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::consumer::partition_queue::{Chunk, ChunkSize, Reason, Tally};
 use crate::consumer::shared::{Partition, Shared};
-use crate::fetch::record::{ConsumerRecord, Fields, Part, accessors};
+use crate::fetch::record::{ConsumerRecord, Fields, OwnedRecord, Part, accessors};
 use crate::fetch::typed::DeserializeError;
 use crate::serialize::{Deserializer, TypedTopic};
 
@@ -43,7 +43,10 @@ impl Lender {
         let fields = self.fields.pop_front()?;
         // The last record takes the loan along, so that a stream which is read no further holds none.
         let loan = if self.fields.is_empty() { self.loan.take() } else { self.loan.clone() }?;
-        let index = loan.chunk.tally.start()?;
+        let Some(index) = loan.chunk.tally.start() else {
+            self.end_loan();
+            return None;
+        };
         Some(StreamRecord { loan, fields, index, is_acked: false })
     }
 
@@ -54,8 +57,7 @@ impl Lender {
 
     /// Lets go of the last chunk, and says how large the next should be.
     pub(super) fn prepare(&mut self, now: Instant) -> ChunkSize {
-        self.loan = None;
-        self.fields.clear();
+        self.end_loan();
         if let Some(took) = self.lent_at.take().map(|since| now - since) {
             self.size = match took > SLOW_CHUNK {
                 true => (self.size as f64 * SLOW_CHUNK.div_duration_f64(took)) as usize,
@@ -76,6 +78,11 @@ impl Lender {
         self.fields.extend(chunk.part.records.iter().map(|view| Fields::of(&chunk.part, view)));
         self.loan = Some(Arc::new(Loan { chunk, partition, shared: shared.clone() }));
         self.lent_at = Some(now);
+    }
+
+    fn end_loan(&mut self) {
+        self.loan = None;
+        self.fields.clear();
     }
 }
 
@@ -121,6 +128,11 @@ impl StreamRecord {
         topic: &TypedTopic<K, V>,
     ) -> Result<(K::Output<'_>, V::Output<'_>), DeserializeError> {
         self.as_record().deserialize(topic)
+    }
+
+    #[inline]
+    pub(crate) fn to_owned_record(&self) -> OwnedRecord {
+        OwnedRecord::new(self.loan.chunk.part.clone(), self.fields.clone())
     }
 
     /// Whether its partition is being given up, so that no later record of it will come.

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ottla_codec::RawBatch;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
@@ -195,12 +194,13 @@ impl Fetcher {
         else {
             return;
         };
-        // Rounded down to whole batches, since the part of one that is cut off is downloaded again.
-        let batch = source.usual_batch + RawBatch::LENGTH_PREFIX;
+        // The part of a batch that the limit cuts off is downloaded again. That matters only if the
+        // reply has room for few.
+        let batch = source.usual_batch;
         if max_bytes >= source.session.wanted_bytes() {
             max_bytes = source.session.wanted_bytes();
-        } else if max_bytes > batch && source.usual_batch > 0 {
-            max_bytes -= max_bytes % batch;
+        } else if (batch..4 * batch).contains(&max_bytes) {
+            max_bytes = max_bytes.min(in_whole_batches(max_bytes, batch, batch));
         }
         // No partition can join a fetch that the broker holds open. So it waits only as long as it
         // has been since a partition last joined or left.

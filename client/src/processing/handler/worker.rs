@@ -68,7 +68,7 @@ async fn take_turn<F: Future<Output = Result<(), E>>, E: From<Error>>(
 ) -> Option<PartitionStream> {
     let (mut count, mut is_over) = (0_u32, false);
     let failure = loop {
-        let work = AssertUnwindSafe(async { handler(record.as_record().into_owned()).await });
+        let work = AssertUnwindSafe(async { handler(record.to_owned_record()).await });
         let failure = match work.catch_unwind().await {
             Ok(result) => result.err().map(Failure::Error),
             Err(panic) => Some(Failure::Panic(panic)),
@@ -85,7 +85,11 @@ async fn take_turn<F: Future<Output = Result<(), E>>, E: From<Error>>(
         let is_checked = count.is_power_of_two() || count.is_multiple_of(64);
         is_over |= count == RECORDS_PER_TURN || (is_checked && start.elapsed() >= TURN);
         // A stream that waited for its turn in the middle of a chunk would keep a whole reply alive.
-        if is_over && !own.is_in_chunk() {
+        if let Some(next) = own.next_in_chunk() {
+            record = next;
+            continue;
+        }
+        if is_over {
             return stream;
         }
         record = match own.next().now_or_never() {
