@@ -39,6 +39,17 @@ pub(super) enum Tail {
     Local,
 }
 
+/// How much a partition that can be fetched needs it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Need {
+    /// It has enough waiting.
+    Full,
+    /// It has room, and nobody waits for it.
+    Prefetch,
+    /// It is wanted, and nothing of it is being unpacked.
+    Urgent,
+}
+
 /// What waits to go to the queue, in the order of the log.
 pub(super) enum Pending {
     Packed(Packed),
@@ -62,8 +73,8 @@ pub(super) struct Cursor {
     pub(super) leader_epoch: i32,
     /// The replica that the leader sent us to (KIP-392), and until when.
     pub(super) replica: Option<(i32, Instant)>,
-    /// The broker in whose fetch session it is.
-    pub(super) source: Option<i32>,
+    /// The broker that it is fetched from.
+    pub(super) source: Option<(i32, Need)>,
     pub(super) failures: u32,
     pub(super) retry_at: Option<Instant>,
     /// Since when brokers have called it unknown.

@@ -38,7 +38,7 @@ impl Fetcher {
         }
         for id in affected {
             self.follow_leader(id, turn);
-            self.agenda.to_review.insert(id);
+            self.agenda.to_review.push(id);
         }
     }
 
@@ -107,7 +107,7 @@ impl Fetcher {
         let time = turn.now + self.settings.retry_backoff.delay(cursor.failures, &mut self.rng);
         cursor.retry_at = Some(time);
         self.agenda.timers.insert((time, id));
-        self.agenda.to_review.insert(id);
+        self.agenda.to_review.push(id);
         self.last_disruption = turn.now;
         if has_follower_failed_again {
             self.avoid_followers(id, turn.now);

@@ -10,8 +10,6 @@
 //! has to be dropped to make room. Records that a stream has lent out count too. If they fill the
 //! budget, an eighth of it can still be fetched for a reader that waits.
 
-use super::Fetcher;
-use super::cursor::Cursor;
 use crate::fetch::budget::Usage;
 
 const LEAST_WINDOW: usize = 4 << 10;
@@ -101,7 +99,7 @@ impl Memory {
         self.usage.held > self.budget / 2
     }
 
-    /// Whether a partition that [is wanted](super::Demand::is_wanted) has a reader waiting for it.
+    /// Whether a partition that [is wanted](crate::consumer::partition_queue::Demand::is_wanted) has a reader waiting for it.
     pub(super) fn has_waiting_reader(&self) -> bool {
         matches!(self.readers, Readers::One { is_waiting: true } | Readers::PerPartition { .. })
     }
@@ -110,17 +108,14 @@ impl Memory {
     pub(super) fn is_shared_out(&self) -> bool {
         self.has_seen_pause || !matches!(self.readers, Readers::One { .. })
     }
-}
 
-impl Fetcher {
-    /// How much to fetch for a partition at a time: its share, or what it reads in about a second.
-    pub(super) fn window(&self, cursor: &Cursor) -> usize {
-        let most = self.settings.max_partition_fetch_bytes;
-        if !self.memory.is_shared_out() {
-            return most;
+    /// How much to fetch at a time for one of that many `partitions`: its share, or what it has
+    /// `read_lately` if that is more.
+    pub(super) fn window(&self, read_lately: usize, partitions: usize) -> usize {
+        if !self.is_shared_out() {
+            return usize::MAX;
         }
         // A partition can hold two windows as fetched, and about one more decompressed.
-        let share = self.memory.eighths(6) / 3 / self.cursors.len();
-        share.max(LEAST_WINDOW).max(cursor.read_lately.0).min(most)
+        (self.eighths(6) / 3 / partitions).max(LEAST_WINDOW).max(read_lately)
     }
 }

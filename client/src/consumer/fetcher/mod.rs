@@ -24,13 +24,13 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use self::cursor::{Cursor, Pending, Stage};
+use self::cursor::{Cursor, Need, Pending, Stage};
 use self::eviction::Eviction;
 pub(crate) use self::lookups::{Ask, Question};
 use self::memory::Memory;
 pub(crate) use self::memory::Readers;
 pub(crate) use self::plan::Fetch;
-use self::plan::{Need, Source};
+use self::plan::Source;
 pub(crate) use self::unpacking::UnpackJob;
 use self::unpacking::Unpacking;
 use crate::base::error::Error;
@@ -81,7 +81,8 @@ pub(crate) struct Fetcher {
 /// The cursors that need attention, so that a turn visits no others.
 #[derive(Default)]
 struct Agenda {
-    to_review: BTreeSet<Ownership>,
+    /// In any order, and with repeats.
+    to_review: Vec<Ownership>,
     /// When to review a cursor again.
     timers: BTreeSet<(Instant, Ownership)>,
     to_ask: BTreeSet<Ownership>,
@@ -152,7 +153,7 @@ impl Fetcher {
         if old.is_none_or(|old| old.version != demand.version) {
             self.restart(id, turn);
         }
-        self.agenda.to_review.insert(id);
+        self.agenda.to_review.push(id);
     }
 
     /// Starts all that can start. If memory holds something back, it returns the usage below which
@@ -170,11 +171,12 @@ impl Fetcher {
         }
         while let Some(&(_, id)) = self.agenda.timers.first().filter(|it| it.0 <= turn.now) {
             self.agenda.timers.pop_first();
-            self.agenda.to_review.insert(id);
+            self.agenda.to_review.push(id);
         }
-        while let Some(id) = self.agenda.to_review.pop_first() {
-            self.review(id, turn);
-        }
+        let mut to_review = std::mem::take(&mut self.agenda.to_review);
+        to_review.sort_unstable();
+        to_review.dedup();
+        to_review.into_iter().for_each(|id| self.review(id, turn));
         self.start_lookups(turn);
         self.start_fetches(turn);
         self.start_jobs(turn);
@@ -233,9 +235,9 @@ impl Fetcher {
 
     /// Puts a cursor wherever it now belongs, and tells its queue when to report back.
     fn review(&mut self, id: Ownership, turn: &mut Turn) {
-        let Some(cursor) = self.cursors.get(&id) else { return };
-        let window = self.window(cursor);
+        let (most, partitions) = (self.settings.max_partition_fetch_bytes, self.cursors.len());
         let Some(cursor) = self.cursors.get_mut(&id) else { return };
+        let window = self.memory.window(cursor.read_lately.0, partitions).min(most);
         let (now, demand, brokers) = (turn.now, cursor.demand, &self.snapshot.brokers);
         cursor.window = window;
         cursor.retry_at.take_if(|time| *time <= now);
@@ -270,7 +272,7 @@ impl Fetcher {
             (Stage::Fetch(_), Some(leader)) => {
                 // Full means that more than one window is waiting. At the largest window, one batch
                 // that is larger still does not count, so that fetching overlaps with reading.
-                let limit = match window == self.settings.max_partition_fetch_bytes {
+                let limit = match window == most {
                     true => window.max(cursor.largest_batch),
                     false => window,
                 };
@@ -314,14 +316,14 @@ impl Fetcher {
         } else {
             cursor.update(id, Update::Items(vec![item]), turn);
         }
-        self.agenda.to_review.insert(id);
+        self.agenda.to_review.push(id);
     }
 
     /// Every broker's answer about a partition passes through here, and is dropped if it is stale.
     fn accept<T>(&mut self, id: Ownership, answer: Versioned<T>) -> Option<(&mut Cursor, T)> {
         let cursor = self.cursors.get_mut(&id)?;
         let answer = cursor.version.accept(answer)?;
-        self.agenda.to_review.insert(id);
+        self.agenda.to_review.push(id);
         Some((cursor, answer))
     }
 }

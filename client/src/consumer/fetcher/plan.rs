@@ -6,7 +6,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::cursor::Stage;
+use super::cursor::{Need, Stage};
 use super::{Action, Fetcher, Turn};
 use crate::base::ids::TopicPartition;
 use crate::fetch::position::Ownership;
@@ -25,17 +25,6 @@ pub(crate) struct Fetch {
     pub(crate) names_rack: bool,
 }
 
-/// How much a partition that can be fetched needs it.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Need {
-    /// It has enough waiting.
-    Full,
-    /// It has room, and nobody waits for it.
-    Prefetch,
-    /// It is wanted, and nothing of it is being unpacked.
-    Urgent,
-}
-
 /// A broker that is fetched from, one request at a time.
 #[derive(Default)]
 pub(super) struct Source {
@@ -45,11 +34,9 @@ pub(super) struct Source {
     pub(super) reply_size: ReplySize,
     /// The largest batch of its latest reply with records.
     pub(super) usual_batch: usize,
-    /// Its partitions. Those that are [`Need::Full`] are out of the session.
-    needs: BTreeMap<Ownership, Need>,
-    /// Those that are [`Need::Prefetch`], and what to ask for them.
+    /// Its partitions that are [`Need::Prefetch`], and what to ask for them.
     prefetches: BTreeMap<Ownership, (TopicPartition, PartitionFetch)>,
-    /// How many partitions have each [`Need`].
+    /// How many partitions have each [`Need`]. Those that are full are out of the session.
     counts: [usize; 3],
     /// Memory is short, so the `prefetches` are out of the session too.
     pub(super) is_urgent_only: bool,
@@ -64,18 +51,16 @@ pub(super) struct Source {
 }
 
 impl Source {
+    /// Changes what is asked for a partition, whose need was `old`.
     fn set(
         &mut self,
         id: Ownership,
         partition: &TopicPartition,
+        old: Option<Need>,
         wanted: Option<(Need, PartitionFetch)>,
         now: Instant,
     ) {
         let need = wanted.map(|(need, _)| need);
-        let old = match need {
-            Some(need) => self.needs.insert(id, need),
-            None => self.needs.remove(&id),
-        };
         old.into_iter().for_each(|old| self.counts[old as usize] -= 1);
         need.into_iter().for_each(|new| self.counts[new as usize] += 1);
         match wanted {
@@ -94,6 +79,10 @@ impl Source {
         self.counts[need as usize]
     }
 
+    fn partitions(&self) -> usize {
+        self.counts.iter().sum()
+    }
+
     fn set_urgent_only(&mut self, is_urgent_only: bool, now: Instant) {
         if std::mem::replace(&mut self.is_urgent_only, is_urgent_only) == is_urgent_only {
             return;
@@ -109,10 +98,11 @@ impl Fetcher {
     /// Makes a partition one of a broker's, or of none.
     pub(super) fn enlist(&mut self, id: Ownership, place: Option<(i32, Need)>, now: Instant) {
         let Some(cursor) = self.cursors.get_mut(&id) else { return };
-        let broker = place.map(|(broker, _)| broker);
-        let old = std::mem::replace(&mut cursor.source, broker).filter(|&old| Some(old) != broker);
-        if let Some(source) = old.and_then(|old| self.sources.get_mut(&old)) {
-            source.set(id, &cursor.partition, None, now);
+        let mut old = std::mem::replace(&mut cursor.source, place);
+        if let Some((broker, need)) = old.take_if(|old| Some(old.0) != place.map(|new| new.0))
+            && let Some(source) = self.sources.get_mut(&broker)
+        {
+            source.set(id, &cursor.partition, Some(need), None, now);
         }
         let (Some((broker, need)), Stage::Fetch(at)) = (place, cursor.stage) else { return };
         let next = cursor.cut_off.filter(|it| it.0 == at.offset).map(|(_, len)| len);
@@ -131,15 +121,15 @@ impl Fetcher {
             served: cursor.served,
         };
         let source = self.sources.entry(broker).or_default();
-        source.set(id, &cursor.partition, Some((need, fetch)), now);
+        source.set(id, &cursor.partition, old.map(|it| it.1), Some((need, fetch)), now);
     }
 
     pub(super) fn start_fetches(&mut self, turn: &mut Turn) {
-        let is_used = |it: &&Source| it.in_flight.is_some() || !it.needs.is_empty();
+        let is_used = |it: &&Source| it.in_flight.is_some() || it.partitions() > 0;
         let brokers = self.sources.values().filter(is_used).count().max(1);
         let idle = self.sources.iter().filter(|(_, source)| source.in_flight.is_none());
         let mut due: SmallVec<[_; 4]> = idle
-            .filter(|(_, source)| source.needs.len() > source.count(Need::Full))
+            .filter(|(_, source)| source.partitions() > source.count(Need::Full))
             .map(|(&id, source)| (source.served, id))
             .collect();
         // The broker that has waited longest gets memory first.
@@ -160,7 +150,7 @@ impl Fetcher {
     fn find_room(&mut self, id: i32, brokers: usize, now: Instant) -> Option<usize> {
         let (source, memory, settings) =
             (self.sources.get_mut(&id)?, &mut self.memory, &self.settings);
-        let partitions = source.needs.len() - source.count(Need::Full);
+        let partitions = source.partitions() - source.count(Need::Full);
         let size = source.reply_size.bytes(partitions);
         let size = size.max(settings.fetch_min_bytes).max(settings.max_partition_fetch_bytes);
         // Under half of the budget can be on its way, so that brokers with nothing to send never
@@ -204,7 +194,7 @@ impl Fetcher {
         }
         // No partition can join a fetch that the broker holds open. So it waits only as long as it
         // has been since a partition last joined or left.
-        let is_partial = source.needs.len() > source.session.wanted_count();
+        let is_partial = source.partitions() > source.session.wanted_count();
         let filled = source.last_filled.filter(|_| is_partial);
         let calm = match self.settings.stop_at_end {
             // Some brokers give a read from tiered storage no longer than this wait.

@@ -181,7 +181,7 @@ fn a_snapshot_concerns_only_the_partitions_that_it_changes() {
     assert!(!bench.fetcher.has_news());
     topic.partitions[7].leader_epoch = 1;
     bench.fetcher.handle_snapshot(snapshot(topic), &mut bench.turn);
-    assert_eq!(bench.fetcher.agenda.to_review, [Ownership(7)].into());
+    assert_eq!(bench.fetcher.agenda.to_review, [Ownership(7)]);
 }
 
 #[test]

@@ -151,7 +151,7 @@ impl Fetcher {
             let Some(step) = cursor.demand.version.accept(made_under.with(step)) else { continue };
             let items = cursor.end_step(step);
             cursor.update(id, Update::Items(items), turn);
-            self.agenda.to_review.insert(id);
+            self.agenda.to_review.push(id);
         }
     }
 }
