@@ -46,7 +46,9 @@ impl ReplySize {
 /// last reply told it, and `usual` is a guess at the others', or 0.
 pub(crate) fn in_whole_batches(limit: usize, next: usize, usual: usize) -> usize {
     match limit.saturating_sub(next).checked_div(usual) {
-        None => limit.max(next + RawBatch::LENGTH_PREFIX),
+        // After four whole batches the loss is under a quarter, and replies of one size reuse their
+        // buffers best.
+        None | Some(3..) => limit.max(next + RawBatch::LENGTH_PREFIX),
         Some(0) => next + RawBatch::LENGTH_PREFIX,
         // With some slack, so that a batch which is a little longer than the guess is not cut.
         Some(more) => next + more * usual + (usual / 8).max(RawBatch::LENGTH_PREFIX),
@@ -60,6 +62,7 @@ mod tests {
     #[test]
     fn a_limit_ends_where_the_next_batch_has_told_its_length() {
         assert_eq!(in_whole_batches(1000, 100, 0), 1000);
+        assert_eq!(in_whole_batches(1000, 240, 240), 1000);
         assert_eq!(in_whole_batches(1000, 600, 600), 612);
         assert_eq!(in_whole_batches(1100, 150, 400), 1000);
         assert_eq!(in_whole_batches(1000, 5000, 400), 5012);

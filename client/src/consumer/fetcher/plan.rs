@@ -184,12 +184,10 @@ impl Fetcher {
         else {
             return;
         };
-        // The part of a batch that the limit cuts off is downloaded again. That matters only if the
-        // reply has room for few.
         let batch = source.usual_batch;
         if max_bytes >= source.session.wanted_bytes() {
             max_bytes = source.session.wanted_bytes();
-        } else if (batch..4 * batch).contains(&max_bytes) {
+        } else {
             max_bytes = max_bytes.min(in_whole_batches(max_bytes, batch, batch));
         }
         // No partition can join a fetch that the broker holds open. So it waits only as long as it
