@@ -37,8 +37,8 @@ pub(crate) fn wire_batch(
 pub(crate) fn batch(first: i64, count: usize, budget: &Budget) -> Batch {
     let mut wire = Bytes::from(wire_batch(first, count, 10, Compression::None));
     let raw = RawBatch::split_off(&mut wire).unwrap().unwrap();
-    let records = CheckedRecords::check(&raw.header, raw.payload()).unwrap();
+    let (records, index) = CheckedRecords::check_and_index(&raw.header, raw.payload()).unwrap();
     let size = Size { fetched: raw.bytes().len(), unpacked: records.byte_len() };
     let end = FetchPosition::at(raw.header.next_offset());
-    Batch { records, end, size, charge: budget.charge(size.fetched) }
+    Batch { records, index, end, size, charge: budget.charge(size.fetched) }
 }

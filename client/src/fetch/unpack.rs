@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ottla_codec::{BatchHeader, CheckedRecords, Compression, Decompressor, RawBatch};
+use ottla_codec::{BatchHeader, CheckedRecords, Compression, Decompressor, RawBatch, RecordIndex};
 
 use super::aborted::AbortedTransactions;
 use super::budget::Charge;
@@ -48,6 +48,7 @@ pub(crate) enum Unpacked {
 /// The records of one batch that have not been handed out. There is at least one.
 pub(crate) struct Batch {
     pub(crate) records: CheckedRecords,
+    pub(crate) index: RecordIndex,
     /// The place after the batch.
     pub(crate) end: FetchPosition,
     pub(crate) size: Size,
@@ -208,14 +209,16 @@ impl<T> Step<T> {
                 (Payload::Decompressed(_), None) => (Bytes::new(), &self.packed.charge),
             };
             let size = Size { fetched, unpacked: bytes.len() };
-            let mut records = CheckedRecords::check(&header, bytes)
+            let (mut records, index) = CheckedRecords::check_and_index(&header, bytes)
                 .map_err(|cause| unreadable(cause, from, Some(&header)))?;
             if header.base_offset < from {
                 records.skip_below(from);
             }
             self.unpacked.push(match records.is_empty() {
                 true => Unpacked::Nothing(end),
-                false => Unpacked::Batch(Batch { records, end, size, charge: charge.clone() }),
+                false => {
+                    Unpacked::Batch(Batch { records, index, end, size, charge: charge.clone() })
+                }
             });
         }
         Ok(())

@@ -37,16 +37,50 @@ pub struct CheckedRecords {
     last_offset: i64,
 }
 
+/// Where some of a batch's records start, so that a split need not walk over all before it.
+#[derive(Debug, Default)]
+pub struct RecordIndex {
+    count: usize,
+    /// From every [`STEP`](Self::STEP)th record to the batch's end. A batch is under 2 GiB.
+    bytes_left: Vec<u32>,
+}
+
+impl RecordIndex {
+    const STEP: usize = 32;
+
+    /// The nearest known place at or before the record `wanted`, of the last `count` records: how
+    /// many of them lie before it, and how many bytes after.
+    fn before(&self, wanted: usize, count: usize) -> Option<(usize, usize)> {
+        let gone = self.count.checked_sub(count)?;
+        let entry = (gone + wanted) / Self::STEP;
+        Some(((entry * Self::STEP).checked_sub(gone)?, *self.bytes_left.get(entry)? as usize))
+    }
+}
+
 impl CheckedRecords {
     /// Checks every length and count, and that offsets rise and stay within the batch.
     pub fn check(header: &BatchHeader, records: Bytes) -> Result<Self, Error> {
+        Ok(Self::check_and_index(header, records)?.0)
+    }
+
+    /// The same, with an index for [`split_indexed`](Self::split_indexed).
+    pub fn check_and_index(
+        header: &BatchHeader,
+        records: Bytes,
+    ) -> Result<(Self, RecordIndex), Error> {
         header.check_offsets()?;
         let base = Base::of(header);
         let (count, end) = (header.count, header.next_offset());
         let broken = |cause| batch_error(ErrorKind::Malformed, header.base_offset, cause);
         let mut rest = &records[..];
         let mut last_offset = header.base_offset - 1;
+        // The count is not checked yet, so the room is bounded by the bytes too.
+        let entries = (count as usize).min(records.len()) / RecordIndex::STEP;
+        let mut bytes_left = Vec::with_capacity(if entries < 2 { 0 } else { entries + 1 });
         for index in 0..count {
+            if (index as usize).is_multiple_of(RecordIndex::STEP) && entries >= 2 {
+                bytes_left.push(rest.len() as u32);
+            }
             let taken = base.take(&mut rest);
             let Some(record) = taken.filter(|it| it.headers.is_well_formed()) else {
                 let number = index + 1;
@@ -67,7 +101,8 @@ impl CheckedRecords {
             let extra = rest.len();
             return Err(broken(format!("has {extra} bytes after its {count} records")));
         }
-        Ok(Self { bytes: records, count: count as usize, base, last_offset })
+        let count = count as usize;
+        Ok((Self { bytes: records, count, base, last_offset }, RecordIndex { count, bytes_left }))
     }
 
     /// How many records there are.
@@ -130,11 +165,18 @@ impl CheckedRecords {
 
     /// Takes the first `count` records off the front, or all of them if there are fewer.
     pub fn split_to(&mut self, count: usize) -> Self {
+        self.split_indexed(count, &RecordIndex::default())
+    }
+
+    /// The same, for the last records of the batch that `index` was made of.
+    pub fn split_indexed(&mut self, count: usize, index: &RecordIndex) -> Self {
         let count = count.min(self.count);
         let (mut len, mut last_offset) = (self.bytes.len(), self.last_offset);
         if count < self.count {
-            let mut rest = &self.bytes[..];
-            for _ in 1..count {
+            let known = index.before(count.saturating_sub(1), self.count);
+            let (skipped, left) = known.unwrap_or((0, len));
+            let mut rest = &self.bytes[len - left..];
+            for _ in skipped + 1..count {
                 take_record(&mut rest);
             }
             if count > 0 {

@@ -10,7 +10,7 @@ mod raw;
 mod sealed;
 
 pub use builder::{BatchBuilder, BatchInfo, RecordFields, lone_record_len};
-pub use checked::{CheckedRecords, ControlKind, RecordIter, RecordView, control_kind};
+pub use checked::{CheckedRecords, ControlKind, RecordIndex, RecordIter, RecordView, control_kind};
 pub use headers::{EncodedHeaders, HeaderIter, MAX_HEADERS, header_len, put_header};
 pub use raw::{BatchHeader, RawBatch};
 pub use sealed::{SealedBatch, Stamp};

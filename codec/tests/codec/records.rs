@@ -316,3 +316,23 @@ fn a_record_may_have_a_million_headers_and_no_more() {
     let refused = with_headers((1 << 20) + 1);
     assert_fails(refused, TooLarge, "over 1048576 headers");
 }
+
+proptest! {
+    #[test]
+    fn a_split_by_index_gives_what_a_walk_gives(
+        count in 1..300_usize,
+        skipped in 0..100_i64,
+        cuts in vec(0..130_usize, 1..8),
+    ) {
+        let mut bytes = Bytes::from(wire(&seal(&numbered(count), Compression::None)));
+        let batch = RawBatch::split_off(&mut bytes).unwrap().unwrap();
+        let (mut quick, index) = CheckedRecords::check_and_index(&batch.header, batch.payload()).unwrap();
+        quick.skip_below(skipped);
+        let mut plain = quick.clone();
+        for cut in cuts {
+            let (quick, plain) = (quick.split_indexed(cut, &index), plain.split_to(cut));
+            prop_assert_eq!(quick.bytes(), plain.bytes());
+            prop_assert_eq!((quick.len(), quick.last_offset()), (plain.len(), plain.last_offset()));
+        }
+    }
+}

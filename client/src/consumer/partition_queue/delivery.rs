@@ -195,7 +195,7 @@ impl PartitionQueue {
             return None;
         };
         let (records, end) = if most < batch.records.len() {
-            let records = batch.records.split_to(most);
+            let records = batch.records.split_indexed(most, &batch.index);
             let end = FetchPosition { offset: records.last_offset()? + 1, epoch: batch.end.epoch };
             (records, end)
         } else {

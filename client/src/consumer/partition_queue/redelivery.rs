@@ -178,7 +178,8 @@ impl PartitionQueue {
             fetched.waiting.fetched += len;
             fetched.waiting.unpacked += len;
             let (size, charge) = (Size { fetched: len, unpacked: len }, budget.charge(len));
-            fetched.items.push_front(Item::Batch(Batch { records, end, size, charge }));
+            let batch = Batch { records, index: Default::default(), end, size, charge };
+            fetched.items.push_front(Item::Batch(batch));
         }
         true
     }
