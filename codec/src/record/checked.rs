@@ -60,11 +60,22 @@ impl RecordIndex {
 impl CheckedRecords {
     /// Checks every length and count, and that offsets rise and stay within the batch.
     pub fn check(header: &BatchHeader, records: Bytes) -> Result<Self, Error> {
-        Ok(Self::check_and_index(header, records)?.0)
+        Ok(Self::walk::<false>(header, records)?.0)
     }
 
     /// The same, with an index for [`split_indexed`](Self::split_indexed).
     pub fn check_and_index(
+        header: &BatchHeader,
+        records: Bytes,
+    ) -> Result<(Self, RecordIndex), Error> {
+        // A split of so few records has little to walk over.
+        match header.count as usize >= 2 * RecordIndex::STEP {
+            true => Self::walk::<true>(header, records),
+            false => Self::walk::<false>(header, records),
+        }
+    }
+
+    fn walk<const INDEXES: bool>(
         header: &BatchHeader,
         records: Bytes,
     ) -> Result<(Self, RecordIndex), Error> {
@@ -76,9 +87,9 @@ impl CheckedRecords {
         let mut last_offset = header.base_offset - 1;
         // The count is not checked yet, so the room is bounded by the bytes too.
         let entries = (count as usize).min(records.len()) / RecordIndex::STEP;
-        let mut bytes_left = Vec::with_capacity(if entries < 2 { 0 } else { entries + 1 });
+        let mut bytes_left = Vec::with_capacity(if INDEXES { entries + 1 } else { 0 });
         for index in 0..count {
-            if (index as usize).is_multiple_of(RecordIndex::STEP) && entries >= 2 {
+            if INDEXES && (index as usize).is_multiple_of(RecordIndex::STEP) {
                 bytes_left.push(rest.len() as u32);
             }
             let taken = base.take(&mut rest);
