@@ -59,6 +59,7 @@ impl EmptyAssignment {
             return;
         }
         if is_known_to_group.is_none() || member.topics.names().is_empty() {
+            tracing::warn!("stop_at_end ends at once, because no topic or partition matches");
             self.announce(turn);
         } else if is_known_to_group == Some(true)
             && !self.is_in_flight

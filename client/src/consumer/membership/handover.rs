@@ -24,7 +24,7 @@ impl Handover {
     pub(super) fn for_revocation(settings: &Settings, since: Instant) -> Self {
         let limit = settings.max_poll_interval;
         Self {
-            drain_by: since + settings.drain_timeout.min(limit / 2),
+            drain_by: since + settings.revocation_drain(),
             release_by: since + limit,
             commit_limit: settings.api_timeout.min(limit),
             commit_by: None,

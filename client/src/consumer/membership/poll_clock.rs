@@ -87,7 +87,7 @@ impl PollClock {
             let text = format!(
                 "the record at offset {offset} of {partition} was not acknowledged within \
                  max.poll.interval.ms ({limit:?}), so it left the group. Acknowledge every record, \
-                 or raise that setting"
+                 give its work a timeout, or raise that setting"
             );
             (text, BTreeMap::from([(partition, offset)]))
         };

@@ -190,6 +190,11 @@ impl Settings {
         self.assignors.iter().all(|assignor| assignor.is_cooperative())
     }
 
+    /// How long a revocation waits for a stream's records.
+    pub(crate) fn revocation_drain(&self) -> Duration {
+        self.drain_timeout.min(self.max_poll_interval / 2)
+    }
+
     /// A silent coordinator is given up while there is time left to find the next.
     pub(crate) fn heartbeat_timeout(&self) -> Duration {
         self.request_timeout.min(self.session_timeout / 3)

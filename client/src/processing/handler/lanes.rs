@@ -42,6 +42,8 @@ pub(super) struct Lanes<R> {
     max_records: usize,
     /// Shared between the partitions.
     max_bytes: usize,
+    /// How long a revocation waits.
+    drain: Duration,
     /// Those that have a handler running.
     partitions: BTreeMap<TopicPartition, Busy<R>>,
     /// How long any handler has taken lately.
@@ -61,6 +63,7 @@ struct Busy<R> {
 struct Queue<R> {
     records: VecDeque<R>,
     pace: Option<Duration>,
+    last_took: Duration,
 }
 
 impl Lane {
@@ -71,10 +74,11 @@ impl Lane {
 }
 
 impl<R: Waiting> Lanes<R> {
-    pub(super) fn new(handlers: usize, budget: usize) -> Self {
+    pub(super) fn new(handlers: usize, budget: usize, drain: Duration) -> Self {
         Self {
             max_records: handlers.saturating_mul(WAITING_PER_HANDLER),
             max_bytes: MAX_WAITING_BYTES.min(budget / 4),
+            drain,
             partitions: BTreeMap::new(),
             pace: None,
         }
@@ -91,7 +95,11 @@ impl<R: Waiting> Lanes<R> {
         });
         match busy.lanes.entry(lane.key) {
             Entry::Vacant(free) => {
-                free.insert(Queue { records: VecDeque::new(), pace: None });
+                free.insert(Queue {
+                    records: VecDeque::new(),
+                    pace: None,
+                    last_took: Duration::ZERO,
+                });
                 busy.highest_started = record.offset();
                 Some(record)
             }
@@ -113,6 +121,15 @@ impl<R: Waiting> Lanes<R> {
         let busy = self.partitions.get_mut(&lane.partition)?;
         let queue = busy.lanes.get_mut(&lane.key)?;
         queue.pace = paced(queue.pace);
+        // If the handler has become too slow to fill the gaps in time, trying would only hold the
+        // group up. One slow record does not show that.
+        let each = took.min(std::mem::replace(&mut queue.last_took, took));
+        if let Some(next) = queue.records.front().filter(|it| it.is_stopped()) {
+            let gaps = queue.records.partition_point(|it| it.offset() < busy.highest_started);
+            if each.mul_f64(gaps as f64) > self.drain {
+                busy.highest_started = next.offset() - 1;
+            }
+        }
         while let Some(record) = queue.records.pop_front() {
             busy.records -= 1;
             busy.bytes -= record.bytes();
@@ -190,13 +207,17 @@ mod tests {
         }
     }
 
+    fn lanes<'a>() -> Lanes<Fake<'a>> {
+        Lanes::new(64, 50 << 20, Duration::from_secs(20))
+    }
+
     fn lane(key: &str) -> Lane {
         Lane::new(&("t", 0).into(), Some(key.as_bytes()))
     }
 
     /// How many records of one key, each of `bytes`, wait once a handler has taken `pace`.
     fn depth(pace: Duration, bytes: usize) -> usize {
-        let (mut lanes, is_stopped, hot) = (Lanes::new(64, 50 << 20), &Cell::new(false), lane("a"));
+        let (mut lanes, is_stopped, hot) = (lanes(), &Cell::new(false), lane("a"));
         let record = |offset| Fake { offset, bytes, is_stopped };
         assert!(lanes.admit(&hot, record(0)).is_some() && lanes.admit(&hot, record(1)).is_none());
         assert!(lanes.finish(&hot, pace).is_some());
@@ -216,8 +237,23 @@ mod tests {
     }
 
     #[test]
+    fn gaps_that_cannot_be_filled_in_time_are_given_up_at_once() {
+        for (millis, started) in [(100, 99), (500, 1)] {
+            let is_stopped = &Cell::new(false);
+            let mut lanes = lanes();
+            for offset in 0..=100 {
+                let key = if offset < 100 { "hot" } else { "cold" };
+                lanes.admit(&lane(key), Fake { offset, bytes: 1, is_stopped });
+            }
+            is_stopped.set(true);
+            let next = || lanes.finish(&lane("hot"), Duration::from_millis(millis));
+            assert_eq!(std::iter::from_fn(next).count(), started);
+        }
+    }
+
+    #[test]
     fn a_stopped_partition_starts_only_the_records_before_one_that_has_started() {
-        let (mut lanes, is_stopped) = (Lanes::new(64, 50 << 20), &Cell::new(false));
+        let (mut lanes, is_stopped) = (lanes(), &Cell::new(false));
         for (offset, key) in (0..).zip(["a", "a", "b", "a", "a"]) {
             lanes.admit(&lane(key), Fake { offset, bytes: 1, is_stopped });
         }

@@ -7,9 +7,11 @@ mod lanes;
 mod scheduler;
 mod worker;
 
+use std::future::poll_fn;
 use std::panic::resume_unwind;
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 
 use futures_util::StreamExt;
 use tokio::task::JoinSet;
@@ -57,16 +59,21 @@ impl Consumer {
             "for_each_concurrent commits by itself, so it needs enable.auto.commit=true".to_owned()
         })?;
         let scheduler = Arc::new(Scheduler::new(self.handle(), order, limit));
-        let (mut partitions, handler) = (self.into_partition_streams(), Arc::new(handler));
-        let (mut workers, mut has_ended) = (JoinSet::new(), false);
+        let (mut workers, handler) = (JoinSet::new(), Arc::new(handler));
+        // Dropped before the workers, so that their records are not given back to an open consumer.
+        let mut partitions = self.into_partition_streams();
         let mut closed = pin!(shared.closed());
         loop {
             if let Some(id) = scheduler.dispatch() {
                 workers.spawn(worker::run(id, scheduler.clone(), handler.clone()));
             }
-            if scheduler.is_over(has_ended) {
-                break;
-            }
+            // The end of `stop_at_end` is not final while handlers run: a partition that is lost
+            // meanwhile comes back with records to read.
+            let next = poll_fn(|cx| match partitions.poll_next_unpin(cx) {
+                Poll::Ready(Some(next)) => Poll::Ready(Some(next)),
+                end if scheduler.is_over(end.is_ready()) => Poll::Ready(None),
+                _ => Poll::Pending,
+            });
             tokio::select! {
                 biased;
                 // A worker ends only with its runtime.
@@ -74,10 +81,10 @@ impl Consumer {
                     scheduler.fail(Failure::Error(shut_down("handler").into()));
                     break;
                 }
-                next = partitions.next(), if !has_ended => match next {
+                next = next => match next {
                     Some(Ok(stream)) => scheduler.add(stream),
                     Some(Err(error)) => scheduler.fail(Failure::Error(error.into())),
-                    None => has_ended = true,
+                    None => break,
                 },
                 // The drain timeout has passed.
                 _ = &mut closed => break,

@@ -83,8 +83,9 @@ pub(super) enum Failure<E> {
 
 impl<E: From<Error>> Scheduler<E> {
     pub(super) fn new(consumer: ConsumerHandle, order: Order, limit: usize) -> Self {
+        let settings = &consumer.shared.settings;
         let state = State {
-            lanes: Lanes::new(limit, consumer.shared.settings.prefetch_bytes),
+            lanes: Lanes::new(limit, settings.prefetch_bytes, settings.revocation_drain()),
             in_chunk: VecDeque::new(),
             readable: FuturesUnordered::new(),
             parked: BTreeMap::new(),

@@ -1,7 +1,9 @@
 //! `stop_at_end` where there is nothing to read.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use futures_util::StreamExt;
-use ottla::consumer::{Consumer, Event, Order};
+use ottla::consumer::{Consumer, Event, Order, OwnedRecord};
 use support::consuming::{Protocol, each_of, fill, next_event, poll_until, read};
 use support::{Brokers, mock, secs};
 use tokio::time::{sleep, timeout};
@@ -52,7 +54,24 @@ async fn a_new_member_does_not_end_while_its_partition_is_being_released(brokers
     brokers.each([Protocol::Cooperative, Protocol::Consumer], wait).await;
 }
 
+async fn handlers_whose_partition_is_lost_at_its_end_read_it_again(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    case.fill(0..1, 50).await;
+    let member = case.member(Protocol::Eager).max_poll_interval(secs(6)).stop_at_end(true);
+    let is_first = AtomicBool::new(true);
+    let handler = move |record: OwnedRecord| {
+        let is_stuck = record.offset() == 20 && is_first.swap(false, Relaxed);
+        async move {
+            sleep(secs(if is_stuck { 9 } else { 0 })).await;
+            Ok::<_, ottla::Error>(())
+        }
+    };
+    built(member).await.for_each_concurrent(8, Order::Unordered, handler).await.unwrap();
+    assert_eq!(case.commits().await, [50]);
+}
+
 support::on_both!(
+    handlers_whose_partition_is_lost_at_its_end_read_it_again,
     a_member_that_gets_no_partition_ends,
     a_new_member_does_not_end_while_its_partition_is_being_released,
 );
