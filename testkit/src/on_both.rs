@@ -2,7 +2,7 @@
 
 use futures_util::future::LocalBoxFuture;
 
-/// An async function that [`on_both!`](crate::on_both) lists.
+/// An async function that `on_both!` lists.
 pub type CaseFn<F> = fn(F) -> LocalBoxFuture<'static, ()>;
 
 /// The one argument of a case. Its type says how the clusters are set up, and on which clock.
