@@ -124,7 +124,7 @@ impl Shared {
             fetches: fetch.fetches,
             fetched_bytes: fetch.bytes,
             fetch_time: fetch.time,
-            buffer_bytes_used: self.signals.budget.usage().held + fetch.reserved,
+            buffer_bytes_used: self.signals.budget.usage().queued + fetch.reserved,
             rebalances: group.rebalances,
             rebalance_time: group.rebalance_time,
             losses: group.losses,

@@ -151,8 +151,9 @@ impl ConsumerMetrics {
         self.fetch_time
     }
 
-    /// How much of [`prefetch_max_bytes`](crate::consumer::ConsumerBuilder::prefetch_max_bytes) is in use now, or set
-    /// aside for replies.
+    /// How much of [`prefetch_max_bytes`](crate::consumer::ConsumerBuilder::prefetch_max_bytes) holds
+    /// records that have not been handed out, or is set aside for replies. An idle consumer has some
+    /// set aside too.
     pub fn buffer_bytes_used(&self) -> usize {
         self.buffer_bytes_used
     }
