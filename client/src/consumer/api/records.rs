@@ -1,5 +1,6 @@
 //! The records of one poll, and how far the application has come in them.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, slice};
@@ -235,6 +236,10 @@ impl<'a> Iterator for RecordIter<'a> {
 }
 
 impl ExactSizeIterator for RecordIter<'_> {}
+
+// It only reads the records. What it tells their `Records` is written in one step that cannot panic.
+impl UnwindSafe for RecordIter<'_> {}
+impl RefUnwindSafe for RecordIter<'_> {}
 
 impl Clone for RecordIter<'_> {
     fn clone(&self) -> Self {
