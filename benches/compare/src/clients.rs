@@ -39,12 +39,13 @@ const fn client(
 
 const ONE_THREAD: &str = "The same, on tokio's current-thread runtime";
 
-pub(crate) static CLIENTS: [Client; 12] = [
+pub(crate) static CLIENTS: [Client; 13] = [
     client("ottla", Source::Ottla("full"), "", "Ottla, with the features tls and zstd-c"),
     client("ottla-pure", Source::Ottla(""), "", "Ottla's default build, on the zstd rows"),
     client("rdkafka", Source::Crate("rdkafka"), "", "ThreadedProducer and BaseConsumer"),
     client("rdkafka-async", Source::Crate("rdkafka"), "async", "FutureProducer and StreamConsumer"),
     client("franz-go", Source::Go, "", "franz-go; needs Go"),
+    client("franz-go-pools", Source::Go, "pools", "The same with its pools, on rows that consume"),
     client("java", Source::Java, "", "The Java client; needs a JDK and Maven"),
     client("kacrab", Source::Crate("kacrab"), "", "kacrab"),
     client("kacrab-1t", Source::Crate("kacrab"), "one-thread", ONE_THREAD),
@@ -63,9 +64,11 @@ impl Client {
         match (self.name, row.field) {
             ("ottla", _) => true,
             ("ottla-pure", _) => row.job.codec == "zstd",
-            (_, Field::Everyone) => true,
-            (name, Field::Services) => matches!(name, "rdkafka-async" | "franz-go"),
             (_, Field::Ottla) => false,
+            ("franz-go-pools", _) => row.job.role == "consume",
+            (_, Field::Everyone) => true,
+            (name, Field::Async) => !matches!(name, "rdkafka" | "java"),
+            (name, Field::Services) => matches!(name, "rdkafka-async" | "franz-go"),
         }
     }
 }

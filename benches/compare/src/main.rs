@@ -9,6 +9,7 @@ mod rig;
 mod rows;
 mod table;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -18,7 +19,7 @@ use ottla_benches::driver::Result;
 use crate::clients::{Builder, CLIENTS, Client};
 use crate::results::{Cell, RowResult};
 use crate::rig::Rig;
-use crate::rows::{Place, Row};
+use crate::rows::Row;
 
 /// Runs Ottla beside other Kafka clients on a real broker, and reports CPU per record, throughput
 /// and peak memory.
@@ -114,14 +115,11 @@ async fn run(options: Options) -> Result {
 
     std::fs::create_dir_all(&out).map_err(|it| format!("cannot create {out:?}: {it}"))?;
     let mut results = Vec::new();
-    for place in [Place::Near, Place::Secure, Place::Far] {
-        let rows = Vec::from_iter(rows.iter().filter(|row| row.place == place));
-        if rows.is_empty() {
-            continue;
-        }
+    for place in BTreeSet::from_iter(rows.iter().map(|row| row.place)) {
         let mut rig = Rig::start(place, feeder.clone(), options.wrap.as_deref()).await?;
-        for row in rows {
+        for row in rows.iter().filter(|row| row.place == place) {
             results.push(run_row(&mut rig, row, &drivers, options.rounds).await?);
+            results.sort_by_key(|done| rows.iter().position(|row| row.name == done.row.name));
             // After each row, so that a run which is cut short leaves what it has.
             let setting = results::setting(&rig.version(), options.rounds);
             std::fs::write(out.join("results.md"), table::render(&setting, &results))?;

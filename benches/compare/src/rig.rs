@@ -63,7 +63,7 @@ impl Rig {
                 ca_file = files.path().join("ca.pem").to_string_lossy().into_owned();
                 builder = builder.listener(tls_listener(&ca_file)?);
             }
-            Place::Far => {
+            Place::Far(_) => {
                 for id in 1..=3 {
                     let listener = TcpListener::bind("127.0.0.1:0")?;
                     builder = builder.brokers(3).advertise(id, listener.local_addr()?);
@@ -72,7 +72,10 @@ impl Rig {
             }
         }
         let kafka = builder.start().await?;
-        relays.into_iter().for_each(|(id, listener)| delay::relay(listener, kafka.address(id)));
+        if let Place::Far(round_trip) = place {
+            let each_way = Duration::from_millis(round_trip) / 2;
+            relays.into_iter().for_each(|(id, it)| delay::relay(it, kafka.address(id), each_way));
+        }
         let admin = ottla::Client::connect(kafka.bootstrap_servers()).await?.admin();
         let wrap = wrap.into_iter().flat_map(str::split_whitespace).map(String::from).collect();
         let servers = match place {
@@ -92,7 +95,7 @@ impl Rig {
 
     /// Gives the brokers' JIT some work, and has them create their topic of offsets.
     async fn warm_up(&mut self) -> Result {
-        let mut row = rows::all().swap_remove(0);
+        let mut row = rows::small("", "");
         (row.job.role, row.job.batch_size) = ("consume".into(), 4 << 10);
         row.job.records = 1_000_000;
         let job = self.prepare(&row).await?;

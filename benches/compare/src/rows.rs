@@ -3,20 +3,22 @@
 use ottla_benches::driver::Job;
 
 /// Which cluster a row runs on.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Place {
     /// One broker on loopback.
     Near,
     /// The same, over TLS.
     Secure,
-    /// Three brokers, with 10 ms added to each round trip.
-    Far,
+    /// Three brokers, with this many milliseconds added to each round trip.
+    Far(u64),
 }
 
 /// Which clients a row is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Field {
     Everyone,
+    /// Those whose drivers can await a send.
+    Async,
     /// Ottla, rdkafka's async types and franz-go.
     Services,
     Ottla,
@@ -68,9 +70,40 @@ impl Row {
     }
 }
 
+pub(crate) fn small(name: &str, title: &str) -> Row {
+    Row::new(name, title, 100, 2_000_000)
+}
+
+fn large(name: &str, title: &str) -> Row {
+    Row::new(name, title, 1024, 400_000)
+}
+
+/// The rows in which every client has only the guarantees set.
+fn with_defaults() -> Vec<Row> {
+    let awaiting = |name, title, tasks, records| {
+        small(name, title).with(|row| {
+            (row.job.tasks, row.job.records, row.field) = (tasks, records, Field::Async);
+        })
+    };
+    let rows = [
+        large("1k", "1 KiB, no key"),
+        small("100b", "100 B, keyed"),
+        large("far", "1 KiB, one partition 20 ms away").with(|row| {
+            (row.place, row.partitions, row.job.records) = (Place::Far(20), 1, 100_000);
+            row.field = Field::Services;
+        }),
+        awaiting("1-task", "100 B, one task that awaits each send", 1, 1_000),
+        awaiting("256-tasks", "100 B, 256 tasks that await each send", 256, 100_000),
+    ];
+    let untuned = |row: &mut Row| {
+        (row.name, row.title) =
+            (format!("defaults-{}", row.name), format!("Defaults: produce {}", row.title));
+        (row.job.role, row.job.defaults) = ("produce".into(), true);
+    };
+    rows.map(|row| row.with(untuned)).into()
+}
+
 pub(crate) fn all() -> Vec<Row> {
-    let small = |name, title| Row::new(name, title, 100, 2_000_000);
-    let large = |name, title| Row::new(name, title, 1024, 400_000);
     let small_batches = |row: &mut Row| row.job.batch_size = 16 << 10;
     let steady = |row: &mut Row| {
         (row.job.rate, row.job.records, row.job.keyed) = (5_000, 15_000, true);
@@ -81,7 +114,7 @@ pub(crate) fn all() -> Vec<Row> {
     };
     let far = |name, title, partitions| {
         large(name, title).with(|row| {
-            (row.place, row.partitions, row.job.records) = (Place::Far, partitions, 100_000);
+            (row.place, row.partitions, row.job.records) = (Place::Far(10), partitions, 100_000);
         })
     };
     let both = |row: Row| ["produce", "consume"].map(|role| row.role(role));
@@ -96,7 +129,8 @@ pub(crate) fn all() -> Vec<Row> {
         row.with(|row| row.job.style = style.into()).role("consume")
     };
 
-    let mut rows = Vec::from(both(small("100b", "100 B, keyed")));
+    let mut rows = with_defaults();
+    rows.extend(both(small("100b", "100 B, keyed")));
     rows.push(small("100b-16k", "100 B, 16 KiB batches").with(small_batches).role("produce"));
     let many = small("100b-1000p", "100 B, 16 KiB batches, 1,000 partitions").with(small_batches);
     rows.extend(both(many.with(|row| (row.partitions, row.job.records) = (1000, 1_000_000))));

@@ -66,12 +66,20 @@ func (t *tally) report() string {
 
 func consume(j job) string {
 	t := newTally(j)
-	client, err := kgo.NewClient(consumerOptions(j)...)
+	options, handle := consumerOptions(j), t.add
+	if j["variant"] == "pools" {
+		options = append(options, kgo.WithPools(new(pools)))
+		handle = func(record *kgo.Record) {
+			t.add(record)
+			record.Recycle()
+		}
+	}
+	client, err := kgo.NewClient(options...)
 	check(err)
 	for t.seen < t.end {
 		fetches := client.PollFetches(context.Background())
 		check(fetches.Err())
-		fetches.EachRecord(t.add)
+		fetches.EachRecord(handle)
 	}
 	return t.report()
 }

@@ -19,14 +19,19 @@ func producerOptions(j job, topic string) []kgo.Opt {
 		"lz4":  kgo.Lz4Compression(),
 		"zstd": kgo.ZstdCompression(),
 	}
-	return []kgo.Opt{
+	options := []kgo.Opt{
 		kgo.DefaultProduceTopic(topic),
-		kgo.ProducerLinger(time.Duration(j.number("linger_ms")) * time.Millisecond),
-		kgo.ProducerBatchMaxBytes(int32(j.number("batch_size"))),
 		kgo.ProducerBatchCompression(codecs[j["codec"]]),
-		kgo.MaxBufferedBytes(bufferBytes),
-		kgo.MaxBufferedRecords(bufferBytes / j.number("value_len")),
 	}
+	if j.flag("defaults") {
+		return options
+	}
+	return append(options,
+		kgo.ProducerLinger(time.Duration(j.number("linger_ms"))*time.Millisecond),
+		kgo.ProducerBatchMaxBytes(int32(j.number("batch_size"))),
+		kgo.MaxBufferedBytes(bufferBytes),
+		kgo.MaxBufferedRecords(bufferBytes/j.number("value_len")),
+	)
 }
 
 type sender struct {
@@ -105,10 +110,10 @@ func sleepUntil(due time.Time, exactly bool) {
 	}
 }
 
-// ProduceSync cuts the linger short, so the same terms need Produce and a channel.
+// ProduceSync cuts the linger short, so a row that sets the linger needs Produce and a channel.
 func (s *sender) sendFromTasks(j job, count int) {
 	var running sync.WaitGroup
-	tasks := j.number("tasks")
+	tasks, defaults := j.number("tasks"), j.flag("defaults")
 	for first := range tasks {
 		running.Go(func() {
 			done := make(chan struct{}, 1)
@@ -117,6 +122,10 @@ func (s *sender) sendFromTasks(j job, count int) {
 				done <- struct{}{}
 			}
 			for index := first; index < count; index += tasks {
+				if defaults {
+					s.finished(s.client.ProduceSync(context.Background(), s.record(index)).First())
+					continue
+				}
 				s.client.Produce(context.Background(), s.record(index), finished)
 				<-done
 			}

@@ -66,16 +66,19 @@ public final class Driver {
         if (Boolean.parseBoolean(job.get("keyed"))) {
             Arrays.setAll(keys, index -> String.format("key-%012d", index).getBytes(StandardCharsets.UTF_8));
         }
-        Map<String, Object> settings = Map.of(
+        Map<String, Object> settings = new HashMap<>(Map.of(
             "bootstrap.servers", job.get("servers"),
             "acks", "all",
             "enable.idempotence", "true",
-            "linger.ms", job.get("linger_ms"),
-            "batch.size", job.get("batch_size"),
-            "compression.type", job.get("codec"),
-            // The system's own sizes, as the other clients have.
-            "send.buffer.bytes", -1,
-            "receive.buffer.bytes", -1);
+            "compression.type", job.get("codec")));
+        if (!Boolean.parseBoolean(job.get("defaults"))) {
+            settings.putAll(Map.of(
+                "linger.ms", job.get("linger_ms"),
+                "batch.size", job.get("batch_size"),
+                // The system's own sizes, as the other clients have.
+                "send.buffer.bytes", -1,
+                "receive.buffer.bytes", -1));
+        }
         KafkaProducer<byte[], byte[]> producer =
             new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
 

@@ -47,7 +47,7 @@ macro_rules! job {
 job! {
     /// `produce`, `consume` or `process`, which copies a topic exactly once.
     role: String,
-    /// The way to drive this client: empty, `async` or `one-thread`.
+    /// The way to drive this client: empty, `async`, `one-thread` or `pools`.
     variant: String,
     /// For Ottla alone: empty, `round-robin`, `streams` or `handler`.
     style: String,
@@ -77,6 +77,8 @@ job! {
     rate: u64,
     /// How many tasks each await their own send, or 0 for one that sends ahead.
     tasks: u64,
+    /// Whether the client keeps its own batch size, linger and buffer, and the next two are unused.
+    defaults: bool,
     /// `batch.size`.
     batch_size: usize,
     /// `linger.ms`.
@@ -103,14 +105,17 @@ impl Job {
 
     /// The equal terms of a producer, under the Java client's names.
     pub fn producer_properties(&self) -> Vec<(&'static str, String)> {
-        vec![
+        let mut properties = vec![
             ("bootstrap.servers", self.servers.clone()),
             ("acks", "all".into()),
             ("enable.idempotence", "true".into()),
-            ("linger.ms", self.linger_ms.to_string()),
-            ("batch.size", self.batch_size.to_string()),
             ("compression.type", self.codec.clone()),
-        ]
+        ];
+        if !self.defaults {
+            properties.push(("linger.ms", self.linger_ms.to_string()));
+            properties.push(("batch.size", self.batch_size.to_string()));
+        }
+        properties
     }
 
     /// The equal terms of a consumer, under the Java client's names.

@@ -22,8 +22,11 @@ async fn producer(job: &Job) -> Result<Producer> {
         _ => (Compression::None, None),
     };
     let builder = Kafka::builder(&job.servers).connect().await?.producer();
-    let builder = builder.acks(Acks::All).idempotent(true).buffer_memory(BUFFER_BYTES);
-    let builder = builder.linger(Duration::from_millis(job.linger_ms)).batch_size(job.batch_size);
+    let mut builder = builder.acks(Acks::All).idempotent(true);
+    if !job.defaults {
+        builder = builder.buffer_memory(BUFFER_BYTES).batch_size(job.batch_size);
+        builder = builder.linger(Duration::from_millis(job.linger_ms));
+    }
     Ok(builder.compression(codec).compression_level(level).build().await?)
 }
 

@@ -47,10 +47,12 @@ fn config(job: &Job, properties: Vec<(&str, String)>) -> ClientConfig {
 
 fn producer_config(job: &Job) -> ClientConfig {
     let mut config = config(job, job.producer_properties());
-    config
-        .set("partitioner", "murmur2_random")
-        .set("queue.buffering.max.kbytes", (BUFFER_BYTES / 1024).to_string())
-        .set("queue.buffering.max.messages", job.window().to_string());
+    if !job.defaults {
+        config
+            .set("partitioner", "murmur2_random")
+            .set("queue.buffering.max.kbytes", (BUFFER_BYTES / 1024).to_string())
+            .set("queue.buffering.max.messages", job.window().to_string());
+    }
     if job.codec == "zstd" {
         config.set("compression.level", "3");
     }
