@@ -11,8 +11,11 @@ fn zigzag(value: i64) -> u64 {
 
 #[inline]
 pub(crate) fn len(value: i64) -> usize {
-    // The bit count divided by 7 and rounded up, without a division.
-    (((zigzag(value) | 1).ilog2() * 9 + 73) / 64) as usize
+    match zigzag(value) {
+        ..0x80 => 1,
+        0x80..0x4000 => 2,
+        long => long.ilog2() as usize / 7 + 1,
+    }
 }
 
 #[inline]

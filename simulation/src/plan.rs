@@ -122,6 +122,8 @@ pub(crate) struct Plan {
     pub(crate) from_earliest: bool,
     pub(crate) mischief: Vec<Mischief>,
     pub(crate) request_timeout: Duration,
+    /// Whether producers send megabytes at a time, so that batches and the buffer have to adapt.
+    pub(crate) bulky: bool,
 }
 
 impl Plan {
@@ -152,7 +154,9 @@ impl Plan {
             from_earliest: is_tame || dice.one_in(3),
             mischief: workload.mischief().into_iter().filter(|_| dice.one_in(rarity)).collect(),
             request_timeout: Duration::from_millis(dice.pick(&[300, 1000, 3000])),
+            bulky: false,
         };
+        plan.bulky = !plan.has_consumers() && dice.one_in(4);
         // No client can keep a commit by name, which the network delays while its topic is deleted
         // and made again, out of the new topic. Transactions of version 1 always commit by name.
         let is_by_name = plan.offsets_go_by_name

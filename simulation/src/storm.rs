@@ -47,9 +47,10 @@ fn shape_cluster(world: &World) {
     cluster.add_unknown_tags(dice.one_in(6));
     cluster.reverse_aborted_list(dice.one_in(3));
     cluster.hide_leader_epochs(dice.one_in(10));
-    if dice.one_in(4) {
+    if dice.one_in(if world.plan.bulky { 2 } else { 4 }) {
         // Above the largest record, so that batches are split and no record is refused.
-        cluster.set_topic_config(INPUT, "max.message.bytes", 450).unwrap();
+        let limit = if world.plan.bulky { dice.pick(&[41_000, 200_000]) } else { 450 };
+        cluster.set_topic_config(INPUT, "max.message.bytes", limit).unwrap();
     }
     if world.plan.offsets_go_by_name {
         cluster.cap_version(Api::OffsetCommit, 9);

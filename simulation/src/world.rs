@@ -86,8 +86,16 @@ impl World {
     pub(crate) fn new_record(&self) -> (u64, Vec<u8>) {
         let value = self.next_value.fetch_add(1, Relaxed);
         let mut payload = format!("{value} ").into_bytes();
-        payload.resize(self.dice.pick(&[8, 8, 20, 60, 300]), b'.');
+        let sizes: &[_] =
+            if self.plan.bulky { &[8, 5000, 40_000, 40_000] } else { &[8, 8, 20, 60, 300] };
+        let padding = self.dice.pick(sizes) - payload.len();
+        payload.extend(vec![b'.'; padding]);
         (value, payload)
+    }
+
+    /// How many records a producer sends in one go: `usual`, or in a bulky run sometimes megabytes.
+    pub(crate) fn burst(&self, usual: u64) -> u64 {
+        if self.plan.bulky && self.dice.one_in(3) { self.dice.pick(&[30, 30, 300]) } else { usual }
     }
 
     pub(crate) fn values_drawn(&self) -> u64 {

@@ -70,11 +70,6 @@ impl BufferPool {
         self.0.lock().bytes
     }
 
-    /// Frees idle buffers until at most `bytes` are kept.
-    pub(crate) fn trim_to(&self, bytes: usize) {
-        self.0.lock().trim_to(bytes);
-    }
-
     /// Trims to `bytes`, and from now on frees idle buffers before a new one would pass that.
     pub(crate) fn set_room(&self, bytes: usize) {
         let mut idle = self.0.lock();
@@ -179,7 +174,7 @@ mod tests {
         assert_eq!(pool.idle_bytes(), 200);
         pool.give_back(Vec::with_capacity(150));
         assert_eq!(pool.idle_bytes(), 250);
-        pool.trim_to(0);
+        pool.set_room(0);
         assert_eq!(pool.idle_bytes(), 0);
     }
 }

@@ -9,9 +9,9 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::accumulator::{Budget, Inbox, Partitioner, Routes, Token, Unsettled};
+use super::accumulator::{Budget, Inbox, Pace, Partitioner, Routes, Token, Unsettled};
 use super::api::{ProducerMetrics, Settings};
-use super::delivery::{Callbacks, ErrorLog, FailureLog};
+use super::delivery::{Callbacks, ErrorLog, FailureLog, Home};
 use super::exit::CALLBACK_PATIENCE;
 use super::sender::Sender;
 use super::state::{Piece, Pieces, Serial};
@@ -37,9 +37,11 @@ pub(crate) struct Shared {
     pub(crate) routes: Routes,
     pub(crate) lookups: Mutex<Lookups>,
     pub(crate) budget: Arc<Budget>,
-    /// Boxed, so that the sender's writes stay off the cache lines that every send reads.
-    pub(crate) inbox: Box<Inbox>,
-    pub(crate) callbacks: Arc<Callbacks>,
+    /// These two are on the heap, so that the sender's writes stay off the cache lines that every
+    /// send reads.
+    pub(crate) inbox: Arc<Inbox>,
+    pub(crate) pace: Box<Pace>,
+    pub(crate) home: Arc<Home>,
     pub(crate) failures: FailureLog,
     pub(crate) last_fault: LastFault,
     built: tokio::time::Instant,
@@ -79,15 +81,24 @@ impl Running {
         let runtime = cluster.context().runtime.clone();
         let admits = settings.transactional_id.is_none().then_some(Token::PLAIN);
         let errors = settings.transactional_id.is_none().then(|| ErrorLog::new(runtime.clone()));
-        let budget = Budget::new(settings.buffer_memory, settings.batch_size);
+        let budget = Budget::new(settings.buffer_memory(), settings.batch_size());
+        let inbox = Arc::new(Inbox::new(admits));
+        let for_deliveries = Arc::downgrade(&inbox);
+        let on_awaited =
+            move |serial| drop(for_deliveries.upgrade().inspect(|it| it.note_awaited(serial)));
+        let home = Home {
+            callbacks: Callbacks::new(runtime.clone()),
+            on_awaited: settings.linger.is_none().then(|| Box::new(on_awaited) as _),
+        };
         let shared = Arc::new(Shared {
             batch_limit: settings.batch_limit(),
             partitioner,
             routes: Routes::new(cluster.clone(), budget.clone()),
             lookups: Mutex::default(),
             budget,
-            inbox: Box::new(Inbox::new(admits)),
-            callbacks: Callbacks::new(runtime.clone()),
+            inbox,
+            pace: Box::new(Pace::new(&settings)),
+            home: Arc::new(home),
             failures: FailureLog::new(errors),
             last_fault,
             built: cluster.context().runtime.now(),
@@ -166,7 +177,7 @@ impl Shared {
     }
 
     async fn wait_for_callbacks(&self, deadline: tokio::time::Instant) -> Result<()> {
-        let finished = self.runtime().until(deadline, self.callbacks.wait_for_present()).await;
+        let finished = self.runtime().until(deadline, self.home.callbacks.wait_for_present()).await;
         finished.ok_or_else(|| Error::timeout("delivery callbacks are still running", None))
     }
 
@@ -186,7 +197,7 @@ impl Shared {
         &self,
         serial: Serial,
         batch: Unsettled,
-        pieces: Pieces,
+        mut pieces: Pieces,
         memory: Option<Bytes>,
     ) {
         let (queue, outcome) = batch;
@@ -196,11 +207,9 @@ impl Shared {
         }
         queue.backlog.fetch_sub(1, Relaxed);
         let records = outcome.records();
-        let name = |piece: Piece| Piece {
-            result: piece.result.map_err(|error| error.with_partition(&queue.partition)),
-            ..piece
-        };
-        let pieces = pieces.into_iter().map(name).collect();
+        for error in pieces.iter_mut().filter_map(|piece| piece.result.as_mut().err()) {
+            *error = error.clone().with_partition(&queue.partition);
+        }
         let (failed, failure) = match outcome.count_failed(&pieces) {
             // Every delivery holds the outcome, and so do we.
             Some((failed, error)) => {
@@ -219,11 +228,12 @@ impl Shared {
     fn end(&self, result: Result<()>, doubt: bool) {
         let reason = result.clone().err().filter(Error::is_fatal).unwrap_or_else(Self::closed);
         let reason = reason.with_doubt(false);
-        for (serial, batch) in self.inbox.abandon(&reason) {
+        for (serial, batch) in self.inbox.abandon(&reason).into_entries() {
             let result = Err(reason.clone().with_doubt(doubt));
             self.settle(serial, batch, [Piece { first: 0, result }].into(), None);
         }
         self.budget.close();
+        self.pace.stop();
         self.failures.flush_errors();
         self.routes.stop_watching();
         self.settled_below.send_replace(Serial::MAX);

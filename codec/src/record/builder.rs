@@ -90,28 +90,28 @@ impl BatchBuilder {
         with_prefix(record.body_len(self.timestamp_delta(record), self.info.count))
     }
 
-    /// Grows to exactly `capacity` bytes. It never shrinks.
-    pub fn grow_to(&mut self, capacity: usize) {
-        self.buffer.reserve_exact(capacity.saturating_sub(self.buffer.len()));
+    /// Copies the records into `larger`, which must be empty, and returns their old buffer.
+    pub fn move_to(&mut self, mut larger: Vec<u8>) -> Vec<u8> {
+        larger.extend_from_slice(&self.buffer);
+        std::mem::replace(&mut self.buffer, larger)
     }
 
     /// Appends `record` if all records then fit both `limit` bytes and the present capacity.
     ///
-    /// It never allocates. The error holds [`record_len`](Self::record_len).
+    /// It never allocates, and returns how many bytes it added.
     #[inline(always)]
-    pub fn try_append(&mut self, record: &RecordFields<'_>, limit: usize) -> Result<(), usize> {
+    pub fn try_append(&mut self, record: &RecordFields<'_>, limit: usize) -> Option<usize> {
         let timestamp_delta = self.timestamp_delta(record);
         let body_len = record.body_len(timestamp_delta, self.info.count);
         let len = with_prefix(body_len);
         if self.buffer.len() + len > limit.min(self.buffer.capacity()) {
-            return Err(len);
+            return None;
         }
         self.write(record, timestamp_delta, body_len);
-        Ok(())
+        Some(len)
     }
 
     /// Appends `record`, growing if need be.
-    #[inline]
     pub fn append(&mut self, record: &RecordFields<'_>) {
         let timestamp_delta = self.timestamp_delta(record);
         let body_len = record.body_len(timestamp_delta, self.info.count);

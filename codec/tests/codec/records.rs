@@ -154,12 +154,12 @@ fn try_append_stops_at_the_limit_and_at_the_capacity() {
     numbered(1)[0].with_fields(|record| {
         let len = lone_record_len(record);
         let mut builder = BatchBuilder::new(Vec::new());
-        assert_eq!(builder.try_append(record, usize::MAX), Err(len));
-        builder.grow_to(2 * len);
-        assert_eq!(builder.try_append(record, len - 1), Err(len));
-        assert_eq!(builder.try_append(record, len), Ok(()));
-        assert_eq!(builder.try_append(record, usize::MAX), Ok(()));
-        assert_eq!(builder.try_append(record, usize::MAX), Err(len));
+        assert_eq!(builder.try_append(record, usize::MAX), None);
+        builder.move_to(Vec::with_capacity(2 * len));
+        assert_eq!(builder.try_append(record, len - 1), None);
+        assert_eq!(builder.try_append(record, len), Some(len));
+        assert_eq!(builder.try_append(record, usize::MAX), Some(len));
+        assert_eq!(builder.try_append(record, usize::MAX), None);
         assert_eq!((builder.count(), builder.len(), builder.capacity()), (2, 2 * len, 2 * len));
         let reused = BatchBuilder::new(builder.finish().0);
         assert_eq!((reused.len(), reused.capacity()), (0, 2 * len));
@@ -170,7 +170,7 @@ fn try_append_stops_at_the_limit_and_at_the_capacity() {
 fn appending_checking_and_iterating_allocate_nothing() {
     let mut builder = BatchBuilder::new(Vec::with_capacity(1 << 16));
     numbered(1)[0].with_fields(|record| {
-        within_memory(0, || while builder.try_append(record, usize::MAX).is_ok() {});
+        within_memory(0, || while builder.try_append(record, usize::MAX).is_some() {});
     });
     let batch = first_batch(&plain(1_000)).unwrap().unwrap();
     let payload = batch.payload();

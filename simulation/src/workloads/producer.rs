@@ -36,9 +36,10 @@ async fn live(world: &Arc<World>, name: &str, idempotent: bool, client: Client) 
         builder.build().await.inspect_err(|error| world.tolerate("build", error)).ok()?;
 
     while world.is_stormy() {
-        for _ in 0..dice.pick(&[1, 2, 5, 12]) {
+        let count = world.burst(dice.pick(&[1, 2, 5, 12]));
+        for _ in 0..count {
             send(world, &producer, &sending, &history).await;
-            if dice.one_in(3) {
+            if dice.one_in(if count > 12 { count } else { 3 }) {
                 dice.pause(20).await;
             }
         }

@@ -30,24 +30,35 @@ impl Sending {
     pub(super) fn draw(world: &Arc<World>, client: &Client) -> (Arc<Self>, ProducerBuilder) {
         use Compression::{Lz4, Snappy};
         let dice = &world.dice;
+        // Where it is `None`, a setting is left to adapt.
+        let (buffer_memory, batch_size, max_request_size) = match world.plan.bulky {
+            true => (dice.pick(&[None, None, Some(2 << 20)]), None, None),
+            false => (
+                dice.pick(&[Some(1024), Some(4096), Some(1 << 20), None]),
+                dice.pick(&[Some(0), Some(200), Some(1024), None]),
+                dice.pick(&[Some(1024), None]),
+            ),
+        };
+        let linger =
+            dice.pick(&[Some(0), Some(5), Some(50), None, None]).map(Duration::from_millis);
         let sending = Self {
             world: world.clone(),
             max_block: world.plan.deadline(dice),
             delivery_timeout: world.plan.deadline(dice),
-            buffer_memory: dice.pick(&[1024, 4096, 1 << 20]),
+            buffer_memory: buffer_memory.unwrap_or(32 << 20),
             compression: dice.pick(&[Compression::None, Compression::None, Lz4, Snappy]),
             unsettled: Mutex::default(),
         };
         let builder = (client.producer())
             .max_block(sending.max_block)
             .delivery_timeout(sending.delivery_timeout)
-            .buffer_memory(sending.buffer_memory)
             .compression(sending.compression)
-            .batch_size(dice.pick(&[0, 200, 1024]))
-            .max_request_size(dice.pick(&[1024, 1 << 20]))
-            .linger(Duration::from_millis(dice.pick(&[0, 5, 50])))
             .max_in_flight(dice.pick(&[1, 2, 5, 5]))
             .partitioning(dice.pick(&[Partitioning::UniformSticky, Partitioning::RoundRobin]));
+        let builder = buffer_memory.into_iter().fold(builder, ProducerBuilder::buffer_memory);
+        let builder = batch_size.into_iter().fold(builder, ProducerBuilder::batch_size);
+        let builder = max_request_size.into_iter().fold(builder, ProducerBuilder::max_request_size);
+        let builder = linger.into_iter().fold(builder, ProducerBuilder::linger);
         info!("{builder:?}");
         (Arc::new(sending), builder)
     }

@@ -92,7 +92,12 @@ impl Writer<'_> {
         let Some(transaction) = begun.transpose()? else { return Ok(()) };
         info!("began");
         self.history.begin();
-        for _ in 0..dice.pick(&[0, 1, 2, 4, 8]).max(u8::from(!wild)) {
+        let count = if wild {
+            self.world.burst(dice.pick(&[0, 1, 2, 4, 8]))
+        } else {
+            dice.pick(&[1, 2, 8])
+        };
+        for _ in 0..count {
             let new = self.world.new_record();
             let record = self.sending.record(dice.pick(&[INPUT, OUTPUT]), &new.1);
             if let Some(sent) = self.call(wild, "send", transaction.send(record)).await {
@@ -108,7 +113,7 @@ impl Writer<'_> {
                 self.sending.watch(&self.history, &new, delivery);
             }
             self.sending.check_memory(self.producer.metrics()).await;
-            if wild && dice.one_in(3) {
+            if wild && dice.one_in(if count > 8 { count } else { 3 }) {
                 dice.pause(500).await;
             }
         }

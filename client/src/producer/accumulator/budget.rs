@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use bytes::Bytes;
 use tokio::sync::{Notify, Semaphore};
 
-use crate::base::buffers::BufferPool;
+use super::spare::SpareBuffers;
 
 /// The reserve is this fraction of the buffer, unless that would not hold two batches.
 const RESERVE_DIVISOR: usize = 16;
@@ -26,7 +26,9 @@ pub(crate) struct Budget {
     total: usize,
     reserve: usize,
     partitions: AtomicUsize,
-    buffers: BufferPool,
+    spare: SpareBuffers,
+    /// The most bytes of spare buffers that the present load could use.
+    working_set: AtomicUsize,
 }
 
 /// What one partition holds.
@@ -69,7 +71,8 @@ impl Budget {
             total,
             reserve,
             partitions: AtomicUsize::new(1),
-            buffers: BufferPool::new(total),
+            spare: SpareBuffers::default(),
+            working_set: total.into(),
         })
     }
 
@@ -80,6 +83,10 @@ impl Budget {
     /// Among how many partitions the reserve is shared.
     pub(crate) fn set_partitions(&self, count: usize) {
         self.partitions.store(count.max(1), Relaxed);
+    }
+
+    pub(crate) fn set_working_set(&self, bytes: usize) {
+        self.working_set.store(bytes, Relaxed);
     }
 
     pub(crate) fn try_charge(
@@ -188,9 +195,9 @@ impl Budget {
         }
     }
 
-    /// Idle buffers are memory too, so they may use only what is not charged.
-    fn trim(&self) {
-        self.buffers.trim_to(self.free.available_permits());
+    /// Spare buffers are memory too, so they may use only what is not charged.
+    fn spare_room(&self) -> usize {
+        self.free.available_permits().min(self.working_set.load(Relaxed))
     }
 }
 
@@ -209,16 +216,18 @@ impl Charge {
 
     /// An empty buffer of the size that was charged.
     pub(crate) fn buffer(&self) -> Vec<u8> {
-        let buffer = self.0.budget.buffers.take(self.0.bytes, self.0.bytes);
-        self.0.budget.trim();
-        buffer
+        self.0.budget.spare.take(self.0.bytes, self.0.budget.spare_room())
+    }
+
+    /// Takes back a buffer that a batch has outgrown.
+    pub(crate) fn recycle(&self, buffer: Vec<u8>) {
+        self.0.budget.spare.give_back(buffer, self.0.budget.spare_room());
     }
 
     /// `other` must be of the same partition.
     pub(crate) fn absorb(&mut self, mut other: Charge) {
         self.0.bytes += std::mem::take(&mut other.0.bytes);
         self.0.common += std::mem::take(&mut other.0.common);
-        self.0.budget.trim();
     }
 
     pub(crate) fn shrink_to(&mut self, bytes: usize) {
@@ -269,7 +278,8 @@ impl AsRef<[u8]> for Charged {
 
 impl Drop for Charged {
     fn drop(&mut self) {
-        self.charge.0.budget.buffers.give_back(std::mem::take(&mut self.buffer));
+        let Claim { budget, bytes, .. } = &self.charge.0;
+        budget.spare.give_back(std::mem::take(&mut self.buffer), budget.spare_room() + bytes);
     }
 }
 
@@ -301,10 +311,10 @@ mod tests {
         let first = budget.try_charge(&account, exactly(600)).unwrap();
         let buffer = first.buffer();
         drop(first.freeze(buffer));
-        assert_eq!(budget.buffers.idle_bytes(), 600);
+        assert_eq!(budget.spare.bytes(), 600);
         let second = budget.try_charge(&account, exactly(500)).unwrap();
         assert_eq!(second.buffer().capacity(), 500);
-        assert_eq!(budget.buffers.idle_bytes(), 0);
+        assert_eq!(budget.spare.bytes(), 0);
     }
 
     #[test]

@@ -1,7 +1,6 @@
 //! What callers tell the sender task. Admitting a batch and closing are decided under one lock,
 //! so no record slips in behind a close or the end of a transaction.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
@@ -13,7 +12,7 @@ use super::queue::{Batch, PartitionQueue};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::Runtime;
 use crate::producer::delivery::Outcome;
-use crate::producer::state::Serial;
+use crate::producer::state::{Serial, SerialMap};
 use crate::producer::transaction::Command;
 
 /// Says on whose behalf a record is sent. Each transaction has its own.
@@ -33,6 +32,10 @@ pub(crate) enum Event {
         at: Instant,
     },
     Filled(Batch),
+    /// An open batch has grown so large that it should not linger.
+    Ripe(Serial),
+    /// Somebody waits for the result of an open batch.
+    Awaited(Serial),
     /// Batches opened so far should not linger.
     Hurry,
     Transaction(Token, Command),
@@ -45,13 +48,27 @@ pub(crate) type Unsettled = (Arc<PartitionQueue>, Arc<Outcome>);
 
 pub(crate) struct Inbox(Mutex<State>);
 
+/// Wakes the sender when it is dropped, which a caller does after letting go of its partition.
+#[derive(Default)]
+pub(crate) struct Wake(Option<Waker>);
+
+/// For what the sender will wake by itself, so that nobody need wake it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Promises {
+    /// A timer is set for the end of an older batch's linger, which is soon enough for a new one.
+    pub(crate) linger: bool,
+    /// No awaited batch could leave before a reply comes.
+    pub(crate) reply: bool,
+}
+
 struct State {
     events: Vec<Event>,
     /// Set while the sender sleeps.
     waker: Option<Waker>,
     is_signalled: bool,
-    /// The sender will wake for an older batch's linger, which is soon enough for a new one.
-    wakes_soon: bool,
+    /// One of the events is `Awaited`.
+    is_awaited: bool,
+    promises: Promises,
     admits: Option<Token>,
     last_token: Token,
     /// Why nothing is admitted any more.
@@ -60,7 +77,7 @@ struct State {
     hurried_below: Serial,
     memory_waiters: usize,
     /// Kept here, and not by the sender, so that they can be settled even if it dies.
-    unsettled: BTreeMap<Serial, Unsettled>,
+    unsettled: SerialMap<Unsettled>,
 }
 
 impl Inbox {
@@ -69,14 +86,15 @@ impl Inbox {
             events: Vec::new(),
             waker: None,
             is_signalled: false,
-            wakes_soon: false,
+            is_awaited: false,
+            promises: Promises::default(),
             admits,
             last_token: Token::PLAIN,
             closed: None,
             next_serial: 0,
             hurried_below: 0,
             memory_waiters: 0,
-            unsettled: BTreeMap::new(),
+            unsettled: SerialMap::default(),
         }))
     }
 
@@ -84,19 +102,21 @@ impl Inbox {
         self.0.lock().check_admits(token)
     }
 
-    /// Registers a new batch. It also says whether the sender must be woken for it.
+    /// Registers a new batch.
     pub(crate) fn open(
         &self,
         queue: &Arc<PartitionQueue>,
         token: Token,
         outcome: &Arc<Outcome>,
         runtime: &Runtime,
-    ) -> Result<(Serial, bool)> {
+        wake: &mut Wake,
+    ) -> Result<Serial> {
         let mut state = self.0.lock();
         state.check_admits(token)?;
         let serial = state.next_serial;
         state.next_serial += 1;
-        state.unsettled.insert(serial, (queue.clone(), outcome.clone()));
+        outcome.set_serial(serial);
+        state.unsettled.push(serial, (queue.clone(), outcome.clone()));
         queue.backlog.fetch_add(1, Relaxed);
         // Read under the lock, so that serials and times rise together.
         let at = runtime.now();
@@ -105,12 +125,26 @@ impl Inbox {
         if memory_is_short {
             state.hurry();
         }
-        Ok((serial, memory_is_short || !state.wakes_soon))
+        if memory_is_short || !state.promises.linger {
+            state.signal(wake);
+        }
+        Ok(serial)
     }
 
-    /// The caller wakes the sender, once it has let go of its partition's lock.
-    pub(crate) fn push(&self, event: Event) {
-        self.0.lock().events.push(event);
+    pub(crate) fn push(&self, event: Event, wake: &mut Wake) {
+        let mut state = self.0.lock();
+        state.events.push(event);
+        state.signal(wake);
+    }
+
+    pub(crate) fn note_awaited(&self, serial: Serial) {
+        let mut wake = Wake::default();
+        let mut state = self.0.lock();
+        state.events.push(Event::Awaited(serial));
+        state.is_awaited = true;
+        if !state.promises.reply {
+            state.signal(&mut wake);
+        }
     }
 
     pub(crate) fn wake(&self) {
@@ -179,14 +213,10 @@ impl Inbox {
     }
 
     fn with_wake<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut wake = Wake::default();
         let mut state = self.0.lock();
         let result = change(&mut state);
-        state.is_signalled = true;
-        let waker = state.waker.take();
-        drop(state);
-        if let Some(waker) = waker {
-            waker.wake();
-        }
+        state.signal(&mut wake);
         result
     }
 }
@@ -196,32 +226,34 @@ impl Inbox {
     /// Swaps the events for `empty`.
     pub(crate) fn take_events(&self, empty: &mut Vec<Event>) {
         let mut state = self.0.lock();
-        (state.waker, state.is_signalled) = (None, false);
+        (state.waker, state.is_signalled, state.is_awaited) = (None, false, false);
         std::mem::swap(&mut state.events, empty);
     }
 
-    /// `wakes_soon` promises that a timer is set for the end of some batch's linger.
-    pub(crate) fn poll_signal(&self, cx: &mut Context<'_>, wakes_soon: bool) -> Poll<()> {
+    pub(crate) fn poll_signal(&self, cx: &mut Context<'_>, promises: Promises) -> Poll<()> {
         let mut state = self.0.lock();
-        if state.is_signalled || (!wakes_soon && !state.events.is_empty()) {
+        // These came under promises that no longer hold.
+        let is_overdue =
+            (!promises.linger && !state.events.is_empty()) || (!promises.reply && state.is_awaited);
+        if state.is_signalled || is_overdue {
             return Poll::Ready(());
         }
-        (state.waker, state.wakes_soon) = (Some(cx.waker().clone()), wakes_soon);
+        (state.waker, state.promises) = (Some(cx.waker().clone()), promises);
         Poll::Pending
     }
 
     pub(crate) fn remove(&self, serial: Serial) -> Option<Unsettled> {
-        self.0.lock().unsettled.remove(&serial)
+        self.0.lock().unsettled.remove(serial)
     }
 
     /// Every batch with a lower serial is settled.
     pub(crate) fn settled_below(&self) -> Serial {
         let state = self.0.lock();
-        state.unsettled.keys().next().copied().unwrap_or(state.next_serial)
+        state.unsettled.first().map_or(state.next_serial, |(serial, _)| serial)
     }
 
     /// For when the sender has ended: closes, and gives up all that is left.
-    pub(crate) fn abandon(&self, reason: &Error) -> BTreeMap<Serial, Unsettled> {
+    pub(crate) fn abandon(&self, reason: &Error) -> SerialMap<Unsettled> {
         let mut state = self.0.lock();
         state.closed = Some(reason.clone());
         let (events, unsettled) =
@@ -232,7 +264,21 @@ impl Inbox {
     }
 }
 
+impl Drop for Wake {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(waker) = self.0.take() {
+            waker.wake();
+        }
+    }
+}
+
 impl State {
+    fn signal(&mut self, wake: &mut Wake) {
+        self.is_signalled = true;
+        wake.0 = self.waker.take().or(wake.0.take());
+    }
+
     fn check_admits(&self, token: Token) -> Result<()> {
         match &self.closed {
             Some(reason) => Err(reason.clone()),

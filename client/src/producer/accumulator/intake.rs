@@ -2,7 +2,9 @@
 
 use std::cell::Cell;
 use std::collections::btree_map::Entry;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use ottla_codec::{EncodedHeaders, MAX_HEADERS, RecordFields, put_header};
@@ -11,12 +13,13 @@ use tokio::time::Instant;
 use super::budget::{Account, Charge, Need};
 use super::inbox::Token;
 use super::partitioner::{Choice, PartitionQuery, Route};
-use super::queue::{PartitionQueue, Refusal};
+use super::queue::{PartitionQueue, Pass, Place, Refusal};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::ids::check_topic_name;
 use crate::base::record::Record;
 use crate::producer::delivery::Delivery;
 use crate::producer::shared::{Phase, Shared};
+use crate::producer::state::PATIENCE;
 
 /// A send that never waits must still let other tasks run. tokio yields once in 128 calls, so
 /// asking it this seldom makes that once in a few thousand records.
@@ -33,11 +36,24 @@ thread_local! {
 }
 
 /// Why a record was not accepted at once.
+#[derive(Default)]
 enum Stall {
+    #[default]
     Metadata,
+    Pace(Choice),
     /// Boxed, so that the result of every send stays small.
     Memory(Box<Shortage>),
     Failed(Error),
+}
+
+/// One attempt to have a record accepted.
+#[derive(Default)]
+struct Offer {
+    /// The partition, if an earlier attempt chose it.
+    chosen: Option<Choice>,
+    pass: Pass,
+    /// Set if it fails.
+    stall: Stall,
 }
 
 struct Shortage {
@@ -46,20 +62,51 @@ struct Shortage {
     account: Arc<Account>,
 }
 
-impl Shared {
+/// The future of a send.
+pub(crate) struct Sending<'a> {
+    shared: &'a Shared,
+    record: Record<'a>,
+    token: Token,
+    /// Boxed, so that every send does not carry the room for waiting.
+    waiting: Option<Pin<Box<dyn Future<Output = Result<Delivery>> + Send + Sync + 'a>>>,
+}
+
+impl Future for Sending<'_> {
+    type Output = Result<Delivery>;
+
     #[inline(always)]
-    pub(crate) async fn send(&self, record: &Record<'_>, token: Token) -> Result<Delivery> {
-        let sends = SENDS.get().wrapping_add(1);
-        SENDS.set(sends);
-        if sends.is_multiple_of(SENDS_PER_YIELD_CHECK) {
-            tokio::task::coop::consume_budget().await;
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Delivery>> {
+        let mut state = Offer::default();
+        if self.waiting.is_none() {
+            let sends = SENDS.get().wrapping_add(1);
+            SENDS.set(sends);
+            if sends.is_multiple_of(SENDS_PER_YIELD_CHECK) {
+                ready!(pin!(tokio::task::coop::consume_budget()).poll(cx));
+            }
+            if let Some(delivery) = self.shared.offer(&self.record, self.token, &mut state) {
+                // It is still empty, and a call of its destructor would show in the profile.
+                std::mem::forget(state);
+                return Poll::Ready(Ok(delivery));
+            }
         }
-        match self.offer(record, token, None, &mut None) {
-            Ok(delivery) => Ok(delivery),
-            Err(Stall::Failed(error)) => Err(error),
-            // Boxed, so that the future of every send does not carry the room for waiting.
-            Err(stall) => Box::pin(self.wait_and_offer(record, token, stall)).await,
-        }
+        self.wait(state.stall, cx)
+    }
+}
+
+impl Sending<'_> {
+    #[cold]
+    fn wait(&mut self, stall: Stall, cx: &mut Context<'_>) -> Poll<Result<Delivery>> {
+        let Self { shared, record, token, waiting } = self;
+        let start = || Box::pin(shared.wait_and_offer(record.clone(), *token, stall)) as _;
+        waiting.get_or_insert_with(start).as_mut().poll(cx)
+    }
+}
+
+impl Shared {
+    /// Not an async function, which would copy the record twice and be too large to be inlined.
+    #[inline(always)]
+    pub(crate) fn send<'a>(&'a self, record: Record<'a>, token: Token) -> Sending<'a> {
+        Sending { shared: self, record, token, waiting: None }
     }
 
     #[inline]
@@ -68,19 +115,21 @@ impl Shared {
         record: &Record<'_>,
         token: Token,
     ) -> Result<Delivery> {
-        self.offer(record, token, None, &mut None).map_err(|stall| match stall {
+        let mut state = Offer { pass: Pass { credit: None, skips_pace: true }, ..Offer::default() };
+        self.offer(record, token, &mut state).ok_or_else(|| match state.stall {
             Stall::Failed(error) => error,
+            Stall::Pace(_) => unreachable!("it skips the pace"),
             Stall::Metadata => self.look_up_in_background(record, token),
-            Stall::Memory(short) => self.inbox.check_admits(token).err().unwrap_or_else(|| {
+            Stall::Memory(short) => {
                 // Or the next try would meet the same partition, which may be dead.
                 let table = self.routes.table();
                 if let Some(route) = table.get(record.topic).filter(|_| short.choice.sticky) {
                     route.move_on(short.choice.partition);
                 }
                 self.inbox.hurry();
-                let limit = self.settings.buffer_memory;
+                let limit = self.settings.buffer_memory();
                 Error::new(ErrorKind::WouldBlock, format!("buffer.memory ({limit}) is full"))
-            }),
+            }
         })
     }
 
@@ -100,43 +149,71 @@ impl Shared {
     }
 
     /// The one synchronous step in which a record is accepted.
+    ///
+    /// Only this wrapper is inlined in the caller's future. What it calls returns in registers: a
+    /// larger result is copied with wide loads, which stall until the record's own stores are done.
     #[inline(always)]
-    fn offer(
+    fn offer(&self, record: &Record<'_>, token: Token, state: &mut Offer) -> Option<Delivery> {
+        let timestamp = record.timestamp.unwrap_or_else(|| self.cluster.context().wall_millis());
+        let Place { outcome, index } = self.place(record, timestamp, token, state)?;
+        Some(Delivery::new(outcome, index, timestamp))
+    }
+
+    #[inline(never)]
+    fn place(
         &self,
         record: &Record<'_>,
+        timestamp: i64,
         token: Token,
-        chosen: Option<Choice>,
-        credit: &mut Option<Charge>,
-    ) -> Result<Delivery, Stall> {
+        state: &mut Offer,
+    ) -> Option<Place> {
+        match self.try_place(record, timestamp, token, state) {
+            Ok(place) => Some(place),
+            Err(stall) => {
+                state.stall = stall;
+                None
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn try_place(
+        &self,
+        record: &Record<'_>,
+        timestamp: i64,
+        token: Token,
+        state: &mut Offer,
+    ) -> Result<Place, Stall> {
         let table = self.routes.lend();
         let route = table.get(record.topic).ok_or(Stall::Metadata)?;
-        let choice = match chosen {
+        let choice = match state.chosen {
             Some(choice) => choice,
             None => self.choose(record, route)?,
         };
         let queue = route.queue(choice.partition).ok_or(Stall::Metadata)?;
-        let timestamp = match record.timestamp {
-            None => self.cluster.context().wall_millis(),
-            Some(given @ 0..) => given,
-            Some(given) => return Err(Stall::Failed(negative_timestamp(record, given))),
-        };
+        if timestamp < 0 {
+            return Err(Stall::Failed(negative_timestamp(record, timestamp)));
+        }
         let (count, bytes) = match record.headers.is_empty() {
             true => (0, Vec::new()),
             false => encode_headers(record).map_err(Stall::Failed)?,
         };
         let headers = EncodedHeaders { count, bytes: &bytes };
         let fields = RecordFields { timestamp, key: record.key, value: record.value, headers };
-        let appended = queue.append(self, &fields, token, choice.sticky, credit);
+        let turn_lens = || route.sticky.turn_lens(self.batch_limit, self.settings.batches_adapt());
+        let appended =
+            queue.append(self, &fields, token, choice.sticky.then(turn_lens), &mut state.pass);
         if (1..=MAX_KEPT_SCRATCH).contains(&bytes.capacity()) {
             let _ = HEADER_SCRATCH.try_with(|kept| kept.set(bytes));
         }
         match appended {
-            Ok(appended) => {
-                if appended.has_had_its_turn {
-                    route.move_on(choice.partition);
+            Ok((place, turn_end)) => {
+                if let Some(end) = turn_end {
+                    route.end_turn(choice.partition, end);
                 }
-                Ok(appended.delivery)
+                Ok(place)
             }
+            Err(Refusal::Pace) => Err(Stall::Pace(choice)),
             Err(Refusal::Memory(need)) => Err(Stall::Memory(Box::new(Shortage {
                 need,
                 choice,
@@ -161,19 +238,23 @@ impl Shared {
 
     async fn wait_and_offer(
         &self,
-        record: &Record<'_>,
+        record: Record<'_>,
         token: Token,
         mut stall: Stall,
     ) -> Result<Delivery> {
         let deadline = self.runtime().now() + self.settings.max_block;
         loop {
-            let (chosen, mut credit) = match stall {
+            let (chosen, credit) = match stall {
                 Stall::Failed(error) => return Err(error),
                 Stall::Metadata => {
                     self.inbox.check_admits(token)?;
                     self.look_up(record.topic, record.partition.filter(|&p| p >= 0), deadline)
                         .await?;
                     (None, None)
+                }
+                Stall::Pace(choice) => {
+                    self.wait_for_brokers().await;
+                    (Some(choice), None)
                 }
                 Stall::Memory(short) => tokio::select! {
                     biased;
@@ -183,10 +264,20 @@ impl Shared {
                     }
                 },
             };
-            match self.offer(record, token, chosen, &mut credit) {
-                Ok(delivery) => return Ok(delivery),
-                Err(again) => stall = again,
+            let pass = Pass { credit, skips_pace: true };
+            let mut state = Offer { chosen, pass, ..Offer::default() };
+            match self.offer(&record, token, &mut state) {
+                Some(delivery) => return Ok(delivery),
+                None => stall = state.stall,
             }
+        }
+    }
+
+    async fn wait_for_brokers(&self) {
+        let caught_up = self.pace.wait(|| self.budget.used());
+        if self.runtime().until(self.runtime().now() + PATIENCE, caught_up).await.is_none() {
+            // The sender sees then that batches are late, and lets callers have the whole buffer.
+            self.inbox.wake();
         }
     }
 
@@ -195,7 +286,7 @@ impl Shared {
         let _short = self.inbox.short_of_memory();
         let charge = self.budget.charge(&short.account, short.need);
         self.runtime().until(deadline, charge).await.ok_or_else(|| {
-            let (memory, limit) = (self.settings.buffer_memory, self.settings.max_block);
+            let (memory, limit) = (self.settings.buffer_memory(), self.settings.max_block);
             let message =
                 format!("buffer.memory ({memory}) stayed full for max.block.ms ({limit:?})");
             Error::timeout(message, self.last_fault.lock().clone()).with_doubt(false)

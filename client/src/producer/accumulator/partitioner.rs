@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use super::queue::PartitionQueue;
+use super::sticky::{Sticky, TurnEnd};
 use crate::base::record::{Header, Record};
 use crate::producer::api::Settings;
 
@@ -17,8 +18,8 @@ const SLOW_BY: u32 = 2;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Partitioning {
-    /// Each partition in turn gets `batch.size` bytes. Those with no leader, or with a longer
-    /// backlog than others, are passed over (KIP-794).
+    /// Each partition in turn gets `batch.size` bytes or, if that is not set, 16 KiB and more under
+    /// load. Those with no leader, or with a longer backlog than others, are passed over (KIP-794).
     #[default]
     UniformSticky,
     /// Each partition that has a leader gets one record in turn. This makes smaller batches.
@@ -140,7 +141,7 @@ impl fmt::Debug for PartitionQuery<'_> {
 pub(crate) struct Route {
     /// Never empty.
     pub(crate) queues: Vec<Arc<PartitionQueue>>,
-    sticky: AtomicUsize,
+    pub(super) sticky: Sticky,
     turn: AtomicUsize,
     seed: AtomicU64,
 }
@@ -155,7 +156,8 @@ impl Route {
     pub(crate) fn new(queues: Vec<Arc<PartitionQueue>>, seed: u64) -> Self {
         // A random start, so that short-lived producers do not all pick partition 0.
         let start = (seed % queues.len().max(1) as u64) as usize;
-        Self { queues, sticky: start.into(), turn: (start + 1).into(), seed: seed.into() }
+        let sticky = Sticky::new(start, queues.len());
+        Self { queues, sticky, turn: (start + 1).into(), seed: seed.into() }
     }
 
     #[inline]
@@ -163,7 +165,7 @@ impl Route {
         self.queues.get(usize::try_from(partition).ok()?)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn choose(&self, key: Option<&[u8]>, settings: &Settings) -> Choice {
         let key = key.filter(|_| !settings.ignore_keys);
         let hashed = key.and_then(|key| settings.key_hash.partition(key, self.queues.len() as i32));
@@ -173,11 +175,17 @@ impl Route {
         if settings.partitioning == Partitioning::RoundRobin {
             return Choice { partition: self.next_in_turn() as i32, sticky: false };
         }
-        let mut index = self.sticky.load(Relaxed);
+        let mut index = self.sticky.partition().load(Relaxed);
         if !self.queues[index].is_available() && self.queues.iter().any(|q| q.is_available()) {
             index = self.move_on(index as i32);
         }
         Choice { partition: index as i32, sticky: true }
+    }
+
+    #[cold]
+    pub(super) fn end_turn(&self, partition: i32, end: TurnEnd) {
+        self.move_on(partition);
+        self.sticky.note_end(end, self.queues.len());
     }
 
     /// Leaves the sticky partition `from`, unless another thread already has.
@@ -193,6 +201,7 @@ impl Route {
             .min_by_key(|&i| backlog(i));
         let to = fastest.filter(|&i| backlog(i) + SLOW_BY <= backlog(in_turn)).unwrap_or(in_turn);
         self.sticky
+            .partition()
             .compare_exchange(from as usize, to, Relaxed, Relaxed)
             .map_or_else(|now| now, |_| to)
     }
@@ -206,7 +215,7 @@ impl Route {
         let count = self.queues.len();
         let mut others = (1..count).map(|step| (from as usize + step) % count);
         let to = others.find(|&index| suits(&self.queues[index]))?;
-        self.sticky.store(to, Relaxed);
+        self.sticky.partition().store(to, Relaxed);
         Some(to as i32)
     }
 

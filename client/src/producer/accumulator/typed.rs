@@ -24,7 +24,7 @@ impl Shared {
             record.rest.partition = choose(&record, partitions)?;
         }
         let mut scratch = Scratch::take();
-        self.send(&record.serialize(&mut scratch)?, token).await
+        self.send(record.serialize(&mut scratch)?, token).await
     }
 
     #[inline]

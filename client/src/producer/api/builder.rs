@@ -55,27 +55,36 @@ impl ProducerBuilder {
     }
 
     /// How long a batch waits for more records. With zero it leaves as soon as its broker has
-    /// room. Default: 5 ms.
+    /// room.
+    ///
+    /// If it is not set, a batch waits up to 5 ms. It leaves sooner when it is large, or when one of
+    /// its deliveries is awaited and its broker has nothing in flight.
     #[doc(alias = "linger.ms")]
     pub fn linger(mut self, linger: Duration) -> Self {
-        self.settings.linger = capped(linger);
+        self.settings.linger = Some(capped(linger));
         self
     }
 
     /// The most bytes in a batch, before compression. A larger record gets a batch to itself.
-    /// A batch takes only the memory that it uses. Default: 16 KiB.
+    /// A batch takes only about the memory that it uses.
+    ///
+    /// If it is not set, batches grow under load to 1,000,000 bytes, or to the topic's
+    /// `max.message.bytes` if that is less. Under [`Acks::None`] they keep to 16 KiB.
     #[doc(alias = "batch.size")]
     pub fn batch_size(mut self, bytes: usize) -> Self {
-        self.settings.batch_size = bytes;
+        self.settings.batch_size = Some(bytes);
         self
     }
 
     /// The most bytes, before compression, in all batches that are not yet acknowledged.
     /// A sixteenth is kept for partitions that hold little, so that one which cannot be written
-    /// to does not block the others. Default: 32 MiB.
+    /// to does not block the others.
+    ///
+    /// If it is not set, the most is 32 MiB. While the brokers answer promptly, a send also waits
+    /// for them once the producer holds enough to keep them busy, for at most 500 ms.
     #[doc(alias = "buffer.memory")]
     pub fn buffer_memory(mut self, bytes: usize) -> Self {
-        self.settings.buffer_memory = bytes;
+        self.settings.buffer_memory = Some(bytes);
         self
     }
 
@@ -102,7 +111,7 @@ impl ProducerBuilder {
     }
 
     /// The most bytes of batches in one request, which also limits one record before compression.
-    /// By default a record may take 1 MiB, and a request 1 MiB or 16 full batches if that is more.
+    /// By default a record may take 1 MiB, and requests grow under load from 1 MB to at most 16 MiB.
     #[doc(alias = "max.request.size")]
     pub fn max_request_size(mut self, bytes: usize) -> Self {
         self.settings.max_request_size = Some(bytes);

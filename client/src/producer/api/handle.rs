@@ -48,8 +48,8 @@ impl Producer {
     /// the topic's metadata is missing or the buffer is full. After an error, or if the future is
     /// dropped, the record was not accepted and will not be written.
     #[inline]
-    pub async fn send(&self, record: Record<'_>) -> Result<Delivery> {
-        self.shared.send(&record, Token::PLAIN).await
+    pub fn send<'a>(&'a self, record: Record<'a>) -> impl Future<Output = Result<Delivery>> {
+        self.shared.send(record, Token::PLAIN)
     }
 
     /// Like [`send`](Self::send), but where that would wait, this fails with

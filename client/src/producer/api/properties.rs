@@ -8,9 +8,9 @@ use crate::producer::accumulator::{KeyHash, Partitioning};
 impl Settings {
     pub(crate) fn apply(&mut self, from: &Properties) {
         put(&mut self.idempotence, from.parsed("enable.idempotence"));
-        put(&mut self.linger, from.duration("linger.ms"));
-        put(&mut self.batch_size, from.parsed("batch.size"));
-        put(&mut self.buffer_memory, from.parsed("buffer.memory"));
+        put(&mut self.linger, from.duration("linger.ms").map(Some));
+        put(&mut self.batch_size, from.parsed("batch.size").map(Some));
+        put(&mut self.buffer_memory, from.parsed("buffer.memory").map(Some));
         put(&mut self.max_block, from.duration("max.block.ms"));
         put(&mut self.retries, from.parsed("retries"));
         put(&mut self.delivery_timeout, from.duration("delivery.timeout.ms"));

@@ -7,6 +7,7 @@ use ottla_codec::BATCH_HEADER_LEN;
 use crate::base::error::Result;
 use crate::base::settings::{require, require_positive, require_short};
 use crate::producer::accumulator::{KeyHash, Partitioning};
+use crate::producer::state::{LARGE_BATCH, PATIENCE, SMALL_BATCH};
 
 /// A broker remembers this many batches of each producer in each partition.
 const BROKER_WINDOW: usize = 5;
@@ -15,7 +16,10 @@ const MAX_REQUEST_SIZE: usize = 1 << 30;
 const MIN_SIZE: usize = 1024;
 /// Just under a broker's default `message.max.bytes`.
 const DEFAULT_LARGEST_BATCH: usize = 1 << 20;
-const BATCHES_PER_REQUEST: usize = 16;
+const DEFAULT_LINGER: Duration = Duration::from_millis(5);
+const DEFAULT_BUFFER_MEMORY: usize = 32 << 20;
+/// Batches that adapt stay so small that the buffer holds this many.
+const BATCHES_IN_BUFFER: usize = 32;
 
 /// Who must have a record before it counts as written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,9 +55,10 @@ pub enum Compression {
 pub(crate) struct Settings {
     pub(crate) acks: Acks,
     pub(crate) idempotence: bool,
-    pub(crate) linger: Duration,
-    pub(crate) batch_size: usize,
-    pub(crate) buffer_memory: usize,
+    /// This and the next two adapt while they are `None`.
+    pub(crate) linger: Option<Duration>,
+    pub(crate) batch_size: Option<usize>,
+    pub(crate) buffer_memory: Option<usize>,
     pub(crate) max_block: Duration,
     pub(crate) retries: u32,
     pub(crate) delivery_timeout: Duration,
@@ -73,9 +78,9 @@ impl Default for Settings {
         Self {
             acks: Acks::All,
             idempotence: true,
-            linger: Duration::from_millis(5),
-            batch_size: 16 * 1024,
-            buffer_memory: 32 << 20,
+            linger: None,
+            batch_size: None,
+            buffer_memory: None,
             max_block: Duration::from_secs(60),
             retries: u32::MAX,
             delivery_timeout: Duration::from_secs(120),
@@ -96,8 +101,8 @@ impl Settings {
     pub(crate) fn check(&self) -> Result<()> {
         self.check_sizes()?;
         self.check_guarantees()?;
-        require(self.delivery_timeout > self.linger, || {
-            let (timeout, linger) = (self.delivery_timeout, self.linger);
+        require(self.delivery_timeout > self.linger(), || {
+            let (timeout, linger) = (self.delivery_timeout, self.linger());
             format!("delivery.timeout.ms ({timeout:?}) must be above linger.ms ({linger:?})")
         })?;
         let Some(level) = self.compression_level else { return Ok(()) };
@@ -117,11 +122,11 @@ impl Settings {
         require((MIN_SIZE..=MAX_REQUEST_SIZE).contains(&self.largest_batch()), || {
             format!("max.request.size must be from {MIN_SIZE} to {MAX_REQUEST_SIZE}")
         })?;
-        require(self.buffer_memory >= MIN_SIZE, || {
+        require(self.buffer_memory() >= MIN_SIZE, || {
             format!("buffer.memory must be at least {MIN_SIZE}")
         })?;
-        require(self.batch_size <= self.buffer_memory, || {
-            let (batch, memory) = (self.batch_size, self.buffer_memory);
+        require(self.batch_size() <= self.buffer_memory(), || {
+            let (batch, memory) = (self.batch_size(), self.buffer_memory());
             format!("batch.size ({batch}) is above buffer.memory ({memory})")
         })
     }
@@ -155,9 +160,36 @@ impl Settings {
         })
     }
 
+    /// The longest that a batch waits for more records.
+    pub(crate) fn linger(&self) -> Duration {
+        self.linger.unwrap_or(DEFAULT_LINGER)
+    }
+
+    pub(crate) fn buffer_memory(&self) -> usize {
+        self.buffer_memory.unwrap_or(DEFAULT_BUFFER_MEMORY)
+    }
+
+    /// Under `acks=0` nobody would tell us that a batch was too large, and its records were lost.
+    pub(crate) fn batches_adapt(&self) -> bool {
+        self.batch_size.is_none() && self.acks != Acks::None
+    }
+
+    /// Whether a send waits, for a moment at most, while the brokers have enough to do.
+    pub(crate) fn buffer_adapts(&self) -> bool {
+        self.buffer_memory.is_none() && self.max_block > PATIENCE
+    }
+
+    /// The size that batches may grow to.
+    pub(crate) fn batch_size(&self) -> usize {
+        let largest = if self.batches_adapt() { LARGE_BATCH } else { SMALL_BATCH };
+        let memory = self.buffer_memory();
+        let fitting = (memory / BATCHES_IN_BUFFER).clamp(SMALL_BATCH, largest).min(memory);
+        self.batch_size.unwrap_or(fitting)
+    }
+
     /// The most bytes of records in a batch, unless it holds only one.
     pub(crate) fn batch_limit(&self) -> usize {
-        self.batch_size.min(self.largest_batch()).saturating_sub(BATCH_HEADER_LEN)
+        self.batch_size().min(self.largest_batch()).saturating_sub(BATCH_HEADER_LEN)
     }
 
     /// The most bytes in any batch, and so in one record.
@@ -165,11 +197,10 @@ impl Settings {
         self.max_request_size.unwrap_or(DEFAULT_LARGEST_BATCH)
     }
 
-    /// A broker works through a connection's requests one by one, so few batches in each would
-    /// make large batches slow.
-    pub(crate) fn largest_request(&self) -> usize {
-        let roomy = BATCHES_PER_REQUEST * self.batch_size.min(DEFAULT_LARGEST_BATCH);
-        self.max_request_size.unwrap_or(roomy.max(DEFAULT_LARGEST_BATCH))
+    /// `None` lets it follow the load. A request that is too large loses its connection, which
+    /// under `acks=0` nobody would notice.
+    pub(crate) fn largest_request(&self) -> Option<usize> {
+        self.max_request_size.or((self.acks == Acks::None).then_some(LARGE_BATCH))
     }
 
     pub(crate) fn wire_acks(&self) -> i16 {
@@ -209,15 +240,18 @@ mod tests {
     }
 
     #[test]
-    fn requests_grow_with_batches_unless_their_size_is_set() {
-        let limits = |batch_size, max_request_size| {
-            let settings = Settings { batch_size, max_request_size, ..Settings::default() };
-            (settings.largest_batch(), settings.largest_request())
+    fn batches_grow_only_where_that_is_safe_and_not_set() {
+        let size = |change: fn(&mut Settings)| {
+            let mut settings = Settings::default();
+            change(&mut settings);
+            settings.batch_limit() + BATCH_HEADER_LEN
         };
-        assert_eq!(limits(16 << 10, None), (1 << 20, 1 << 20));
-        assert_eq!(limits(256 << 10, None), (1 << 20, 4 << 20));
-        assert_eq!(limits(8 << 20, None), (1 << 20, 16 << 20));
-        assert_eq!(limits(256 << 10, Some(4096)), (4096, 4096));
+        assert_eq!(size(|_| ()), 1_000_000);
+        assert_eq!(size(|s| s.batch_size = Some(16_384)), 16_384);
+        assert_eq!(size(|s| s.acks = Acks::None), 16_384);
+        assert_eq!(size(|s| s.buffer_memory = Some(2 << 20)), 64 << 10);
+        assert_eq!(size(|s| s.buffer_memory = Some(4096)), 4096);
+        assert_eq!(size(|s| s.max_request_size = Some(50_000)), 50_000);
     }
 
     #[test]
@@ -236,8 +270,8 @@ mod tests {
 
     #[test]
     fn other_conflicts_name_their_settings() {
-        assert!(refusal(|s| s.batch_size = 1 << 30).contains("buffer.memory"));
-        assert!(refusal(|s| s.linger = s.delivery_timeout).contains("linger.ms"));
+        assert!(refusal(|s| s.batch_size = Some(1 << 30)).contains("buffer.memory"));
+        assert!(refusal(|s| s.linger = Some(s.delivery_timeout)).contains("linger.ms"));
         assert!(refusal(|s| s.max_in_flight = 0).contains("max.in.flight"));
         assert!(refusal(|s| s.compression_level = Some(3)).contains("no levels"));
         let gzip =

@@ -147,14 +147,15 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::super::callbacks::Callbacks;
-    use super::super::outcome::{Delivery, Outcome};
+    use super::super::outcome::{Delivery, Home, Outcome};
     use super::*;
     use crate::base::runtime::Runtime;
     use crate::producer::state::Piece;
 
     fn fail(log: &FailureLog, records: u32, doubt: bool) -> Arc<Outcome> {
         let runtime = Runtime::new(Some(tokio::runtime::Handle::current()), 0).unwrap();
-        let outcome = Outcome::new(("t", 0).into(), Callbacks::new(runtime));
+        let home = Home { callbacks: Callbacks::new(runtime), on_awaited: None };
+        let outcome = Outcome::new(("t", 0).into(), Arc::new(home));
         outcome.set_records(records);
         let error = Error::timeout("late", None).with_doubt(doubt);
         let failure = log.note(records, error.clone(), 0);

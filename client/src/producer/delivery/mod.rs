@@ -11,5 +11,5 @@ mod outcome;
 pub(super) use callbacks::Callbacks;
 pub(super) use error_log::ErrorLog;
 pub(super) use failures::{FailureLog, Mark};
-pub(super) use outcome::Outcome;
 pub use outcome::{Delivery, RecordMetadata};
+pub(super) use outcome::{Home, Outcome};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -15,7 +15,7 @@ use super::failures::Failure;
 use crate::base::error::{Error, Result};
 use crate::base::ids::TopicPartition;
 use crate::base::settings::capped;
-use crate::producer::state::{Piece, Pieces};
+use crate::producer::state::{Piece, Pieces, Serial};
 
 /// The result of a record that the producer has accepted.
 ///
@@ -48,11 +48,20 @@ pub struct RecordMetadata {
 pub(crate) struct Outcome {
     pieces: OnceLock<Pieces>,
     partition: TopicPartition,
+    serial: AtomicU64,
+    /// It is 0 while the batch is open.
     records: AtomicU32,
     /// Set before `pieces`, if any record failed.
     failure: OnceLock<Box<Failure>>,
     waiters: Mutex<Waiters>,
-    callbacks: Arc<Callbacks>,
+    home: Arc<Home>,
+}
+
+/// What all outcomes of one producer share.
+pub(crate) struct Home {
+    pub(crate) callbacks: Arc<Callbacks>,
+    /// Hears of the first wait for a batch that is still open.
+    pub(crate) on_awaited: Option<Box<dyn Fn(Serial) + Send + Sync>>,
 }
 
 #[derive(Default)]
@@ -79,7 +88,7 @@ impl Delivery {
     /// record is still on its way, and this delivery can be awaited again. The same holds if the
     /// future is dropped.
     pub async fn wait_timeout(&mut self, timeout: Duration) -> Result<RecordMetadata> {
-        let runtime = self.outcome.callbacks.runtime().clone();
+        let runtime = self.outcome.home.callbacks.runtime().clone();
         let ended = runtime.until(runtime.now() + capped(timeout), &mut *self).await;
         ended.unwrap_or_else(|| {
             let message = format!("no result within {timeout:?}; the record is still on its way");
@@ -103,7 +112,7 @@ impl Delivery {
         let mut waiters = outcome.waiters.lock();
         match outcome.pieces.get() {
             None => waiters.callbacks.push(call),
-            Some(_) => outcome.callbacks.run(vec![call], None),
+            Some(_) => outcome.home.callbacks.run(vec![call], None),
         }
     }
 
@@ -134,6 +143,7 @@ impl Delivery {
     #[cold]
     fn wait(&mut self, waker: &Waker) -> Poll<Result<RecordMetadata>> {
         let mut waiters = self.outcome.waiters.lock();
+        let is_first = waiters.wakers.is_empty();
         // The result is stored under this lock, so it cannot arrive unseen.
         if self.outcome.pieces.get().is_none() {
             match waiters.wakers.get_mut(self.waker_slot as usize) {
@@ -145,6 +155,12 @@ impl Delivery {
             }
         }
         drop(waiters);
+        if let Some(on_awaited) = &self.outcome.home.on_awaited
+            && is_first
+            && self.outcome.records() == 0
+        {
+            on_awaited(self.outcome.serial.load(Relaxed));
+        }
         self.result().map_or(Poll::Pending, Poll::Ready)
     }
 }
@@ -192,15 +208,21 @@ impl RecordMetadata {
 }
 
 impl Outcome {
-    pub(crate) fn new(partition: TopicPartition, callbacks: Arc<Callbacks>) -> Self {
+    pub(crate) fn new(partition: TopicPartition, home: Arc<Home>) -> Self {
         Self {
             pieces: OnceLock::new(),
             partition,
+            serial: AtomicU64::new(0),
             records: AtomicU32::new(0),
             failure: OnceLock::new(),
             waiters: Mutex::default(),
-            callbacks,
+            home,
         }
+    }
+
+    /// Called when the batch opens, before it has a delivery.
+    pub(crate) fn set_serial(&self, serial: Serial) {
+        self.serial.store(serial, Relaxed);
     }
 
     /// Called when the batch closes, which is before it is settled.
@@ -222,7 +244,7 @@ impl Outcome {
         let Waiters { wakers, callbacks } = std::mem::take(&mut *waiters);
         // Queued under the lock, so that a callback attached late does not overtake these.
         if !callbacks.is_empty() {
-            self.callbacks.run(callbacks, memory);
+            self.home.callbacks.run(callbacks, memory);
         }
         drop(waiters);
         wakers.into_iter().for_each(Waker::wake);

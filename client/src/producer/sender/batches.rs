@@ -45,7 +45,7 @@ impl Sender {
         metrics.bytes_before_compression += plain_len as u64;
         metrics.bytes_after_compression += batch.payload.len() as u64;
         drop(metrics);
-        self.dispatch.handle_sealed(self.now, serial, batch);
+        self.dispatch.handle_sealed(self.now, serial, batch, plain_len);
     }
 
     pub(super) fn send(&mut self, broker: i32, batches: Vec<Outgoing>) {

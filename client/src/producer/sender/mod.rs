@@ -1,7 +1,8 @@
 //! The sender task. It owns the producer's state machines, and does what they ask.
 //!
 //! `task` is its loop. `batches` takes each batch through `seal` and `produce`. `leaders` and
-//! `missing` follow the metadata, `transactions` calls the coordinator, and `closing` ends it all.
+//! `missing` follow the metadata, `topic_limit` asks how large a batch may be, `transactions` calls
+//! the coordinator, and `closing` ends it all.
 
 mod batches;
 mod closing;
@@ -10,10 +11,12 @@ mod missing;
 mod produce;
 mod seal;
 mod task;
+mod topic_limit;
 mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
@@ -47,9 +50,14 @@ pub(super) struct Sender {
     close_by: Option<Instant>,
     /// How many requests have failed of late, and when the last did.
     failed_writes: Option<(u32, Instant)>,
-    /// One linger after the last send. The task wakes then by itself, so callers who open a batch
-    /// before that need not wake it.
+    /// About one linger after the last send. The task wakes then by itself, so callers who open a
+    /// batch before that need not wake it.
     alert_until: Option<Instant>,
+    /// When open batches were last taken, until the next is opened.
+    taken_at: Option<Instant>,
+    /// How long that took the last time, within the timer's precision. The alert allows for it, or
+    /// a steady stream would wake the task twice for each request.
+    reopening: Duration,
     /// The time at the start of this turn.
     now: Instant,
 }
@@ -60,6 +68,7 @@ enum Done {
     Answered(i32, Answer),
     Sealed(Result<Vec<Sealed>>),
     Split(QueueId, BatchId, Result<[SealedBatch; 2]>),
+    TopicLimit(QueueId, Option<usize>),
     NewIdentity(Result<Registration>),
     CoordinatorAnswered(Reply),
 }

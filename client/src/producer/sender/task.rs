@@ -16,10 +16,12 @@ use super::transactions::TransactionDriver;
 use super::{Done, Sender};
 use crate::base::error::Result;
 use crate::net::Pool;
-use crate::producer::accumulator::{Event, PartitionQueue};
+use crate::producer::accumulator::{Event, PartitionQueue, Promises};
 use crate::producer::shared::Shared;
 use crate::producer::state::{Action, Dispatch, Piece, QueueId, Registration, Rules};
 use crate::producer::transaction::Coordinator;
+
+const TIMER_TICK: Duration = Duration::from_millis(1);
 
 impl Sender {
     pub(crate) fn new(
@@ -33,8 +35,11 @@ impl Sender {
             transactional: settings.transactional_id.is_some(),
             max_in_flight: settings.max_in_flight,
             max_request_size: settings.largest_request(),
+            batch_size: settings.batch_size(),
+            batches_adapt: settings.batches_adapt(),
+            buffer_memory: settings.buffer_memory(),
             retries: settings.retries,
-            linger: settings.linger,
+            linger: settings.linger(),
             delivery_timeout: settings.delivery_timeout,
             backoff: context.settings.retry_backoff,
         };
@@ -56,6 +61,8 @@ impl Sender {
             close_by: None,
             failed_writes: None,
             alert_until: None,
+            taken_at: None,
+            reopening: Duration::ZERO,
             now: Instant::now(),
             shared,
         }
@@ -96,6 +103,7 @@ impl Sender {
             };
             self.dispatch.handle_time(self.now, other_fault);
             self.act()?;
+            self.advise();
             if shared.settled_below.receiver_count() > 0 {
                 let below = shared.inbox.settled_below();
                 shared.settled_below.send_if_modified(|old| std::mem::replace(old, below) != below);
@@ -105,7 +113,10 @@ impl Sender {
             }
 
             self.alert_until.take_if(|until| *until <= self.now || self.dispatch.has_lingering());
-            let wakes_soon = self.alert_until.is_some() || self.dispatch.has_lingering();
+            let promises = Promises {
+                linger: self.alert_until.is_some() || self.dispatch.has_lingering(),
+                reply: self.dispatch.is_every_leader_busy(),
+            };
             let deadlines = [self.dispatch.deadline(), self.close_by, self.alert_until];
             let deadline = deadlines.into_iter().flatten().min();
             if let Some(deadline) =
@@ -125,7 +136,7 @@ impl Sender {
                 let is_ready = has_new_snapshot
                     || !finished.is_empty()
                     || (deadline.is_some() && timer.as_mut().poll(cx).is_ready())
-                    || shared.inbox.poll_signal(cx, wakes_soon).is_ready();
+                    || shared.inbox.poll_signal(cx, promises).is_ready();
                 if is_ready { Poll::Ready(()) } else { Poll::Pending }
             })
             .await;
@@ -139,6 +150,9 @@ impl Sender {
                 Event::Opened { queue, serial, token, at } => {
                     // Another thread may have opened it since this turn began.
                     self.now = self.now.max(at);
+                    if let Some(taken_at) = self.taken_at.take() {
+                        self.reopening = (at - taken_at).min(TIMER_TICK);
+                    }
                     self.meet(&queue)?;
                     match self.transactions.as_mut().map(|t| t.admit(token, queue.id)) {
                         Some(Err(error)) => {
@@ -148,10 +162,18 @@ impl Sender {
                                 None,
                             );
                         }
-                        _ => self.dispatch.handle_opened(self.now, queue.id, serial, at),
+                        _ => {
+                            let partition = (&queue.partition.topic, queue.id);
+                            self.dispatch.handle_opened(self.now, partition, serial, at);
+                        }
+                    }
+                    if let Some(limit) = self.dispatch.topic_limit(queue.id) {
+                        queue.set_topic_limit(limit);
                     }
                 }
                 Event::Filled(batch) => filled.push(batch),
+                Event::Ripe(serial) => self.dispatch.end_linger(self.now, serial),
+                Event::Awaited(serial) => self.dispatch.handle_awaited(serial),
                 Event::Hurry => self.dispatch.hurry(self.now),
                 Event::Transaction(token, command) => self.handle_command(token, command),
                 Event::Close { deadline } => self.start_closing(deadline),
@@ -174,6 +196,7 @@ impl Sender {
             Done::Split(queue_id, id, halves) => {
                 self.dispatch.handle_split(self.now, queue_id, id, halves)
             }
+            Done::TopicLimit(queue_id, limit) => self.dispatch.handle_limit(queue_id, limit),
             Done::NewIdentity(registration) => {
                 self.dispatch.set_identity(self.now, registration.map_err(|e| e.fatal())?.identity);
                 self.check_producer_id()?;
@@ -192,7 +215,9 @@ impl Sender {
             let Some(action) = self.dispatch.poll_action(self.now) else { return Ok(()) };
             match action {
                 Action::Take(open) => {
-                    self.alert_until = Some(self.now + self.shared.settings.linger);
+                    let linger = self.shared.settings.linger();
+                    self.alert_until = Some(self.now + linger + self.reopening.min(linger / 5));
+                    self.taken_at = Some(self.now);
                     let taken = open
                         .into_iter()
                         .filter_map(|(queue_id, serial)| self.queue(queue_id).take(serial));
@@ -205,6 +230,7 @@ impl Sender {
                         Done::Split(queue_id, id, halves.and_then(|halves| halves))
                     });
                 }
+                Action::AskLimit(id, queue_id) => self.ask_limit(id, queue_id),
                 Action::Connect(id) => self.connect(id),
                 Action::Send(id, batches) => self.send(id, batches),
                 Action::Settle { serial, pieces, memory } => self.settle(serial, pieces, memory),
@@ -217,6 +243,12 @@ impl Sender {
                 }
             }
         }
+    }
+
+    fn advise(&self) {
+        let (advice, budget) = (self.dispatch.advice(self.now), &self.shared.budget);
+        budget.set_working_set(advice.window);
+        self.shared.pace.follow(advice, budget.used());
     }
 
     pub(super) fn start(&self, work: impl Future<Output = Done> + Send + 'static) {

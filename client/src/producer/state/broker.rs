@@ -1,65 +1,121 @@
 //! What dispatch knows of one broker: its connection, and the partitions that wait for it.
 
-use std::collections::BTreeSet;
+use std::collections::VecDeque;
+use std::time::Duration;
 
+use tokio::time::Instant;
+
+use super::Serial;
+use super::lines::Line;
 use super::partition::Next;
-use super::{QueueId, Serial};
-use crate::base::error::Error;
+use super::topic_limits::Probe;
+use crate::base::error::{Error, Result};
 use crate::cluster::Recovery;
 
-/// Oldest batch first, so that a full request starves no partition.
-type Waiting = BTreeSet<(Serial, QueueId)>;
+/// How long the least round trip stands, since the path to a broker can change.
+const ROUND_TRIP_LASTS: Duration = Duration::from_secs(10);
+/// With more, a request's time says more about the broker than about the path.
+const FEW_BATCHES: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Broker {
+    pub(super) id: i32,
     pub(super) link: Link,
     /// Why the last dial failed.
     pub(super) unreachable: Option<Error>,
     pub(super) leads: usize,
-    pub(super) in_flight: usize,
-    pub(super) sealed: Waiting,
-    pub(super) due: Waiting,
-    pub(super) lingering: Waiting,
+    /// It may have something to do.
+    pub(super) is_stirred: bool,
+    pub(super) sealed: Line,
+    pub(super) due: Line,
+    pub(super) lingering: Line,
+    /// The latest of its lingering batches whose result somebody has waited for.
+    pub(super) awaited: Option<Serial>,
+    pub(super) probes: Vec<Probe>,
+    /// Oldest first.
+    requests: VecDeque<Request>,
+    /// The least time that a request or the dial has taken, and when.
+    round_trip: Option<(Duration, Instant)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Request {
+    pub(super) sent: Instant,
+    pub(super) bytes: usize,
+    pub(super) batches: usize,
+    /// No other was in flight, so it waited behind none.
+    pub(super) was_first: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Link {
     #[default]
     Down,
-    Connecting,
+    Connecting(Instant),
     Up,
 }
 
 impl Broker {
-    pub(super) fn file(&mut self, queue_id: QueueId, next: Next) {
-        let (set, serial) = self.set_for(next);
-        set.insert((serial, queue_id));
+    pub(super) fn new(id: i32) -> Self {
+        Self { id, ..Self::default() }
     }
 
-    pub(super) fn unfile(&mut self, queue_id: QueueId, next: Next) {
-        let (set, serial) = self.set_for(next);
-        set.remove(&(serial, queue_id));
+    pub(super) fn line_for(&mut self, next: Next) -> &mut Line {
+        match next {
+            Next::Lingering(_) => &mut self.lingering,
+            Next::Due(_) => &mut self.due,
+            Next::Sealed(_) => &mut self.sealed,
+        }
     }
 
-    pub(super) fn waiting_queues(&self) -> impl Iterator<Item = QueueId> {
-        [&self.sealed, &self.due, &self.lingering]
-            .into_iter()
-            .flatten()
-            .map(|&(_, queue_id)| queue_id)
+    pub(super) fn lines(&self) -> [Line; 3] {
+        [self.sealed, self.due, self.lingering]
     }
 
     pub(super) fn is_worth_dialling(&self) -> bool {
         // Keyless records avoid an unreachable leader, so nothing else would try it again.
         let may_be_back = self.leads > 0
             && self.unreachable.as_ref().is_some_and(|e| Recovery::of(e) != Recovery::Fail);
-        may_be_back || self.waiting_queues().next().is_some()
+        may_be_back || self.lines().iter().any(|line| !line.is_empty())
     }
 
-    fn set_for(&mut self, next: Next) -> (&mut Waiting, Serial) {
-        match next {
-            Next::Lingering(serial) => (&mut self.lingering, serial),
-            Next::Due(serial) => (&mut self.due, serial),
-            Next::Sealed(serial) => (&mut self.sealed, serial),
+    pub(super) fn in_flight(&self) -> usize {
+        self.requests.len()
+    }
+
+    pub(super) fn batches_in_flight(&self) -> usize {
+        self.requests.iter().map(|request| request.batches).sum()
+    }
+
+    pub(super) fn round_trip(&self) -> Option<Duration> {
+        self.round_trip.map(|(least, _)| least)
+    }
+
+    /// A dial takes at least a round trip, and the first requests may all be slow for their size.
+    pub(super) fn note_dial(&mut self, now: Instant, result: &Result<()>) {
+        if let (Link::Connecting(since), Ok(())) = (self.link, result) {
+            self.round_trip = Some((now - since, now));
         }
+        self.link = if result.is_ok() { Link::Up } else { Link::Down };
+        self.unreachable = result.clone().err();
+    }
+
+    pub(super) fn note_request(&mut self, now: Instant, bytes: usize, batches: usize) {
+        let was_first = self.requests.is_empty();
+        self.requests.push_back(Request { sent: now, bytes, batches, was_first });
+    }
+
+    /// Ends the oldest request, and returns it.
+    pub(super) fn note_reply(&mut self, now: Instant, is_answered: bool) -> Option<Request> {
+        let request = self.requests.pop_front()?;
+        let took = now - request.sent;
+        let replaces = |(least, at): (Duration, Instant)| {
+            let is_fair = request.was_first && request.batches <= FEW_BATCHES;
+            took <= least || (is_fair && now - at > ROUND_TRIP_LASTS)
+        };
+        if is_answered && self.round_trip.is_none_or(replaces) {
+            self.round_trip = Some((took, now));
+        }
+        Some(request)
     }
 }

@@ -2,13 +2,18 @@
 //!
 //! [`Dispatch`] decides which batches go to which broker when, `partition` keeps one partition's
 //! order and sequence numbers through retries, and [`Transactions`] runs one transaction at a time.
+//! `window` and `topic_limits` find the sizes that the user has not set.
 
 mod broker;
 mod dispatch;
 mod identity;
+mod lines;
 mod partition;
+mod serial_map;
+mod topic_limits;
 mod transaction;
 mod unsettled;
+mod window;
 
 use std::time::Duration;
 
@@ -18,10 +23,19 @@ use smallvec::SmallVec;
 
 pub(crate) use dispatch::Dispatch;
 pub(crate) use identity::{Identity, Registration};
+pub(crate) use serial_map::SerialMap;
 pub(crate) use transaction::{Call, GroupOffsets, Status, Step, Transactions, aborted};
 
 use crate::base::backoff::Backoff;
 use crate::base::error::Result;
+
+/// The Java client's `batch.size`, which any topic is expected to take.
+pub(crate) const SMALL_BATCH: usize = 16 * 1024;
+/// Just under the default `message.max.bytes` of every release of Kafka.
+pub(crate) const LARGE_BATCH: usize = 1_000_000;
+
+/// Once a batch has waited this long, a broker may be in trouble, and the whole buffer is in use.
+pub(crate) const PATIENCE: Duration = Duration::from_millis(500);
 
 /// The number of a partition's queue. They count up from 0 over all topics of one producer.
 pub(crate) type QueueId = usize;
@@ -46,7 +60,12 @@ pub(crate) struct Rules {
     pub(crate) idempotent: bool,
     pub(crate) transactional: bool,
     pub(crate) max_in_flight: usize,
-    pub(crate) max_request_size: usize,
+    /// `None` lets it follow the load.
+    pub(crate) max_request_size: Option<usize>,
+    pub(crate) batch_size: usize,
+    /// Whether batches keep to what their topics are found to take.
+    pub(crate) batches_adapt: bool,
+    pub(crate) buffer_memory: usize,
     pub(crate) retries: u32,
     pub(crate) linger: Duration,
     pub(crate) delivery_timeout: Duration,
@@ -59,6 +78,8 @@ pub(crate) enum Action {
     /// Close these open batches, and report them with `handle_sealed`.
     Take(Vec<(QueueId, Serial)>),
     Split(QueueId, BatchId, SealedBatch),
+    /// Ask this broker for the `max.message.bytes` of the partition's topic.
+    AskLimit(i32, QueueId),
     Connect(i32),
     Send(i32, Vec<Outgoing>),
     /// `memory` is the whole batch's buffer, if it was ever sealed.
@@ -70,6 +91,17 @@ pub(crate) enum Action {
     RefreshMetadata,
     /// The epochs of an idempotent producer's id have run out.
     RequestIdentity,
+}
+
+/// What [`Dispatch`] asks of those who send records.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Advice {
+    /// How many bytes of batches keep the brokers busy.
+    pub(crate) window: usize,
+    /// The brokers have enough to do and are doing it, so nothing is gained by passing the window.
+    pub(crate) is_pipe_full: bool,
+    /// The size of batch that the window has room for, if all busy partitions have one.
+    pub(crate) share: usize,
 }
 
 #[derive(Debug)]

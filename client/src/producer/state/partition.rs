@@ -83,6 +83,7 @@ pub(super) enum Next {
 /// What the partition needs its owner to do.
 pub(super) enum Effect {
     Finished(BatchId, Result<Written>),
+    /// The broker found the batch too large.
     Split(BatchId, SealedBatch),
     /// Wait before the next attempt. It holds how often the batch has failed.
     Backoff(u32),
@@ -171,12 +172,20 @@ impl Partition {
         }
     }
 
-    /// The size of the batch that [`next`](Self::next) calls sealed.
-    pub(super) fn next_len(&self) -> usize {
-        match self.queue.iter().find(|batch| !batch.in_flight).map(|batch| &batch.body) {
-            Some(Body::Sealed(sealed)) => sealed.wire_len(),
-            _ => 0,
-        }
+    /// The batch that [`next`](Self::next) calls sealed, and whether it could be split before it
+    /// goes. One that may be written must go as it went, or the broker would not know it again.
+    pub(super) fn next_sealed(&self) -> Option<(&SealedBatch, bool)> {
+        let batch = self.queue.iter().find(|batch| !batch.in_flight)?;
+        let Body::Sealed(sealed) = &batch.body else { return None };
+        Some((sealed, sealed.info.count > 1 && !batch.doubt))
+    }
+
+    /// Holds that batch back until its halves come.
+    pub(super) fn start_splitting(&mut self) -> Option<(BatchId, SealedBatch)> {
+        let sealed = self.next_sealed()?.0.clone();
+        let batch = self.queue.iter_mut().find(|batch| !batch.in_flight)?;
+        batch.body = Body::Sealing;
+        Some((batch.id, sealed))
     }
 
     /// Puts that batch in flight. This is the one place where batches get their sequence numbers.

@@ -161,7 +161,7 @@ impl Transaction {
     /// If the future is dropped, the record is not part of the transaction.
     #[inline]
     pub async fn send(&self, record: Record<'_>) -> Result<Delivery> {
-        self.0.shared.send(&record, self.0.token).await.map_err(|error| self.fail(error))
+        self.0.shared.send(record, self.0.token).await.map_err(|error| self.fail(error))
     }
 
     /// Like [`send`](Self::send), without waiting. [`ErrorKind::WouldBlock`] leaves the

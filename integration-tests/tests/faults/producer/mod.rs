@@ -1,5 +1,6 @@
 //! The producer under faults.
 
+mod adapting;
 mod atomicity;
 mod dead_partitions;
 mod idempotence;

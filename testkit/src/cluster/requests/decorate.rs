@@ -83,6 +83,7 @@ decorate! {
     AddOffsetsToTxnResponse {}
     EndTxnResponse {}
     CreatePartitionsResponse { results {} }
+    DescribeConfigsResponse { results { configs {} } }
     ListGroupsResponse { groups {} }
     DescribeGroupsResponse { groups { members {} } }
     ConsumerGroupDescribeResponse { groups { members {} } }

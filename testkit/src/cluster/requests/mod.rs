@@ -2,6 +2,7 @@
 
 mod call;
 mod commits;
+mod configs;
 mod decorate;
 mod fetch;
 mod fetch_session;
@@ -56,6 +57,7 @@ pub(super) fn versions() -> BTreeMap<Api, RangeInclusive<i16>> {
         (Api::AddOffsetsToTxn, 0..=4),
         (Api::EndTxn, 0..=5),
         (Api::TxnOffsetCommit, 0..=6),
+        (Api::DescribeConfigs, 1..=4),
         (Api::CreatePartitions, 0..=3),
         (Api::DeleteGroups, 0..=2),
         (Api::ConsumerGroupHeartbeat, 0..=1),
@@ -116,6 +118,7 @@ pub(super) async fn answer(shared: &Shared, arrival: &Arrival, frame: &Bytes) ->
         Api::ListOffsets => read!(list_offsets::list_offsets),
         Api::OffsetForLeaderEpoch => read!(list_offsets::offset_for_leader_epoch),
         Api::OffsetFetch => read!(commits::offset_fetch),
+        Api::DescribeConfigs => read!(configs::describe),
         Api::ListGroups => read!(group_admin::list),
         Api::DescribeGroups => read!(group_admin::describe_classic),
         Api::ConsumerGroupDescribe => read!(group_admin::describe_consumer),

@@ -1,40 +1,53 @@
 //! Which batches go to which broker, and when.
 //!
 //! Each partition is filed under its leader by what it could send next, so a turn costs in
-//! proportion to what changed.
+//! proportion to what changed. This file takes in what happens, and `requests` acts on it.
+
+mod requests;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use ottla_codec::SealedBatch;
 use tokio::time::Instant;
 
 use super::broker::{Broker, Link};
 use super::identity::Identity;
+use super::lines::Lines;
 use super::partition::{Effect, Next, Partition};
+use super::topic_limits::{TopicId, TopicLimits};
 use super::transaction::aborted_by;
 use super::unsettled::Unsettled;
-use super::{Action, Attempt, BatchId, Leader, Outgoing, Piece, QueueId, Rules, Serial, Written};
+use super::window::Window;
+use super::{Action, Attempt, BatchId, Leader, Piece, QueueId, Rules, Serial, SerialMap, Written};
 use crate::base::error::{Error, Result};
 use crate::cluster::Recovery;
 
-/// More than the bytes that a batch adds to a request beyond its own, topic names aside.
-const FRAMING: usize = 16;
+/// A broker's place in `Dispatch::brokers`.
+type Slot = usize;
 
 pub(crate) struct Dispatch {
     rules: Rules,
     rng: fastrand::Rng,
     identity: Option<Identity>,
     partitions: Vec<Filed>,
-    brokers: BTreeMap<i32, Broker>,
+    /// How many of them have batches.
+    busy_partitions: usize,
+    brokers: Vec<Broker>,
+    slots: BTreeMap<i32, Slot>,
+    lines: Lines,
     /// Brokers that may have something to do.
-    stirred: BTreeSet<i32>,
+    stirred: VecDeque<Slot>,
     unsettled: Unsettled,
     /// Serials rise with time, so the first entry is the first to fall due.
-    lingering: BTreeMap<Serial, (Instant, QueueId)>,
+    lingering: SerialMap<(Instant, QueueId)>,
     backoffs: BTreeSet<(Instant, QueueId)>,
     /// In a transaction, the partitions that may be written to.
     admitted: BTreeSet<QueueId>,
-    requests_in_flight: usize,
+    window: Window,
+    topic_limits: TopicLimits,
     actions: VecDeque<Action>,
     effects: Vec<Effect>,
 }
@@ -42,23 +55,30 @@ pub(crate) struct Dispatch {
 #[derive(Default)]
 struct Filed {
     partition: Partition,
-    under: Option<(i32, Next)>,
+    leader: Option<Slot>,
+    under: Option<(Slot, Next)>,
+    /// Set with its first batch, if batches adapt.
+    topic: Option<TopicId>,
 }
 
 impl Dispatch {
     pub(crate) fn new(rules: Rules, identity: Option<Identity>, rng: fastrand::Rng) -> Self {
         Self {
+            window: Window::new(rules.batch_size, rules.buffer_memory),
             rules,
             rng,
             identity,
             partitions: Vec::new(),
-            brokers: BTreeMap::new(),
-            stirred: BTreeSet::new(),
+            busy_partitions: 0,
+            brokers: Vec::new(),
+            slots: BTreeMap::new(),
+            lines: Lines::default(),
+            stirred: VecDeque::new(),
             unsettled: Unsettled::default(),
-            lingering: BTreeMap::new(),
+            lingering: SerialMap::default(),
             backoffs: BTreeSet::new(),
             admitted: BTreeSet::new(),
-            requests_in_flight: 0,
+            topic_limits: TopicLimits::default(),
             actions: VecDeque::new(),
             effects: Vec::new(),
         }
@@ -67,19 +87,56 @@ impl Dispatch {
     pub(crate) fn handle_opened(
         &mut self,
         now: Instant,
-        queue_id: QueueId,
+        (topic, queue_id): (&Arc<str>, QueueId),
         serial: Serial,
         at: Instant,
     ) {
         self.unsettled.open(serial, queue_id, at + self.rules.delivery_timeout);
-        self.lingering.insert(serial, (at + self.rules.linger, queue_id));
+        self.lingering.push(serial, (at + self.rules.linger, queue_id));
         self.change(now, queue_id, |partition, _, _| partition.push(serial));
+        if self.rules.batches_adapt {
+            self.partitions[queue_id].topic.get_or_insert_with(|| self.topic_limits.id_of(topic));
+        }
     }
 
-    pub(crate) fn handle_sealed(&mut self, now: Instant, serial: Serial, batch: SealedBatch) {
-        let Some(queue_id) = self.unsettled.seal(serial, &batch.payload) else { return };
-        self.lingering.remove(&serial);
+    pub(crate) fn handle_sealed(
+        &mut self,
+        now: Instant,
+        serial: Serial,
+        batch: SealedBatch,
+        plain_len: usize,
+    ) {
+        let Some(queue_id) = self.unsettled.seal(serial, &batch.payload, plain_len) else { return };
+        self.lingering.remove(serial);
         self.change(now, queue_id, |partition, _, _| partition.seal(serial, batch));
+    }
+
+    /// The batch leaves as soon as its broker has nothing in flight.
+    pub(crate) fn handle_awaited(&mut self, serial: Serial) {
+        let Some(&(_, queue_id)) = self.lingering.get(serial) else { return };
+        let Some(slot) = self.partitions[queue_id].leader else { return };
+        self.brokers[slot].awaited = self.brokers[slot].awaited.max(Some(serial));
+        self.stir(slot);
+    }
+
+    /// The batch leaves as soon as its broker has room.
+    pub(crate) fn end_linger(&mut self, now: Instant, serial: Serial) {
+        if let Some((_, queue_id)) = self.lingering.remove(serial) {
+            self.change(now, queue_id, |partition, _, _| partition.end_linger(serial));
+        }
+    }
+
+    /// The answer to [`Action::AskLimit`].
+    pub(crate) fn handle_limit(&mut self, queue_id: QueueId, max_message_bytes: Option<usize>) {
+        if let Some(topic) = self.partitions[queue_id].topic {
+            self.topic_limits.handle_answer(topic, max_message_bytes);
+            (0..self.brokers.len()).for_each(|slot| self.stir(slot));
+        }
+    }
+
+    /// The largest batch that the partition's topic takes, if it has refused one.
+    pub(crate) fn topic_limit(&self, queue_id: QueueId) -> Option<usize> {
+        self.topic_limits.limit(self.partitions.get(queue_id)?.topic?)
     }
 
     pub(crate) fn handle_split(
@@ -101,8 +158,8 @@ impl Dispatch {
 
     /// No batch that is open now lingers any longer.
     pub(crate) fn hurry(&mut self, now: Instant) {
-        for (serial, (_, queue_id)) in std::mem::take(&mut self.lingering) {
-            self.change(now, queue_id, |partition, _, _| partition.end_linger(serial));
+        while let Some((serial, _)) = self.lingering.first() {
+            self.end_linger(now, serial);
         }
     }
 
@@ -112,29 +169,27 @@ impl Dispatch {
         queue_id: QueueId,
         leader: Option<Leader>,
     ) {
-        let mut old = None;
-        self.change(now, queue_id, |partition, _, _| {
-            old = partition.leader;
-            partition.set_leader(leader);
-        });
-        if let Some(old) = old {
-            self.brokers.entry(old.id).or_default().leads -= 1;
+        let new = leader.map(|leader| self.slot(leader.id));
+        if let Some(old) = std::mem::replace(&mut self.filed(queue_id).leader, new) {
+            self.brokers[old].leads -= 1;
         }
-        if let Some(new) = leader {
-            self.brokers.entry(new.id).or_default().leads += 1;
-            self.stirred.insert(new.id);
+        self.change(now, queue_id, |partition, _, _| partition.set_leader(leader));
+        if let Some(new) = new {
+            self.brokers[new].leads += 1;
+            self.stir(new);
         }
     }
 
     pub(crate) fn handle_connected(&mut self, now: Instant, id: i32, result: Result<()>) {
-        let broker = self.brokers.entry(id).or_default();
-        broker.link = if result.is_ok() { Link::Up } else { Link::Down };
-        broker.unreachable = result.clone().err();
-        self.stirred.insert(id);
+        let slot = self.slot(id);
+        self.stir(slot);
+        let broker = &mut self.brokers[slot];
+        broker.note_dial(now, &result);
         let Err(error) = result else { return };
         self.actions.push_back(Action::RefreshMetadata);
         if Recovery::of(&error) == Recovery::Fail {
-            for queue_id in broker.waiting_queues().collect::<Vec<_>>() {
+            let waiting = broker.lines().into_iter().flat_map(|line| self.lines.iter(line));
+            for queue_id in Vec::from_iter(waiting) {
                 self.fail_through(now, queue_id, Serial::MAX, &error);
             }
         }
@@ -147,17 +202,32 @@ impl Dispatch {
         attempts: Vec<Attempt>,
         connection_failed: bool,
     ) {
-        let broker = self.brokers.entry(id).or_default();
-        broker.in_flight -= 1;
+        let slot = self.slot(id);
+        self.stir(slot);
+        let broker = &mut self.brokers[slot];
+        let request = broker.note_reply(now, !connection_failed);
         if connection_failed && broker.link == Link::Up {
             broker.link = Link::Down;
         }
-        self.requests_in_flight -= 1;
-        self.stirred.insert(id);
+        broker.probes.retain(|probe| {
+            let attempt = attempts.iter().find(|attempt| attempt.id == probe.batch);
+            if attempt.is_some_and(|attempt| attempt.result.is_ok()) {
+                self.topic_limits.handle_taken(probe);
+            }
+            attempt.is_none()
+        });
+        let (load, sealed_before) = (self.load(), self.unsettled.sealed_bytes());
         for Attempt { queue_id, id, result } in attempts {
             self.change(now, queue_id, |partition, rules, effects| {
                 partition.handle_result(now, id, result, rules, effects);
             });
+        }
+        match request.filter(|_| connection_failed) {
+            Some(lost) => self.window.handle_lost(now, lost.bytes),
+            None => {
+                let settled = sealed_before - self.unsettled.sealed_bytes();
+                self.window.handle_acknowledged(now, settled, load);
+            }
         }
     }
 
@@ -207,11 +277,11 @@ impl Dispatch {
 
     /// Whether, beyond that, no request is out.
     pub(crate) fn is_drained(&self) -> bool {
-        self.is_settled() && self.requests_in_flight == 0
+        self.is_settled() && self.brokers.iter().all(|broker| broker.in_flight() == 0)
     }
 
     pub(crate) fn is_reachable(&self, broker: i32) -> bool {
-        self.brokers.get(&broker).is_none_or(|broker| broker.unreachable.is_none())
+        self.slots.get(&broker).is_none_or(|&slot| self.brokers[slot].unreachable.is_none())
     }
 
     /// Whether [`deadline`](Self::deadline) is no later than the end of any new batch's linger.
@@ -220,7 +290,7 @@ impl Dispatch {
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        let linger = self.lingering.first_key_value().map(|(_, &(at, _))| at);
+        let linger = self.lingering.first().map(|(_, &(at, _))| at);
         let expiry = self.unsettled.first().map(|(_, _, at)| at);
         let backoff = self.backoffs.first().map(|&(at, _)| at);
         [linger, expiry, backoff].into_iter().flatten().min()
@@ -228,9 +298,8 @@ impl Dispatch {
 
     /// `other_fault` explains an expiry for which the partition knows no cause of its own.
     pub(crate) fn handle_time(&mut self, now: Instant, other_fault: impl Fn() -> Option<Error>) {
-        while let Some(first) = self.lingering.first_entry().filter(|first| first.get().0 <= now) {
-            let (serial, (_, queue_id)) = first.remove_entry();
-            self.change(now, queue_id, |partition, _, _| partition.end_linger(serial));
+        while let Some((serial, _)) = self.lingering.first().filter(|(_, (at, _))| *at <= now) {
+            self.end_linger(now, serial);
         }
         while let Some(&(at, queue_id)) = self.backoffs.first().filter(|first| first.0 <= now) {
             self.backoffs.pop_first();
@@ -248,63 +317,24 @@ impl Dispatch {
         }
     }
 
-    pub(crate) fn poll_action(&mut self, now: Instant) -> Option<Action> {
-        if let Some(action) = self.actions.pop_front() {
-            return Some(action);
-        }
-        while let Some(&id) = self.stirred.first() {
-            if let Some(action) = self.serve(now, id) {
-                return Some(action);
-            }
-            self.stirred.remove(&id);
-        }
-        None
+    fn slot(&mut self, id: i32) -> Slot {
+        *self.slots.entry(id).or_insert_with(|| {
+            self.brokers.push(Broker::new(id));
+            self.brokers.len() - 1
+        })
     }
 
-    fn serve(&mut self, now: Instant, id: i32) -> Option<Action> {
-        let broker = self.brokers.get_mut(&id)?;
-        if broker.link == Link::Down {
-            return broker.is_worth_dialling().then(|| {
-                broker.link = Link::Connecting;
-                Action::Connect(id)
-            });
+    fn stir(&mut self, slot: Slot) {
+        if !std::mem::replace(&mut self.brokers[slot].is_stirred, true) {
+            self.stirred.push_back(slot);
         }
-        if broker.link != Link::Up || broker.in_flight >= self.rules.max_in_flight {
-            return None;
+    }
+
+    fn filed(&mut self, queue_id: QueueId) -> &mut Filed {
+        if queue_id >= self.partitions.len() {
+            self.partitions.resize_with(queue_id + 1, Filed::default);
         }
-        if !broker.due.is_empty() {
-            // A request is going out anyway, so the lingering batches join it.
-            let open = broker.due.iter().chain(&broker.lingering);
-            let taken: Vec<_> = open.map(|&(serial, queue_id)| (queue_id, serial)).collect();
-            for &(queue_id, serial) in &taken {
-                self.lingering.remove(&serial);
-                self.change(now, queue_id, |partition, _, _| partition.start_sealing(serial));
-            }
-            return Some(Action::Take(taken));
-        }
-        let (mut batches, mut size) = (Vec::new(), 0);
-        for &(_, queue_id) in &broker.sealed {
-            let partition = &mut self.partitions[queue_id].partition;
-            size += partition.next_len() + FRAMING;
-            if size > self.rules.max_request_size && !batches.is_empty() {
-                break;
-            }
-            let sent = partition.send(self.identity, &self.rules);
-            batches.extend(sent.map(|(id, batch, stamp, is_retry)| Outgoing {
-                queue_id,
-                id,
-                batch,
-                stamp,
-                is_retry,
-            }));
-        }
-        if batches.is_empty() {
-            return None;
-        }
-        broker.in_flight += 1;
-        self.requests_in_flight += 1;
-        batches.iter().for_each(|sent| self.refile(now, sent.queue_id));
-        Some(Action::Send(id, batches))
+        &mut self.partitions[queue_id]
     }
 
     /// Every change to a partition goes through here, so that its filing never goes stale.
@@ -314,22 +344,38 @@ impl Dispatch {
         queue_id: QueueId,
         change: impl FnOnce(&mut Partition, &Rules, &mut Vec<Effect>),
     ) {
-        if queue_id >= self.partitions.len() {
-            self.partitions.resize_with(queue_id + 1, Filed::default);
-        }
-        let mut effects = std::mem::take(&mut self.effects);
+        self.filed(queue_id);
         let partition = &mut self.partitions[queue_id].partition;
-        change(partition, &self.rules, &mut effects);
-        partition.mend(&mut effects);
+        self.busy_partitions -= usize::from(!partition.is_empty());
+        change(partition, &self.rules, &mut self.effects);
+        partition.mend(&mut self.effects);
+        self.busy_partitions += usize::from(!partition.is_empty());
+        if !self.effects.is_empty() {
+            self.apply_effects(now, queue_id);
+        }
+        self.refile(now, queue_id);
+    }
+
+    fn apply_effects(&mut self, now: Instant, queue_id: QueueId) {
+        let mut effects = std::mem::take(&mut self.effects);
         effects.drain(..).for_each(|effect| self.apply(now, queue_id, effect));
         self.effects = effects;
-        self.refile(now, queue_id);
     }
 
     fn apply(&mut self, now: Instant, queue_id: QueueId, effect: Effect) {
         match effect {
             Effect::Finished(id, result) => self.finish(now, queue_id, id, result),
-            Effect::Split(id, batch) => self.actions.push_back(Action::Split(queue_id, id, batch)),
+            Effect::Split(id, batch) => {
+                if let Filed { topic: Some(topic), leader, .. } = self.partitions[queue_id]
+                    && self.topic_limits.handle_refused(topic, batch.wire_len())
+                {
+                    match leader.map(|slot| self.brokers[slot].id) {
+                        Some(leader) => self.actions.push_back(Action::AskLimit(leader, queue_id)),
+                        None => self.handle_limit(queue_id, None),
+                    }
+                }
+                self.actions.push_back(Action::Split(queue_id, id, batch));
+            }
             Effect::FindLeader => self.actions.push_back(Action::RefreshMetadata),
             Effect::Backoff(failures) => {
                 let partition = &mut self.partitions[queue_id].partition;
@@ -362,7 +408,7 @@ impl Dispatch {
     fn finish(&mut self, now: Instant, queue_id: QueueId, id: BatchId, result: Result<Written>) {
         let doom = result.as_ref().err().filter(|_| self.rules.transactional).cloned();
         if let Some(settle) = self.unsettled.finish(id.serial, Piece { first: id.first, result }) {
-            self.lingering.remove(&id.serial);
+            self.lingering.remove(id.serial);
             self.actions.push_back(settle);
         } else if let Some(cause) = doom {
             // The transaction hears of a failure only when the whole batch is settled. Its other
@@ -372,19 +418,19 @@ impl Dispatch {
     }
 
     fn refile(&mut self, now: Instant, queue_id: QueueId) {
-        let Some(Filed { partition, under }) = self.partitions.get_mut(queue_id) else { return };
+        let Some(filed) = self.partitions.get_mut(queue_id) else { return };
         let is_admitted = !self.rules.transactional || self.admitted.contains(&queue_id);
-        let next = partition.next(now, self.identity, &self.rules).filter(|_| is_admitted);
-        let place = partition.leader.map(|leader| leader.id).zip(next);
-        if place == *under {
+        let next = filed.partition.next(now, self.identity, &self.rules).filter(|_| is_admitted);
+        let place = filed.leader.zip(next);
+        if place == filed.under {
             return;
         }
-        if let Some((id, next)) = std::mem::replace(under, place) {
-            self.brokers.entry(id).or_default().unfile(queue_id, next);
+        if let Some((slot, next)) = std::mem::replace(&mut filed.under, place) {
+            self.lines.leave(self.brokers[slot].line_for(next), queue_id);
         }
-        if let Some((id, next)) = place {
-            self.brokers.entry(id).or_default().file(queue_id, next);
-            self.stirred.insert(id);
+        if let Some((slot, next)) = place {
+            self.lines.join(self.brokers[slot].line_for(next), queue_id);
+            self.stir(slot);
         }
     }
 
@@ -401,22 +447,15 @@ impl Dispatch {
 
     /// What keeps a partition's batches from being written, if we know.
     fn holdup(&self, queue_id: QueueId) -> Option<Error> {
-        let partition = &self.partitions[queue_id].partition;
-        let Some(leader) = partition.leader else {
+        let Filed { partition, leader, .. } = &self.partitions[queue_id];
+        let Some(broker) = leader.map(|slot| &self.brokers[slot]) else {
             let code = ottla_codec::ResponseError::LeaderNotAvailable.code();
             return Some(Error::from_code(code, Some("the partition has no leader")));
         };
-        let unreachable =
-            self.brokers.get(&leader.id).and_then(|broker| broker.unreachable.clone());
-        unreachable.or_else(|| partition.last_fault.clone()).or_else(|| {
-            let silence = format!("broker {} has not answered", leader.id);
-            let waits =
-                self.brokers.get(&leader.id).is_some_and(|b| b.in_flight > 0 || b.link != Link::Up);
+        broker.unreachable.clone().or_else(|| partition.last_fault.clone()).or_else(|| {
+            let silence = format!("broker {} has not answered", broker.id);
+            let waits = broker.in_flight() > 0 || broker.link != Link::Up;
             waits.then(|| Error::new(crate::ErrorKind::Connection, silence))
         })
     }
 }
-
-#[cfg(test)]
-#[path = "dispatch_tests.rs"]
-mod tests;

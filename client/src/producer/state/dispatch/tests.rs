@@ -4,6 +4,7 @@ use ottla_codec::{BatchInfo, Compression};
 
 use super::*;
 use crate::base::backoff::Backoff;
+use crate::producer::state::Outgoing;
 
 const MS: Duration = Duration::from_millis(1);
 
@@ -22,7 +23,10 @@ impl Rig {
             idempotent: true,
             transactional: false,
             max_in_flight: 2,
-            max_request_size: 1000,
+            max_request_size: Some(1000),
+            batch_size: 1000,
+            batches_adapt: false,
+            buffer_memory: 1 << 20,
             retries: u32::MAX,
             linger: 5 * MS,
             delivery_timeout: 1000 * MS,
@@ -38,7 +42,7 @@ impl Rig {
     }
 
     fn open(&mut self, queue_id: QueueId) {
-        self.dispatch.handle_opened(self.now, queue_id, self.serials, self.now);
+        self.dispatch.handle_opened(self.now, (&"t".into(), queue_id), self.serials, self.now);
         self.serials += 1;
     }
 
@@ -56,7 +60,7 @@ impl Rig {
                         compression: Compression::None,
                         payload: vec![0; 200].into(),
                     };
-                    self.dispatch.handle_sealed(self.now, serial, batch);
+                    self.dispatch.handle_sealed(self.now, serial, batch, 200);
                 }),
                 Action::Send(id, batches) => requests.push((id, batches)),
                 Action::RequestIdentity => self.asked_for_identity = true,
