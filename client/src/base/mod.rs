@@ -8,6 +8,7 @@ pub(crate) mod error;
 pub(crate) mod exit;
 pub(crate) mod ids;
 pub(crate) mod machine;
+pub(crate) mod name_map;
 pub(crate) mod offsets;
 pub(crate) mod rates;
 pub(crate) mod record;

@@ -8,6 +8,9 @@ use super::address::Address;
 use super::backoff::Backoff;
 use super::error::{Error, Result};
 
+/// The least `metadata.max.idle.ms`, as in the Java client.
+pub(crate) const MIN_METADATA_IDLE: Duration = Duration::from_secs(5);
+
 #[derive(Clone, Debug)]
 pub(crate) struct ClientSettings {
     pub(crate) bootstrap_servers: Vec<Address>,

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::any_broker::bootstrap_servers;
 use super::merge::merge;
+use super::schedule::Query;
 use super::snapshot::Snapshot;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::net::Context;
@@ -79,7 +80,7 @@ async fn ask(context: &Context, pool: &Pool, server: &Broker) -> Result<Snapshot
     let version = connection.version::<MetadataRequest>()?;
     let request = MetadataRequest::default().with_topics(Some(Vec::new()));
     match connection.send(&request, version, context.settings.request_timeout).await {
-        Ok(reply) => merge(&Snapshot::default(), &reply, version, &[], false),
+        Ok(reply) => merge(&Snapshot::default(), &reply, version, &Query::default()),
         Err(closed)
             if closed.kind() == ErrorKind::Connection && context.security.sasl.is_none() =>
         {

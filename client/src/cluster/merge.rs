@@ -8,9 +8,11 @@ use ottla_codec::messages::MetadataResponse;
 use ottla_codec::messages::metadata_response::{MetadataResponsePartition, MetadataResponseTopic};
 use tracing::debug;
 
+use super::schedule::{Query, Scope};
 use super::snapshot::{Partition, Snapshot, Topic};
 use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::base::ids::TopicPartition;
+use crate::base::name_map::NameMap;
 use crate::net::Broker;
 
 /// After this many stale replies in a row, each from the next broker, it is we who are wrong: the
@@ -25,14 +27,12 @@ pub(crate) struct LeaderHint {
     pub(crate) leader_epoch: i32,
 }
 
-/// The snapshot that follows `old`. It holds the topics in `named`, and with `all` every topic in
-/// the reply too.
+/// The snapshot that follows `old`, with which it shares the topics that have not changed.
 pub(super) fn merge(
     old: &Snapshot,
     reply: &MetadataResponse,
     version: i16,
-    named: &[Arc<str>],
-    all: bool,
+    query: &Query,
 ) -> Result<Snapshot> {
     check_code(reply.error_code, None)?;
     let brokers: BTreeMap<_, _> = (reply.brokers.iter())
@@ -45,41 +45,65 @@ pub(super) fn merge(
     let cluster_id = reply.cluster_id.as_deref().map(Arc::from).or(old.cluster_id.clone());
     // Only a reply from our cluster gets here, so another id means that the client has moved.
     let replaced = old.cluster_id.is_some() && old.cluster_id != cluster_id;
+    let full_refreshes = old.full_refreshes + u64::from(!query.is_partial());
     let old = if replaced { &Snapshot::default() } else { old };
-
-    let mut answers: BTreeMap<&str, _> = named.iter().map(|name| (&**name, None)).collect();
-    for topic in &reply.topics {
-        if let Some(name) = topic.name.as_ref().filter(|n| all || answers.contains_key(n.as_str()))
-        {
-            answers.insert(name.as_str(), Some(topic));
-        }
-    }
-    let topics = answers.into_iter().map(|(name, answer)| {
-        let known = old.topics.get(name);
-        if let Some(known) = known.filter(|it| answer.is_some_and(|a| repeats(it, a, version))) {
-            return (known.name.clone(), known.clone());
-        }
-        let merged = merge_topic(name, known.map(|known| &**known), answer, version);
-        let topic = known.filter(|known| ***known == merged).cloned();
-        (merged.name.clone(), topic.unwrap_or_else(|| Arc::new(merged)))
-    });
     let mut new = Snapshot {
-        topics: topics.collect(),
         controller: Some(*reply.controller_id).filter(|id| brokers.contains_key(id)),
         brokers,
         cluster_id,
-        has_all_topics: all,
+        topics: old.topics.clone(),
+        has_all_topics: query.scope == Scope::All,
+        full_refreshes,
+        partial_refreshes: NameMap::default(),
         last_failure: None,
         fatal: None,
     };
+
+    let answers = answers(reply, query);
+    if let Scope::Partial { dropped } = &query.scope {
+        new.has_all_topics = old.has_all_topics;
+        new.partial_refreshes = old.partial_refreshes.clone();
+        for name in &query.named {
+            new.partial_refreshes.insert(name.clone(), old.refreshes_of(name).1 + 1);
+        }
+        dropped.iter().for_each(|name| new.forget(name));
+    } else {
+        let gone = old.topics.values().filter(|topic| !answers.contains_key(&*topic.name));
+        gone.for_each(|topic| new.topics.remove(&topic.name));
+    }
+    for (name, answer) in answers {
+        let known = old.topics.get(name).map(|known| &**known);
+        if known.zip(answer).is_some_and(|(known, answer)| repeats(known, answer, version)) {
+            continue;
+        }
+        let merged = merge_topic(name, known, answer, version);
+        if known != Some(&merged) {
+            new.topics.insert(merged.name.clone(), Arc::new(merged));
+        }
+    }
     // A lagging broker may not list the newer leader that we keep.
     for (&id, broker) in &old.brokers {
-        let mut partitions = new.topics.values().flat_map(|topic| &topic.partitions);
-        if !new.brokers.contains_key(&id) && partitions.any(|it| it.leader == Some(id)) {
+        let is_led = |topic: &Arc<Topic>| topic.partitions.iter().any(|it| it.leader == Some(id));
+        if !new.brokers.contains_key(&id) && new.topics.values().any(is_led) {
             new.brokers.insert(id, broker.clone());
         }
     }
     Ok(new)
+}
+
+/// What the reply says, if anything, of each topic that was asked about.
+fn answers<'a>(
+    reply: &'a MetadataResponse,
+    query: &'a Query,
+) -> BTreeMap<&'a str, Option<&'a MetadataResponseTopic>> {
+    let mut answers = BTreeMap::from_iter(query.named.iter().map(|name| (&**name, None)));
+    for topic in &reply.topics {
+        let Some(name) = &topic.name else { continue };
+        if query.scope == Scope::All || answers.contains_key(name.as_str()) {
+            answers.insert(name.as_str(), Some(topic));
+        }
+    }
+    answers
 }
 
 /// Whether `answer` says just what we know of a healthy topic, which then need not be copied.
@@ -158,30 +182,34 @@ fn merge_topic(
     topic
 }
 
-/// Returns whether anything changed. Only a hint that is taken copies anything: the list of topics,
-/// and the leaders of its own topic.
+/// Returns whether anything changed. Only a hint that is taken copies anything, and a topic's
+/// leaders are copied once for all its hints.
 pub(super) fn apply_hints(
     snapshot: &mut Arc<Snapshot>,
     hints: &[LeaderHint],
     brokers: Vec<Broker>,
 ) -> bool {
-    let mut changed = false;
+    let mut edited = BTreeMap::<&str, Arc<Topic>>::new();
     for hint in hints {
         let TopicPartition { topic: name, partition: index } = &hint.partition;
-        let known = snapshot.topics.get(name).and_then(|topic| topic.partition(*index));
+        let Some(topic) = edited.get(&**name).or(snapshot.topics.get(name)).cloned() else {
+            continue;
+        };
+        let known = topic.partition(*index);
         let newer = known.is_some_and(|it| it.leader_epoch < hint.leader_epoch);
         let described = brokers.iter().find(|broker| broker.id == hint.leader);
         if !newer || (described.is_none() && !snapshot.brokers.contains_key(&hint.leader)) {
             continue;
         }
-        let snapshot = Arc::make_mut(snapshot);
-        snapshot.brokers.extend(described.map(|broker| (broker.id, broker.clone())));
-        let Some(topic) = snapshot.topics.get_mut(name) else { continue };
+        Arc::make_mut(snapshot).brokers.extend(described.map(|it| (it.id, it.clone())));
+        let topic = edited.entry(name).or_insert(topic);
         Arc::make_mut(topic).partitions[*index as usize] =
             Partition { leader: Some(hint.leader), leader_epoch: hint.leader_epoch };
-        changed = true;
     }
-    changed
+    for topic in edited.values() {
+        Arc::make_mut(snapshot).topics.insert(topic.name.clone(), topic.clone());
+    }
+    !edited.is_empty()
 }
 
 #[cfg(test)]
@@ -209,8 +237,12 @@ mod tests {
             .with_topics(vec![topic])
     }
 
+    fn full() -> Query {
+        Query { named: vec!["t".into()], scope: Scope::Watched }
+    }
+
     fn after(replies: impl IntoIterator<Item = MetadataResponse>) -> Snapshot {
-        let fold = |old, reply| merge(&old, &reply, 12, &["t".into()], false).unwrap();
+        let fold = |old, reply| merge(&old, &reply, 12, &full()).unwrap();
         replies.into_iter().fold(Snapshot::default(), fold)
     }
 
@@ -252,8 +284,23 @@ mod tests {
     #[test]
     fn an_unchanged_topic_keeps_its_pointer() {
         let old = after([reply(1, 0, &[(1, 0)])]);
-        let new = merge(&old, &reply(1, 0, &[(1, 0)]), 12, &["t".into()], false).unwrap();
+        let new = merge(&old, &reply(1, 0, &[(1, 0)]), 12, &full()).unwrap();
         assert!(Arc::ptr_eq(&old.topics["t"], &new.topics["t"]));
+    }
+
+    #[test]
+    fn a_partial_refresh_touches_only_the_named_and_the_dropped() {
+        let old = Snapshot::of(["kept", "dropped"].map(|name| Topic::healthy(name, 1)));
+        let partial =
+            Query { scope: Scope::Partial { dropped: ["dropped".into()].into() }, ..full() };
+        for has_all_topics in [false, true] {
+            let old = Snapshot { has_all_topics, ..old.clone() };
+            let new = merge(&old, &reply(1, 0, &[(1, 0)]), 12, &partial).unwrap();
+            assert!(Arc::ptr_eq(&old.topics["kept"], &new.topics["kept"]));
+            assert_eq!(new.topics.contains_key("dropped"), has_all_topics);
+            assert_eq!((new.has_all_topics, leaders(&new)), (has_all_topics, vec![Some(1)]));
+            assert_eq!([new.refreshes_of("kept"), new.refreshes_of("t")], [(0, 0), (0, 1)]);
+        }
     }
 
     #[test]
@@ -267,7 +314,7 @@ mod tests {
         assert!(!apply_hints(&mut snapshot, &hint(6), Vec::new()));
         assert!(Arc::ptr_eq(&snapshot, &before), "a hint that is not taken copies nothing");
         assert!(apply_hints(&mut snapshot, &hint(6), two()));
-        let lagging = merge(&snapshot, &reply(1, 0, &[(1, 5)]), 12, &["t".into()], false).unwrap();
+        let lagging = merge(&snapshot, &reply(1, 0, &[(1, 5)]), 12, &full()).unwrap();
         assert_eq!(leaders(&lagging), [Some(2)]);
         assert!(lagging.brokers.contains_key(&2));
     }

@@ -1,8 +1,8 @@
 //! What the client knows of the cluster, and how it finds out more.
 //!
-//! One task (`refresh`) keeps a [`Snapshot`] of the topics that someone watches. Short requests
-//! that any broker can answer go through `any_broker`. The task also decides when another cluster
-//! has become ours (`replacement`).
+//! One task (`refresh`) keeps a [`Snapshot`] of the topics that someone watches, and `schedule`
+//! tells it what to ask and when. Short requests that any broker can answer go through
+//! `any_broker`. The task also decides when another cluster has become ours (`replacement`).
 
 mod any_broker;
 mod bootstrap;
@@ -12,6 +12,7 @@ mod recovery;
 mod refresh;
 mod replacement;
 mod retry;
+mod schedule;
 mod snapshot;
 #[cfg(test)]
 mod testing;
@@ -30,7 +31,7 @@ use self::coordinator::CoordinatorCache;
 pub(crate) use self::coordinator::CoordinatorKind;
 pub(crate) use self::merge::LeaderHint;
 pub(crate) use self::recovery::Recovery;
-use self::refresh::Wanted;
+use self::schedule::Wanted;
 pub(crate) use self::snapshot::{Snapshot, Topic, TopicChange};
 pub(crate) use self::watch::TopicWatch;
 use crate::base::error::Result;
@@ -99,9 +100,15 @@ impl Cluster {
         self.shared.snapshot.subscribe()
     }
 
-    /// Asks for fresh metadata. Requests merge, and are spaced by the retry backoff.
+    /// Asks for a full refresh. Requests merge, and are spaced by the retry backoff.
     pub(crate) fn refresh(&self) {
         self.shared.wanted.lock().refresh = true;
+        self.shared.wake.notify_one();
+    }
+
+    /// The same for one watched topic.
+    pub(crate) fn refresh_topic(&self, name: &str) {
+        self.shared.wanted.lock().recheck(name);
         self.shared.wake.notify_one();
     }
 

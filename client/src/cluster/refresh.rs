@@ -1,6 +1,6 @@
 //! The metadata task.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ottla_codec::ResponseError;
@@ -14,34 +14,10 @@ use super::Shared;
 use super::merge::merge;
 use super::recovery::Recovery;
 use super::replacement::Replacement;
-use super::snapshot::Snapshot;
+use super::schedule::{Findings, Query, Schedule, Scope};
+use super::snapshot::{Snapshot, Topic};
 use crate::base::error::{Error, Result};
 use crate::net::{Broker, Connection, wire_string};
-
-/// What the rest of the client wants of the task.
-#[derive(Default)]
-pub(super) struct Wanted {
-    /// How many watch each topic.
-    pub(super) topics: BTreeMap<Arc<str>, usize>,
-    /// How many watch all topics.
-    pub(super) all: usize,
-    pub(super) refresh: bool,
-    /// Someone waits for a topic that we have never asked about.
-    pub(super) new_topic: bool,
-}
-
-/// How the last refresh went, which sets the time of the next.
-#[derive(Clone, Copy, PartialEq)]
-enum Outcome {
-    Failed,
-    /// A topic is missing, leaderless or stale, and should get better by itself.
-    Unsettled {
-        changed: bool,
-    },
-    Settled {
-        changed: bool,
-    },
-}
 
 pub(super) async fn run(shared: Arc<Shared>, stopped: oneshot::Receiver<()>) {
     tokio::select! {
@@ -56,59 +32,46 @@ pub(super) async fn run(shared: Arc<Shared>, stopped: oneshot::Receiver<()>) {
 
 /// Ends only with an error that finishes the client.
 async fn keep_fresh(shared: &Shared) -> Error {
-    let settings = &shared.context.settings;
-    let mut outcome = Outcome::Settled { changed: true };
-    let mut fruitless = 0_u32;
+    let (context, settings) = (&shared.context, &shared.context.settings);
+    let (max_age, backoff) = (settings.metadata_max_age, settings.retry_backoff);
+    let mut schedule = Schedule::new(Instant::now(), max_age, backoff, context.fork_rng());
     let mut replacement = Replacement::default();
     loop {
-        let ended = Instant::now();
-        let backoff_over = ended + shared.context.retry_delay(fruitless.saturating_add(1));
-        loop {
-            let due = {
-                let wanted = shared.wanted.lock();
-                match outcome {
-                    Outcome::Failed => backoff_over,
-                    _ if wanted.new_topic => ended,
-                    Outcome::Settled { .. } if !wanted.refresh => ended + settings.metadata_max_age,
-                    _ => backoff_over,
-                }
-            };
-            if due <= Instant::now() {
-                break;
-            }
-            tokio::select! {
-                biased;
-                () = shared.wake.notified() => {}
-                () = sleep_until(due) => break,
-            }
-        }
-        let after_a_lull = ended.elapsed() > 2 * settings.retry_backoff.max;
-        outcome = refresh(shared).await.unwrap_or_else(|error| {
+        let query = next_query(shared, &mut schedule).await;
+        let findings = refresh(shared, &query).await.map_err(|error| {
             debug!(%error, "metadata refresh failed");
             shared.snapshot.send_modify(|old| Arc::make_mut(old).last_failure = Some(error));
-            Outcome::Failed
         });
-        let is_disputed = shared.context.cluster_identity.take_dispute();
-        if outcome != Outcome::Failed {
+        let is_disputed = context.cluster_identity.take_dispute();
+        if findings.is_ok() {
             replacement.note_answer_from_ours();
         } else if is_disputed && let Err(error) = replacement.consider(shared).await {
             return error;
         }
-        fruitless = match outcome {
-            Outcome::Unsettled { changed: true } | Outcome::Settled { changed: true } => 0,
-            _ if after_a_lull => 0,
-            _ => fruitless.saturating_add(1),
-        };
+        schedule.end(Instant::now(), &query, findings.ok(), &mut shared.wanted.lock());
     }
 }
 
-async fn refresh(shared: &Shared) -> Result<Outcome> {
-    let (named, all) = {
-        let mut wanted = shared.wanted.lock();
-        (wanted.refresh, wanted.new_topic) = (false, false);
-        (wanted.topics.keys().cloned().collect::<Vec<_>>(), wanted.all > 0)
-    };
-    let (broker, version, mut reply) = ask(shared, (!all).then_some(&named)).await?;
+async fn next_query(shared: &Shared, schedule: &mut Schedule) -> Query {
+    loop {
+        let due = {
+            let (now, mut wanted) = (Instant::now(), shared.wanted.lock());
+            match schedule.due(&wanted) {
+                due if due <= now => return schedule.begin(now, &mut wanted),
+                due => due,
+            }
+        };
+        tokio::select! {
+            biased;
+            () = shared.wake.notified() => {}
+            () = sleep_until(due) => {}
+        }
+    }
+}
+
+async fn refresh(shared: &Shared, query: &Query) -> Result<Findings> {
+    let (named, all) = (&query.named, query.scope == Scope::All);
+    let (broker, version, mut reply) = ask(shared, (!all).then_some(named)).await?;
     if all {
         // The whole list creates no topic, and leaves out those that we may not see.
         let listed = BTreeSet::from_iter(
@@ -120,14 +83,13 @@ async fn refresh(shared: &Shared) -> Result<Outcome> {
         }
     }
 
-    let mut outcome = Ok(Outcome::Failed);
+    let mut outcome = Ok(Findings::default());
     // Merged under the channel's lock, so that a leader hint that came meanwhile is not lost.
     shared.snapshot.send_if_modified(|old| {
-        outcome = merge(old, &reply, version, &named, all).map(|new| {
-            let changed = new.brokers != old.brokers || !same_leaders(old, &new);
-            let settled = is_settled(&new, &named) && (!all || is_list_settled(&new));
+        outcome = merge(old, &reply, version, query).map(|new| {
+            let findings = examine(old, &new, &reply, query);
             *old = Arc::new(new);
-            if settled { Outcome::Settled { changed } } else { Outcome::Unsettled { changed } }
+            findings
         });
         outcome.is_ok()
     });
@@ -137,11 +99,9 @@ async fn refresh(shared: &Shared) -> Result<Outcome> {
         Err(error) if error.code() == Some(ResponseError::RebootstrapRequired) => {
             shared.any_broker.rebootstrap();
         }
+        Ok(found) if found.has_changed && found.unsettled.is_empty() && !found.doubts_others => {}
         // We were asked to look again and found nothing new: this broker may be the one that lags.
-        Err(_) | Ok(Outcome::Unsettled { .. } | Outcome::Settled { changed: false }) => {
-            shared.any_broker.move_on(&broker, false);
-        }
-        Ok(_) => {}
+        _ => shared.any_broker.move_on(&broker, false),
     }
     outcome
 }
@@ -169,26 +129,43 @@ async fn ask(
     Ok((broker, version, reply))
 }
 
+fn examine(old: &Snapshot, new: &Snapshot, reply: &MetadataResponse, query: &Query) -> Findings {
+    let has_other_brokers = new.brokers != old.brokers;
+    let is_unsettled =
+        |name: &&Arc<str>| new.topics.get(name).is_some_and(|it| !is_settled(it, new));
+    Findings {
+        has_changed: has_other_brokers || !same_leaders(old, new),
+        unsettled: query.named.iter().filter(is_unsettled).cloned().collect(),
+        doubts_others: match query.scope {
+            // Leaders move when a broker comes or goes. One that has gone stays in the snapshot
+            // while it leads a topic that we did not ask about.
+            Scope::Partial { .. } => has_other_brokers || reply.brokers.len() < new.brokers.len(),
+            Scope::Watched => false,
+            Scope::All => !is_list_settled(new, &query.named),
+        },
+    }
+}
+
 fn same_leaders(old: &Snapshot, new: &Snapshot) -> bool {
-    new.topics.iter().all(|(name, topic)| {
+    let unshared = new.topics.unshared_names(&old.topics).into_iter();
+    unshared.filter_map(|name| new.topics.get(name)).all(|topic| {
         let same = |was: &Arc<_>| Arc::ptr_eq(was, topic) || was.partitions == topic.partitions;
-        old.topics.get(name).is_some_and(same)
+        old.topics.get(&topic.name).is_some_and(same)
     })
 }
 
-fn is_settled(snapshot: &Snapshot, named: &[Arc<str>]) -> bool {
-    named.iter().filter_map(|name| snapshot.topics.get(name)).all(|topic| {
-        let is_led =
-            |leader: Option<i32>| leader.is_some_and(|id| snapshot.brokers.contains_key(&id));
-        topic.error_code == 0
-            && topic.stale_replies == 0
-            && topic.partitions.iter().all(|partition| is_led(partition.leader))
-    })
+fn is_settled(topic: &Topic, snapshot: &Snapshot) -> bool {
+    let is_led = |leader: Option<i32>| leader.is_some_and(|id| snapshot.brokers.contains_key(&id));
+    topic.error_code == 0
+        && topic.stale_replies == 0
+        && topic.partitions.iter().all(|partition| is_led(partition.leader))
 }
 
 /// A pattern follows this list, so a topic that it reports with a passing fault is asked
 /// about again. Leaders are left to whoever reads: some other topic may lack one for ever.
-fn is_list_settled(new: &Snapshot) -> bool {
+/// The `named` topics need no new list, as they can be asked about alone.
+fn is_list_settled(new: &Snapshot, named: &[Arc<str>]) -> bool {
     let may_pass = |error: Error| Recovery::of(&error) != Recovery::Fail;
-    new.topics.values().all(|it| it.stale_replies == 0 && !it.error().is_some_and(may_pass))
+    let mut others = new.topics.values().filter(|it| named.binary_search(&it.name).is_err());
+    others.all(|it| it.stale_replies == 0 && !it.error().is_some_and(may_pass))
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use crate::base::error::Error;
+use crate::base::name_map::NameMap;
 use crate::net::Broker;
 
 /// The cluster as last seen.
@@ -16,9 +17,14 @@ pub(crate) struct Snapshot {
     pub(crate) brokers: BTreeMap<i32, Broker>,
     /// The watched topics that a broker has answered for. A topic that a refresh left as it was
     /// keeps its `Arc`, so readers can skip it by pointer.
-    pub(crate) topics: BTreeMap<Arc<str>, Arc<Topic>>,
-    /// Whether `topics` comes from a request for all of them.
+    pub(crate) topics: NameMap<Arc<Topic>>,
+    /// Whether the last full refresh asked for all topics.
     pub(crate) has_all_topics: bool,
+    /// How many refreshes have covered all that is watched. A new snapshot alone does not show that
+    /// [`Cluster::refresh`](super::Cluster::refresh) has been answered.
+    pub(crate) full_refreshes: u64,
+    /// How many others have covered each topic since the last of those.
+    pub(super) partial_refreshes: NameMap<u64>,
     /// Why the latest refresh failed, if it did.
     pub(crate) last_failure: Option<Error>,
     /// Set if the metadata task has died or given up. No refresh will follow.
@@ -59,23 +65,31 @@ pub(crate) enum TopicChange {
 }
 
 impl Snapshot {
-    /// The topics that differ from those in an `older` snapshot. It compares one pointer for each
-    /// topic, and reads the partitions only of a topic whose pointer differs.
+    /// The topics that differ from those in an `older` snapshot, by name. It reads neither the
+    /// topics that the two share, nor their partitions.
     pub(crate) fn changes_since(&self, older: &Self) -> Vec<(Arc<str>, TopicChange)> {
-        if std::ptr::eq(self, older) {
-            return Vec::new();
-        }
-        let gone = older.topics.keys().filter(|name| !self.topics.contains_key(*name));
-        let gone = gone.map(|name| (name.clone(), TopicChange::Whole));
-        let changed = self.topics.iter().filter_map(|(name, new)| {
-            let change = match older.topics.get(name) {
-                Some(old) if Arc::ptr_eq(old, new) => return None,
-                Some(old) => new.change_since(old)?,
-                None => TopicChange::Whole,
+        let changes = self.topics.unshared_names(&older.topics).into_iter().filter_map(|name| {
+            let change = match (older.topics.get(name), self.topics.get(name)) {
+                (Some(old), Some(new)) if Arc::ptr_eq(old, new) => return None,
+                (Some(old), Some(new)) => new.change_since(old)?,
+                _ => TopicChange::Whole,
             };
             Some((name.clone(), change))
         });
-        gone.chain(changed).collect()
+        changes.collect()
+    }
+
+    /// The full and the partial ones. It changes whenever a broker answers for a watched topic.
+    pub(super) fn refreshes_of(&self, name: &str) -> (u64, u64) {
+        (self.full_refreshes, self.partial_refreshes.get(name).copied().unwrap_or(0))
+    }
+
+    /// Drops a topic that is not kept fresh. In a list of all topics, each is.
+    pub(super) fn forget(&mut self, name: &str) {
+        self.partial_refreshes.remove(name);
+        if !self.has_all_topics {
+            self.topics.remove(name);
+        }
     }
 }
 
@@ -108,7 +122,9 @@ mod tests {
     fn changes(edit: impl FnOnce(&mut Topic)) -> Vec<(Arc<str>, TopicChange)> {
         let old = Snapshot::of([Topic::healthy("a", 4), Topic::healthy("b", 4)]);
         let mut new = old.clone();
-        edit(Arc::make_mut(new.topics.get_mut("a").unwrap()));
+        let mut topic = Topic::clone(&old.topics["a"]);
+        edit(&mut topic);
+        new.topics.insert("a".into(), Arc::new(topic));
         new.changes_since(&old)
     }
 
@@ -138,7 +154,7 @@ mod tests {
     #[test]
     fn topics_that_come_and_go_have_changed() {
         let [old, new] = ["gone", "come"].map(|name| Snapshot::of([Topic::healthy(name, 1)]));
-        let expected = ["gone", "come"].map(|name| (name.into(), TopicChange::Whole));
+        let expected = ["come", "gone"].map(|name| (name.into(), TopicChange::Whole));
         assert_eq!(new.changes_since(&old), expected);
     }
 }

@@ -22,8 +22,9 @@ impl Cluster {
 impl Snapshot {
     /// As after a request for all topics.
     pub(crate) fn of(topics: impl IntoIterator<Item = Topic>) -> Self {
-        let topics = topics.into_iter().map(|topic| (topic.name.clone(), Arc::new(topic)));
-        Self { topics: topics.collect(), has_all_topics: true, ..Self::default() }
+        let mut snapshot = Self { has_all_topics: true, ..Self::default() };
+        topics.into_iter().for_each(|it| snapshot.topics.insert(it.name.clone(), Arc::new(it)));
+        snapshot
     }
 }
 

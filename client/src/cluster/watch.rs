@@ -1,6 +1,5 @@
 //! Keeping topics in the snapshot, and waiting for them.
 
-use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use tokio::time::Instant;
@@ -20,28 +19,23 @@ pub(crate) struct TopicWatch {
 
 impl Cluster {
     pub(crate) fn watch_topic(&self, name: Arc<str>) -> TopicWatch {
-        let mut wanted = self.shared.wanted.lock();
-        let watchers = wanted.topics.entry(name.clone()).or_default();
-        *watchers += 1;
-        if *watchers == 1 {
-            drop(wanted);
+        let is_first = self.shared.wanted.lock().watch(&name);
+        if is_first {
             // What an earlier watcher left behind has not been kept fresh.
             self.shared.snapshot.send_if_modified(|snapshot| {
                 if !snapshot.has_all_topics && snapshot.topics.contains_key(&name) {
-                    Arc::make_mut(snapshot).topics.remove(&name);
+                    Arc::make_mut(snapshot).forget(&name);
                 }
                 false
             });
-            self.shared.wanted.lock().new_topic = true;
+            self.shared.wanted.lock().ask_at_once(name.clone());
             self.shared.wake.notify_one();
         }
         TopicWatch { cluster: self.clone(), name: Some(name) }
     }
 
     pub(crate) fn watch_all_topics(&self) -> TopicWatch {
-        let mut wanted = self.shared.wanted.lock();
-        wanted.all += 1;
-        wanted.new_topic = true;
+        self.shared.wanted.lock().watch_all();
         self.shared.wake.notify_one();
         TopicWatch { cluster: self.clone(), name: None }
     }
@@ -58,17 +52,20 @@ impl Cluster {
         let mut snapshots = self.snapshots();
         // What the brokers last said is missing, and when we stop hoping that it will appear.
         let mut missing: Option<(Error, Instant)> = None;
-        let mut is_fresh = false;
+        let (mut has_waited, mut refreshes_before) = (false, None);
         loop {
             let snapshot = snapshots.borrow_and_update().clone();
             if let Some(fatal) = &snapshot.fatal {
                 return Err(fatal.clone());
             }
+            // A snapshot can also come of a leader hint, or of a refresh of other topics.
+            let refreshes = snapshot.refreshes_of(name);
+            let is_fresh = *refreshes_before.get_or_insert(refreshes) != refreshes;
             let mut cause = snapshot.last_failure.clone();
             let is_known =
                 snapshot.topics.get(name).is_some_and(|it| it.lacks(partition).is_none());
             let is_refusal = |error: &mut Error| error.kind() == ErrorKind::Authentication;
-            if is_fresh
+            if has_waited
                 && !is_known
                 && let Some(refusal) = cause.take_if(is_refusal)
             {
@@ -79,7 +76,7 @@ impl Cluster {
                     None => return Ok(topic.clone()),
                     Some(fault) => fault,
                 };
-                self.refresh();
+                self.refresh_topic(name);
                 match fault.kind() {
                     _ if cause.is_some() => missing = None,
                     ErrorKind::UnknownTopic | ErrorKind::UnknownPartition if is_fresh => {
@@ -97,7 +94,7 @@ impl Cluster {
                 let timeout = || Error::timeout("no metadata in time", cause).with_topic(name);
                 return Err(missing.map_or_else(timeout, |(fault, _)| fault));
             }
-            is_fresh = true;
+            has_waited = true;
         }
     }
 }
@@ -123,10 +120,9 @@ impl Topic {
 impl Drop for TopicWatch {
     fn drop(&mut self) {
         let mut wanted = self.cluster.shared.wanted.lock();
-        match self.name.take().map(|name| wanted.topics.entry(name)) {
-            Some(Entry::Occupied(watchers)) if *watchers.get() == 1 => drop(watchers.remove()),
-            Some(watchers) => drop(watchers.and_modify(|count| *count -= 1)),
-            None => wanted.all -= 1,
+        match self.name.take() {
+            Some(name) => wanted.unwatch(name),
+            None => wanted.unwatch_all(),
         }
     }
 }

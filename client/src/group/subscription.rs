@@ -90,10 +90,10 @@ fn names(topics: impl IntoIterator<Item = impl AsRef<str>>) -> BTreeSet<Arc<str>
 }
 
 async fn watch_all(cluster: &Cluster, deadline: Instant) -> Result<TopicWatch> {
-    let old = cluster.snapshot();
+    let old = cluster.snapshot().full_refreshes;
     let watch = cluster.watch_all_topics();
     // A topic that an older list lacks would count as added, and be read from its beginning.
-    wait_for_snapshot(cluster, deadline, |it| !Arc::ptr_eq(it, &old) && it.has_all_topics).await?;
+    wait_for_snapshot(cluster, deadline, |it| it.full_refreshes > old && it.has_all_topics).await?;
     Ok(watch)
 }
 

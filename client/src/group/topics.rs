@@ -99,7 +99,8 @@ impl SubscribedTopics {
             }
         }
         let needs_refresh = self.rechecks > 0 && self.snapshot.last_failure.is_none();
-        self.rechecks -= u8::from(needs_refresh);
+        self.rechecks -=
+            u8::from(needs_refresh && self.snapshot.full_refreshes > old.full_refreshes);
         let unseen = self.names.iter().filter_map(|it| self.get(it));
         let mut errors = unseen.filter(|it| it.partitions.is_empty()).filter_map(Topic::error);
         let refusal = errors.find(|error| error.kind() == ErrorKind::Authorization);

@@ -6,6 +6,7 @@ mod bad_input;
 mod connections;
 mod consumer;
 mod exactly_once;
+mod metadata;
 mod observability;
 mod producer;
 mod settings;

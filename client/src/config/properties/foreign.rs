@@ -186,7 +186,7 @@ const RULES: &[Rule] = &[
     rule("share.*", &[], Refused("there is no share consumer; use a consumer group")),
     rule("topic.blacklist", &[], Refused("subscribe to a list or a pattern without those topics")),
     rule(
-        "socket.connection.setup.timeout.max.ms metadata.max.idle.ms socket.max.fails
+        "socket.connection.setup.timeout.max.ms socket.max.fails
          socket.blocking.max.ms reconnect.backoff.jitter.ms message.copy.max.bytes
          topic.metadata.refresh.fast.interval.ms topic.metadata.refresh.fast.cnt
          topic.metadata.refresh.sparse metadata.request.timeout.ms coordinator.query.interval.ms

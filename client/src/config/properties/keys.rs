@@ -76,6 +76,7 @@ pub(super) const KEYS: &[Key] = &[
     key("partitioner.ignore.keys", Bool, &[]),
     key("transactional.id", Text, &[]),
     key("transaction.timeout.ms", Millis, &[]),
+    key("metadata.max.idle.ms", IdleMillis, &[]),
     // Consumers.
     key("group.id", Text, &[]),
     key("group.instance.id", Text, &[]),

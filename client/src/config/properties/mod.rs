@@ -223,7 +223,13 @@ impl Properties {
                 }
             };
         };
-        let value = key.normalize(name, value).map_err(|fault| refuse(&fault))?;
+        let value = match key.normalize(name, value) {
+            Err(fault) if key.kind == Kind::IdleMillis => {
+                self.warn(format!("{place}{name} has no effect: it {fault}"));
+                return Ok(false);
+            }
+            value => value.map_err(|fault| refuse(&fault))?,
+        };
         if let Some(doubt) = key.doubt(&value) {
             self.warn(format!("{place}{name} {doubt}"));
         }

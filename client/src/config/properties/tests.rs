@@ -255,6 +255,21 @@ fn the_environment_may_hold_other_programs_variables() {
 }
 
 #[test]
+fn no_value_of_the_idle_limit_keeps_a_file_from_loading() {
+    for (value, expected, warning) in [
+        ("5000", Some("5000"), None),
+        ("-1", Some("2147483647"), None),
+        ("4999", Some("4999"), Some("counts as 5000")),
+        ("5m", None, Some("has no effect: it must be a number of milliseconds")),
+    ] {
+        let loaded = load(&format!("metadata.max.idle.ms={value}"));
+        assert_eq!(loaded.get("metadata.max.idle.ms"), expected);
+        assert_eq!(loaded.warnings().len(), warning.iter().len(), "{value}");
+        assert!(warning.is_none_or(|words| loaded.warnings()[0].contains(words)), "{value}");
+    }
+}
+
+#[test]
 fn later_settings_win_under_any_name() {
     let mut properties = load("linger.ms=1\nacks=0\ngroup.id=g");
     properties.merge(

@@ -2,6 +2,7 @@
 
 use super::foreign::{KERBEROS, MSK_IAM, OWN_TOKENS};
 use super::keys::{Key, RESETS, Spellings};
+use crate::base::settings::MIN_METADATA_IDLE;
 use crate::config::bootstrap;
 use crate::net::STORES;
 
@@ -15,6 +16,8 @@ pub(super) enum Kind {
     Millis,
     /// 0 (librdkafka) and -1 (Java) mean no limit.
     MillisOrNever,
+    /// The same, but a value that is too low or cannot be read is only a warning.
+    IdleMillis,
     /// -1 means the codec's own.
     Level,
     Choice(Spellings),
@@ -74,8 +77,8 @@ impl Key {
                 let bytes = value.parse::<usize>().ok().and_then(|count| count.checked_mul(scale));
                 Ok(bytes.ok_or_else(|| wrong(&format!("a whole number of {unit}")))?.to_string())
             }
-            Kind::MillisOrNever if matches!(value, "0" | "-1") => Ok(never),
-            Kind::Millis | Kind::MillisOrNever => {
+            Kind::MillisOrNever | Kind::IdleMillis if matches!(value, "0" | "-1") => Ok(never),
+            Kind::Millis | Kind::MillisOrNever | Kind::IdleMillis => {
                 millis(value).ok_or_else(|| wrong("a number of milliseconds, with no separators"))
             }
             Kind::Level if value == "-1" => Ok(String::new()),
@@ -118,7 +121,11 @@ impl Key {
 
     /// Why a value that we take may not be what was meant.
     pub(super) fn doubt(&self, value: &str) -> Option<&'static str> {
+        let is_too_low = |millis: f64| millis < MIN_METADATA_IDLE.as_millis() as f64;
         match self.kind {
+            Kind::IdleMillis if value.parse().is_ok_and(is_too_low) => {
+                Some("is below its minimum, and counts as 5000")
+            }
             Kind::HostCheck if value == "none" => {
                 Some("turns host name checks off: any certificate from a trusted CA will pass")
             }

@@ -68,7 +68,11 @@ impl Shared {
         record: &Record<'_>,
         token: Token,
     ) -> Result<Delivery> {
-        self.offer(record, token, None, &mut None).map_err(|stall| match stall {
+        let offered = match self.offer(record, token, None, &mut None) {
+            Err(Stall::Metadata) => self.offer_to_idle_topic(record, token),
+            offered => offered,
+        };
+        offered.map_err(|stall| match stall {
             Stall::Failed(error) => error,
             Stall::Metadata => self.look_up_in_background(record, token),
             Stall::Memory(short) => self.inbox.check_admits(token).err().unwrap_or_else(|| {
@@ -82,6 +86,13 @@ impl Shared {
                 Error::new(ErrorKind::WouldBlock, format!("buffer.memory ({limit}) is full"))
             }),
         })
+    }
+
+    /// `try_send` cannot wait for a lookup, so it makes do with what was last known.
+    #[cold]
+    fn offer_to_idle_topic(&self, record: &Record<'_>, token: Token) -> Result<Delivery, Stall> {
+        self.routes.resume(record.topic).ok_or(Stall::Metadata)?;
+        self.offer(record, token, None, &mut None)
     }
 
     pub(crate) async fn partition_count(&self, topic: &str) -> Result<i32> {

@@ -14,10 +14,11 @@ use super::partitioner::Route;
 use super::queue::PartitionQueue;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::ids::TopicPartition;
+use crate::base::name_map::NameMap;
 use crate::cluster::{Cluster, Snapshot, Topic, TopicChange, TopicWatch};
-use crate::producer::state::Leader;
+use crate::producer::state::{Leader, QueueId};
 
-type Table = BTreeMap<Arc<str>, Arc<Route>>;
+type Table = NameMap<Arc<Route>>;
 
 /// No two tables of any producers have the same edition.
 static EDITIONS: AtomicU64 = AtomicU64::new(0);
@@ -31,7 +32,7 @@ thread_local! {
 pub(crate) struct Routes {
     cluster: Cluster,
     budget: Arc<Budget>,
-    /// Read for every record, so it is replaced whole and never locked.
+    /// Read for every record, so it is never locked. A changed copy replaces it.
     table: ArcSwap<Table>,
     /// Changes after `table` has.
     edition: AtomicU64,
@@ -55,7 +56,12 @@ struct Registry {
 #[derive(Default)]
 struct Entry {
     queues: Vec<Arc<PartitionQueue>>,
+    /// `None` while the topic is retired.
     watch: Option<TopicWatch>,
+    /// How many checks for idle topics there have been since its last use.
+    idle_checks: u32,
+    /// How many partitions it had, while it is retired for being idle.
+    idle_partitions: Option<usize>,
 }
 
 /// What a new snapshot means for the sender.
@@ -67,8 +73,8 @@ pub(crate) struct Changes {
     pub(crate) missing: Vec<Missing>,
 }
 
-/// Partitions that have records waiting, and that the brokers do not know: all of a topic's, or
-/// those from `first` on if it was made again with fewer.
+/// Partitions that have records waiting, and that the brokers do not know or will not show us: all
+/// of a topic's, or those from `first` on if it was made again with fewer.
 pub(crate) struct Missing {
     pub(crate) topic: Arc<str>,
     pub(crate) first: i32,
@@ -91,6 +97,11 @@ impl Registry {
 }
 
 impl Entry {
+    fn start_using(&mut self, watch: impl FnOnce() -> TopicWatch) {
+        self.watch.get_or_insert_with(watch);
+        self.idle_checks = 0;
+    }
+
     fn note_leaders(&self, topic: &Topic, change: TopicChange, changes: &mut Changes) {
         let with_leader = |queue: &Arc<PartitionQueue>| {
             let partition = topic.partition(queue.partition.partition);
@@ -112,8 +123,12 @@ impl Entry {
         let waiting = self.queues.get(first..)?.iter().filter(|it| it.backlog.load(Relaxed) > 0);
         let queues = Vec::from_iter(waiting.cloned());
         let error = topic.lacks(Some(queues.first()?.partition.partition))?;
-        matches!(error.kind(), ErrorKind::UnknownTopic | ErrorKind::UnknownPartition)
-            .then(|| Missing { topic: topic.name.clone(), first: first as i32, queues, error })
+        // A topic that is back in use has no leader yet, so no write would meet its refusal.
+        matches!(
+            error.kind(),
+            ErrorKind::UnknownTopic | ErrorKind::UnknownPartition | ErrorKind::Authorization
+        )
+        .then(|| Missing { topic: topic.name.clone(), first: first as i32, queues, error })
     }
 }
 
@@ -160,7 +175,14 @@ impl Routes {
         let Registry { topics, queue_count, added, .. } = &mut *registry;
         added.insert(topic.name.clone());
         let entry = topics.entry(topic.name.clone()).or_default();
-        entry.watch = Some(watch);
+        if entry.watch.is_none() {
+            // The sender follows these only from the first batch on, and a partitioner asks sooner.
+            for (queue, partition) in entry.queues.iter().zip(&topic.partitions) {
+                queue.leader.store(partition.leader.unwrap_or(-1), Relaxed);
+                queue.set_available(partition.leader.is_some());
+            }
+        }
+        entry.start_using(|| watch);
         // The sender may have seen a newer snapshot than the caller's.
         let known = self.table().get(&topic.name).map_or(0, |route| route.queues.len());
         if topic.partitions.len() > known {
@@ -168,12 +190,29 @@ impl Routes {
         }
     }
 
+    /// For a retired topic that has got a batch.
     pub(crate) fn watch_again(&self, name: &Arc<str>) {
         let mut registry = self.registry.lock();
         if let Some(entry) = registry.topics.get_mut(name) {
-            entry.watch.get_or_insert_with(|| self.cluster.watch_topic(name.clone()));
+            entry.start_using(|| self.cluster.watch_topic(name.clone()));
             registry.added.insert(name.clone());
         }
+    }
+
+    /// For a caller that cannot wait for metadata: makes an idle topic ready for records, with the
+    /// partitions that it had. Returns how many the topic has, if it is ready now.
+    #[cold]
+    pub(crate) fn resume(&self, name: &str) -> Option<i32> {
+        let mut registry = self.registry.lock();
+        let Registry { topics, added, .. } = &mut *registry;
+        let entry = topics.get_mut(name)?;
+        if let Some(count) = entry.idle_partitions {
+            let name = entry.queues[0].partition.topic.clone();
+            entry.start_using(|| self.cluster.watch_topic(name.clone()));
+            self.set_route(&name, entry, count);
+            added.insert(name);
+        }
+        Some(self.table().get(name)?.queues.len() as i32)
     }
 
     /// The latest snapshot, and what it changes for the sender since the last call.
@@ -185,7 +224,9 @@ impl Routes {
         let due = registry.advance_to(&snapshot);
         let Registry { topics, queue_count, incomplete, .. } = &mut *registry;
         for (name, change) in due {
-            let Some(entry) = topics.get_mut(&name) else { continue };
+            let Some(entry) = topics.get_mut(&name).filter(|it| it.watch.is_some()) else {
+                continue;
+            };
             let Some(topic) = snapshot.topics.get(&name) else { continue };
             if topic.error_code != 0 || topic.partitions.len() < entry.queues.len() {
                 incomplete.insert(name.clone());
@@ -197,7 +238,7 @@ impl Routes {
                 }
                 continue;
             }
-            if change == TopicChange::Whole && entry.watch.is_some() {
+            if change == TopicChange::Whole {
                 self.publish(entry, topic, queue_count);
             }
             entry.note_leaders(topic, change, &mut changes);
@@ -212,9 +253,33 @@ impl Routes {
         }
     }
 
+    /// Counts one check for idle topics, and retires those that have been unused and without a
+    /// backlog for `checks` whole intervals. Returns them, with their partitions.
+    pub(crate) fn retire_idle(
+        &self,
+        checks: u32,
+        is_used: impl Fn(QueueId) -> bool,
+    ) -> Vec<(Arc<str>, Vec<QueueId>)> {
+        let mut retired = Vec::new();
+        let mut registry = self.registry.lock();
+        for (name, entry) in registry.topics.iter_mut().filter(|(_, it)| it.watch.is_some()) {
+            let is_busy =
+                entry.queues.iter().any(|it| is_used(it.id) || it.backlog.load(Relaxed) > 0);
+            entry.idle_checks = if is_busy { 1 } else { entry.idle_checks + 1 };
+            if entry.idle_checks > checks {
+                let count = self.table().get(name).map(|route| route.queues.len());
+                (entry.watch, entry.idle_partitions) = (None, count.or(entry.idle_partitions));
+                self.edit_table(|table| table.remove(name));
+                retired.push((name.clone(), entry.queues.iter().map(|it| it.id).collect()));
+            }
+        }
+        retired
+    }
+
     fn retire_entry(&self, name: &Arc<str>, entry: &mut Entry, changes: &mut Changes) {
         if entry.watch.take().is_some() {
-            self.edit_table(|table| drop(table.remove(name)));
+            entry.idle_partitions = None;
+            self.edit_table(|table| table.remove(name));
             changes.retired.push(name.clone());
             // The metadata will go stale, so a leader that then died would be dialled for ever.
             changes.leaders.extend(entry.queues.iter().map(|queue| (queue.clone(), None)));
@@ -223,7 +288,9 @@ impl Routes {
 
     /// Lets go of the metadata, once the producer has ended.
     pub(crate) fn stop_watching(&self) {
-        self.registry.lock().topics.values_mut().for_each(|entry| entry.watch = None);
+        for entry in self.registry.lock().topics.values_mut() {
+            (entry.watch, entry.idle_partitions) = (None, None);
+        }
     }
 
     fn publish(&self, entry: &mut Entry, topic: &Topic, queue_count: &mut usize) {
@@ -233,11 +300,16 @@ impl Routes {
             *queue_count += 1;
         }
         self.budget.set_partitions(*queue_count);
-        let count = topic.partitions.len();
-        if self.table().get(&topic.name).is_none_or(|route| route.queues.len() != count) {
+        self.set_route(&topic.name, entry, topic.partitions.len());
+    }
+
+    /// Lets records go to the first `count` partitions.
+    fn set_route(&self, name: &Arc<str>, entry: &mut Entry, count: usize) {
+        entry.idle_partitions = None;
+        if self.table().get(name).is_none_or(|route| route.queues.len() != count) {
             let seed = self.cluster.context().fork_rng().u64(..);
             let route = Arc::new(Route::new(entry.queues[..count].to_vec(), seed));
-            self.edit_table(|table| drop(table.insert(topic.name.clone(), route)));
+            self.edit_table(|table| table.insert(name.clone(), route));
         }
     }
 

@@ -54,3 +54,25 @@ async fn a_missing_partition_is_reported_although_nothing_changes() {
         assert_eq!(Vec::from_iter(routes.sync().1.missing.iter().map(|it| it.first)), [1]);
     }
 }
+
+#[tokio::test]
+async fn only_a_topic_without_use_or_backlog_goes_idle() {
+    let routes = synced(["used", "waiting", "idle"].map(|name| Topic::healthy(name, 2)).into());
+    routes.table()["waiting"].queues[1].backlog.store(1, Relaxed);
+    let check = || routes.retire_idle(2, |queue_id| queue_id == 1);
+    assert_eq!([check(), check(), check()], [vec![], vec![], vec![("idle".into(), vec![4, 5])]]);
+    assert!(!routes.table().contains_key("idle"));
+    assert_eq!(check(), []);
+}
+
+#[tokio::test]
+async fn a_send_that_raced_with_retirement_is_in_the_queue_that_comes_back() {
+    let routes = synced(vec![Topic::healthy("a", 1)]);
+    let lent = routes.lend();
+    assert_eq!(routes.retire_idle(0, |_| false).len(), 1);
+    let queue = &lent.get("a").unwrap().queues[0];
+    queue.backlog.store(1, Relaxed);
+    routes.watch_again(&queue.partition.topic);
+    assert_eq!(steps(&routes), [(("a", 0).into(), Some(1))]);
+    assert!(Arc::ptr_eq(queue, &routes.table()["a"].queues[0]));
+}

@@ -34,7 +34,8 @@ impl Shared {
         token: Token,
     ) -> Result<Delivery> {
         if record.needs_partition_count() {
-            let Some(partitions) = self.known_partition_count(record.rest.topic) else {
+            let known = self.known_partition_count(record.rest.topic);
+            let Some(partitions) = known.or_else(|| self.routes.resume(record.rest.topic)) else {
                 return Err(self.look_up_in_background(&record.rest, token));
             };
             record.rest.partition = choose(&record, partitions)?;

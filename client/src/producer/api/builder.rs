@@ -173,6 +173,16 @@ impl ProducerBuilder {
         self
     }
 
+    /// How long a topic may have no record before its metadata is no longer refreshed. Its next
+    /// [`send`](Producer::send) waits for a lookup, as its first did, while
+    /// [`try_send`](Producer::try_send) picks among the partitions that it had. At least 5 s.
+    /// Default: 5 minutes.
+    #[doc(alias = "metadata.max.idle.ms")]
+    pub fn metadata_max_idle(mut self, idle: Duration) -> Self {
+        self.settings.metadata_max_idle = capped(idle);
+        self
+    }
+
     /// Checks the settings and, with idempotence, gets a producer id within the client's
     /// [API timeout](crate::ClientBuilder::api_timeout). Dropping the future abandons the attempt.
     pub async fn build(self) -> Result<Producer> {

@@ -1,7 +1,7 @@
 //! The producer's keys in a [`Properties`].
 
 use super::settings::{Acks, Compression, Settings};
-use crate::base::settings::put;
+use crate::base::settings::{MIN_METADATA_IDLE, put};
 use crate::config::Properties;
 use crate::producer::accumulator::{KeyHash, Partitioning};
 
@@ -18,6 +18,8 @@ impl Settings {
         put(&mut self.max_in_flight, from.parsed("max.in.flight.requests.per.connection"));
         put(&mut self.transactional_id, from.id("transactional.id").map(|id| id.map(String::from)));
         put(&mut self.transaction_timeout, from.duration("transaction.timeout.ms"));
+        let max_idle = from.duration("metadata.max.idle.ms");
+        put(&mut self.metadata_max_idle, max_idle.map(|idle| idle.max(MIN_METADATA_IDLE)));
         let acks = from.get("acks").map(|acks| match acks {
             "0" => Acks::None,
             "1" => Acks::Leader,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ottla_codec::BATCH_HEADER_LEN;
 
 use crate::base::error::Result;
-use crate::base::settings::{require, require_positive, require_short};
+use crate::base::settings::{MIN_METADATA_IDLE, require, require_positive, require_short};
 use crate::producer::accumulator::{KeyHash, Partitioning};
 
 /// A broker remembers this many batches of each producer in each partition.
@@ -66,6 +66,7 @@ pub(crate) struct Settings {
     pub(crate) ignore_keys: bool,
     pub(crate) transactional_id: Option<String>,
     pub(crate) transaction_timeout: Duration,
+    pub(crate) metadata_max_idle: Duration,
 }
 
 impl Default for Settings {
@@ -88,6 +89,7 @@ impl Default for Settings {
             ignore_keys: false,
             transactional_id: None,
             transaction_timeout: Duration::from_secs(60),
+            metadata_max_idle: Duration::from_secs(300),
         }
     }
 }
@@ -96,6 +98,9 @@ impl Settings {
     pub(crate) fn check(&self) -> Result<()> {
         self.check_sizes()?;
         self.check_guarantees()?;
+        require(self.metadata_max_idle >= MIN_METADATA_IDLE, || {
+            format!("metadata.max.idle.ms must be at least {MIN_METADATA_IDLE:?}")
+        })?;
         require(self.delivery_timeout > self.linger, || {
             let (timeout, linger) = (self.delivery_timeout, self.linger);
             format!("delivery.timeout.ms ({timeout:?}) must be above linger.ms ({linger:?})")

@@ -13,11 +13,21 @@ use crate::producer::accumulator::PartitionQueue;
 impl Sender {
     /// Called for each new batch, whose partition may be new to us or have been retired.
     pub(super) fn meet(&mut self, queue: &Arc<PartitionQueue>) -> Result<()> {
-        let topic = &queue.partition.topic;
-        if !self.retired_topics.is_empty() && self.retired_topics.remove(topic) {
+        let is_back = self.watch_if_retired(&queue.partition.topic);
+        if self.remember(queue) || is_back {
+            self.sync_leaders()?;
+            // That may have found the topic deleted, before this batch could fail with the others.
+            self.watch_if_retired(&queue.partition.topic);
+        }
+        Ok(())
+    }
+
+    fn watch_if_retired(&mut self, topic: &Arc<str>) -> bool {
+        let is_retired = !self.retired_topics.is_empty() && self.retired_topics.remove(topic);
+        if is_retired {
             self.shared.routes.watch_again(topic);
         }
-        if self.remember(queue) { self.sync_leaders() } else { Ok(()) }
+        is_retired
     }
 
     pub(super) fn sync_leaders(&mut self) -> Result<()> {

@@ -30,8 +30,8 @@ impl Sender {
         for Missing { topic, first, queues, error } in all {
             let since = before.get(&topic).map_or(self.now, |absence| absence.since);
             if self.now < since + timeout {
+                self.shared.cluster.refresh_topic(&topic);
                 self.absences.insert(topic, Absence { since, first });
-                self.shared.cluster.refresh();
                 continue;
             }
             for queue in queues {

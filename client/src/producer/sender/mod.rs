@@ -1,10 +1,12 @@
 //! The sender task. It owns the producer's state machines, and does what they ask.
 //!
-//! `task` is its loop. `batches` takes each batch through `seal` and `produce`. `leaders` and
-//! `missing` follow the metadata, `transactions` calls the coordinator, and `closing` ends it all.
+//! `task` is its loop. `batches` takes each batch through `seal` and `produce`. `leaders`,
+//! `missing` and `idle` follow the metadata, `transactions` calls the coordinator, and `closing`
+//! ends it all.
 
 mod batches;
 mod closing;
+mod idle;
 mod leaders;
 mod missing;
 mod produce;
@@ -43,6 +45,7 @@ pub(super) struct Sender {
     queues: Vec<Option<Arc<PartitionQueue>>>,
     retired_topics: BTreeSet<Arc<str>>,
     absences: BTreeMap<Arc<str>, Absence>,
+    uses: idle::Uses,
     work: FuturesUnordered<BoxFuture<'static, Done>>,
     close_by: Option<Instant>,
     /// How many requests have failed of late, and when the last did.
@@ -62,4 +65,5 @@ enum Done {
     Split(QueueId, BatchId, Result<[SealedBatch; 2]>),
     NewIdentity(Result<Registration>),
     CoordinatorAnswered(Reply),
+    IdleCheckDue,
 }

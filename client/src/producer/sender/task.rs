@@ -52,6 +52,7 @@ impl Sender {
             queues: Vec::new(),
             retired_topics: BTreeSet::new(),
             absences: BTreeMap::new(),
+            uses: Default::default(),
             work: FuturesUnordered::new(),
             close_by: None,
             failed_writes: None,
@@ -63,6 +64,7 @@ impl Sender {
 
     /// Runs until the producer is closed, or an error finishes it.
     pub(crate) async fn run(mut self) -> Result<()> {
+        self.schedule_idle_check();
         let result = self.serve().await;
         if let Err(error) = &result {
             self.dispatch.fail_all(self.now, |_| error.clone());
@@ -140,6 +142,7 @@ impl Sender {
                     // Another thread may have opened it since this turn began.
                     self.now = self.now.max(at);
                     self.meet(&queue)?;
+                    self.uses.note(queue.id, token);
                     match self.transactions.as_mut().map(|t| t.admit(token, queue.id)) {
                         Some(Err(error)) => {
                             self.settle(
@@ -179,6 +182,7 @@ impl Sender {
                 self.check_producer_id()?;
             }
             Done::CoordinatorAnswered(reply) => self.handle_coordinator(reply),
+            Done::IdleCheckDue => self.retire_idle_topics(),
         }
         Ok(())
     }
