@@ -53,6 +53,7 @@ impl Sending {
             .max_block(sending.max_block)
             .delivery_timeout(sending.delivery_timeout)
             .compression(sending.compression)
+            .metadata_max_idle(Duration::from_secs(dice.pick(&[5, 300])))
             .max_in_flight(dice.pick(&[1, 2, 5, 5]))
             .partitioning(dice.pick(&[Partitioning::UniformSticky, Partitioning::RoundRobin]));
         let builder = buffer_memory.into_iter().fold(builder, ProducerBuilder::buffer_memory);

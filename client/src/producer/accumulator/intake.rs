@@ -115,8 +115,17 @@ impl Shared {
         record: &Record<'_>,
         token: Token,
     ) -> Result<Delivery> {
-        let mut state = Offer { pass: Pass { credit: None, skips_pace: true }, ..Offer::default() };
-        self.offer(record, token, &mut state).ok_or_else(|| match state.stall {
+        let offer = || {
+            let pass = Pass { credit: None, skips_pace: true };
+            let mut state = Offer { pass, ..Offer::default() };
+            self.offer(record, token, &mut state).ok_or(state.stall)
+        };
+        let offered = match offer() {
+            // This cannot wait for an idle topic's lookup, so it makes do with what was last known.
+            Err(Stall::Metadata) if self.routes.resume(record.topic).is_some() => offer(),
+            offered => offered,
+        };
+        offered.map_err(|stall| match stall {
             Stall::Failed(error) => error,
             Stall::Pace(_) => unreachable!("it skips the pace"),
             Stall::Metadata => self.look_up_in_background(record, token),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ottla_codec::BATCH_HEADER_LEN;
 
 use crate::base::error::Result;
-use crate::base::settings::{require, require_positive, require_short};
+use crate::base::settings::{MIN_METADATA_IDLE, require, require_positive, require_short};
 use crate::producer::accumulator::{KeyHash, Partitioning};
 use crate::producer::state::{LARGE_BATCH, PATIENCE, SMALL_BATCH};
 
@@ -71,6 +71,7 @@ pub(crate) struct Settings {
     pub(crate) ignore_keys: bool,
     pub(crate) transactional_id: Option<String>,
     pub(crate) transaction_timeout: Duration,
+    pub(crate) metadata_max_idle: Duration,
 }
 
 impl Default for Settings {
@@ -93,6 +94,7 @@ impl Default for Settings {
             ignore_keys: false,
             transactional_id: None,
             transaction_timeout: Duration::from_secs(60),
+            metadata_max_idle: Duration::from_secs(300),
         }
     }
 }
@@ -101,6 +103,9 @@ impl Settings {
     pub(crate) fn check(&self) -> Result<()> {
         self.check_sizes()?;
         self.check_guarantees()?;
+        require(self.metadata_max_idle >= MIN_METADATA_IDLE, || {
+            format!("metadata.max.idle.ms must be at least {MIN_METADATA_IDLE:?}")
+        })?;
         require(self.delivery_timeout > self.linger(), || {
             let (timeout, linger) = (self.delivery_timeout, self.linger());
             format!("delivery.timeout.ms ({timeout:?}) must be above linger.ms ({linger:?})")
