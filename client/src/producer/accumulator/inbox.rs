@@ -110,7 +110,7 @@ impl Inbox {
         outcome: &Arc<Outcome>,
         runtime: &Runtime,
         wake: &mut Wake,
-    ) -> Result<Serial> {
+    ) -> Result<(Serial, Instant)> {
         let mut state = self.0.lock();
         state.check_admits(token)?;
         let serial = state.next_serial;
@@ -128,7 +128,7 @@ impl Inbox {
         if memory_is_short || !state.promises.linger {
             state.signal(wake);
         }
-        Ok(serial)
+        Ok((serial, at))
     }
 
     pub(crate) fn push(&self, event: Event, wake: &mut Wake) {

@@ -14,7 +14,8 @@ pub(crate) struct Pace {
     batches_ripen: bool,
     /// A caller who needs more memory waits while this much is in use.
     window: AtomicUsize,
-    share: AtomicUsize,
+    ripe_len: AtomicUsize,
+    first_len: AtomicUsize,
     has_room: Notify,
 }
 
@@ -24,16 +25,30 @@ impl Pace {
             buffer_adapts: settings.buffer_adapts(),
             batches_ripen: settings.batches_adapt() && settings.linger.is_none(),
             window: usize::MAX.into(),
-            share: usize::MAX.into(),
+            ripe_len: usize::MAX.into(),
+            first_len: usize::MAX.into(),
             has_room: Notify::new(),
         }
     }
 
     /// `used` is the memory in use.
     pub(crate) fn follow(&self, advice: Advice, used: usize) {
-        self.share.store(advice.share, Relaxed);
-        let window =
-            if self.buffer_adapts && advice.is_pipe_full { advice.window } else { usize::MAX };
+        if self.batches_ripen {
+            self.ripe_len.store(advice.share.max(SMALL_BATCH), Relaxed);
+        }
+        let first_len = match advice.share {
+            // Among many partitions, what one takes and leaves empty keeps the others' batches small.
+            share @ ..SMALL_BATCH => share / 2,
+            // A batch notices only when it grows that it is late.
+            _ if advice.is_late => SMALL_BATCH,
+            _ => self.ripe_len(),
+        };
+        self.first_len.store(first_len, Relaxed);
+        let window = if self.buffer_adapts && advice.is_pipe_full && !advice.is_late {
+            advice.window
+        } else {
+            usize::MAX
+        };
         if self.window.swap(window, Relaxed) < usize::MAX && used < window {
             self.has_room.notify_waiters();
         }
@@ -47,16 +62,12 @@ impl Pace {
 
     /// A batch of this size gains little by lingering.
     pub(super) fn ripe_len(&self) -> usize {
-        if self.batches_ripen { self.share.load(Relaxed).max(SMALL_BATCH) } else { usize::MAX }
+        self.ripe_len.load(Relaxed)
     }
 
-    /// The most that a batch should start with. Among many partitions, what one takes and leaves
-    /// empty keeps the others' batches small.
+    /// The most that a batch should start with.
     pub(super) fn first_len(&self) -> usize {
-        match self.share.load(Relaxed) {
-            share @ ..SMALL_BATCH => share / 2,
-            _ => self.ripe_len(),
-        }
+        self.first_len.load(Relaxed)
     }
 
     pub(super) fn is_ahead(&self, used: usize) -> bool {

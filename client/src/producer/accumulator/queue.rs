@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicUsize, Ordering:
 
 use ottla_codec::{BATCH_HEADER_LEN, BatchBuilder, RecordFields, lone_record_len};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::budget::{Account, Charge, Need};
 use super::inbox::{Event, Token, Wake};
@@ -13,7 +14,7 @@ use crate::base::error::{Error, ErrorKind};
 use crate::base::ids::TopicPartition;
 use crate::producer::delivery::Outcome;
 use crate::producer::shared::Shared;
-use crate::producer::state::{QueueId, Serial};
+use crate::producer::state::{PATIENCE, QueueId, SMALL_BATCH, Serial};
 
 /// The smallest buffer. It also pays for a batch's bookkeeping.
 const MIN_BUFFER: usize = 512;
@@ -55,6 +56,7 @@ pub(crate) struct Batch {
     limit: usize,
     /// The size at which the sender hears of it: `limit`, or less until it is ripe.
     report_at: usize,
+    opened: Instant,
     pub(crate) serial: Serial,
     pub(crate) charge: Charge,
 }
@@ -159,7 +161,9 @@ impl PartitionQueue {
         let alone = lone_record_len(record);
         check_size(shared, alone)
             .map_err(|e| Refusal::Failed(e.with_partition(&self.partition)))?;
-        let fits = |batch: &Batch| batch.token == token && batch.len_with(record) <= batch.limit;
+        let fits = |batch: &Batch| {
+            batch.token == token && batch.may_grow_to(batch.len_with(record), shared)
+        };
         if !open.batch.as_ref().is_some_and(fits) {
             open.hand_over(shared, wake);
         }
@@ -182,10 +186,19 @@ impl PartitionQueue {
                 let charge = self.charge(shared, token, pass, need)?;
                 let outcome = Arc::new(Outcome::new(self.partition.clone(), shared.home.clone()));
                 let opened = shared.inbox.open(self, token, &outcome, shared.runtime(), wake);
-                let serial = opened.map_err(Refusal::Failed)?;
+                let (serial, opened) = opened.map_err(Refusal::Failed)?;
                 let builder = BatchBuilder::new(charge.buffer());
                 open.turn.note_batch();
-                Ok(none.insert(Batch { builder, token, outcome, limit, report_at, serial, charge }))
+                Ok(none.insert(Batch {
+                    builder,
+                    token,
+                    outcome,
+                    limit,
+                    report_at,
+                    opened,
+                    serial,
+                    charge,
+                }))
             }
         }
     }
@@ -259,6 +272,13 @@ impl Open {
 }
 
 impl Batch {
+    /// A batch expires as a whole, so one that waits out an outage must not go on taking records.
+    fn may_grow_to(&self, len: usize, shared: &Shared) -> bool {
+        let settings = &shared.settings;
+        let is_late = || shared.runtime().now() > self.opened + settings.linger() + PATIENCE;
+        len <= self.limit && !(len > SMALL_BATCH && settings.batches_adapt() && is_late())
+    }
+
     fn len_with(&self, record: &RecordFields<'_>) -> usize {
         self.builder.len() + self.builder.record_len(record)
     }

@@ -111,7 +111,8 @@ impl ProducerBuilder {
     }
 
     /// The most bytes of batches in one request, which also limits one record before compression.
-    /// By default a record may take 1 MiB, and requests grow under load from 1 MB to at most 16 MiB.
+    /// By default a record may take 1 MiB, and a request 1 MB. With idempotence, requests grow
+    /// under load to a third of the buffer, and at most 16 MiB.
     #[doc(alias = "max.request.size")]
     pub fn max_request_size(mut self, bytes: usize) -> Self {
         self.settings.max_request_size = Some(bytes);

@@ -203,9 +203,9 @@ impl Settings {
     }
 
     /// `None` lets it follow the load. A request that is too large loses its connection, which
-    /// under `acks=0` nobody would notice.
+    /// only idempotence makes harmless.
     pub(crate) fn largest_request(&self) -> Option<usize> {
-        self.max_request_size.or((self.acks == Acks::None).then_some(LARGE_BATCH))
+        self.max_request_size.or((!self.idempotence).then_some(LARGE_BATCH))
     }
 
     pub(crate) fn wire_acks(&self) -> i16 {

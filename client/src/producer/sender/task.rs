@@ -40,6 +40,7 @@ impl Sender {
             buffer_memory: settings.buffer_memory(),
             retries: settings.retries,
             linger: settings.linger(),
+            request_timeout: context.settings.request_timeout,
             delivery_timeout: settings.delivery_timeout,
             backoff: context.settings.retry_backoff,
         };

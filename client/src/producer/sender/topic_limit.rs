@@ -6,9 +6,9 @@ use ottla_codec::messages::describe_configs_request::DescribeConfigsResource;
 use tracing::info;
 
 use super::{Done, Sender};
-use crate::base::error::{Error, Result, check_code};
+use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::net::{Connection, wire_string};
-use crate::producer::state::QueueId;
+use crate::producer::state::{QueueId, TopicLimit};
 
 const KEY: &str = "max.message.bytes";
 const TOPIC_RESOURCE: i8 = 2;
@@ -16,7 +16,7 @@ const TOPIC_RESOURCE: i8 = 2;
 impl Sender {
     pub(super) fn ask_limit(&mut self, broker: i32, queue_id: QueueId) {
         let Some(connection) = self.connections.get(&broker).cloned() else {
-            return self.dispatch.handle_limit(queue_id, None);
+            return self.dispatch.handle_limit(queue_id, TopicLimit::Unanswered);
         };
         let topic = self.queue(queue_id).partition.topic.clone();
         self.start(async move {
@@ -25,7 +25,16 @@ impl Sender {
                 Ok(limit) => info!(?topic, limit, "a batch was too large, so they keep to {KEY}"),
                 Err(error) => info!(?topic, %error, "a batch was too large, and {KEY} is unknown"),
             }
-            Done::TopicLimit(queue_id, limit.ok())
+            let answer = match limit {
+                Ok(limit) => TopicLimit::Is(limit),
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Connection | ErrorKind::Timeout) =>
+                {
+                    TopicLimit::Unanswered
+                }
+                Err(_) => TopicLimit::Withheld,
+            };
+            Done::TopicLimit(queue_id, answer)
         });
     }
 }
@@ -43,5 +52,5 @@ async fn describe(connection: &Connection, topic: &str) -> Result<usize> {
     let mut configs = reply.results.iter().flat_map(|result| &result.configs);
     let value = configs.find(|config| &*config.name == KEY).and_then(|it| it.value.as_ref());
     let limit = value.and_then(|value| value.parse().ok());
-    limit.ok_or_else(|| Error::new(crate::ErrorKind::Protocol, "the reply has no such number"))
+    limit.ok_or_else(|| Error::new(ErrorKind::Protocol, "the reply has no such number"))
 }

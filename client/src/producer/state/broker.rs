@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Serial;
+use super::capacity::Capacity;
 use super::lines::Line;
 use super::partition::Next;
 use super::topic_limits::Probe;
@@ -32,19 +33,19 @@ pub(super) struct Broker {
     /// The latest of its lingering batches whose result somebody has waited for.
     pub(super) awaited: Option<Serial>,
     pub(super) probes: Vec<Probe>,
+    pub(super) capacity: Capacity,
     /// Oldest first.
     requests: VecDeque<Request>,
     /// The least time that a request or the dial has taken, and when.
     round_trip: Option<(Duration, Instant)>,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Request {
-    pub(super) sent: Instant,
-    pub(super) bytes: usize,
-    pub(super) batches: usize,
+struct Request {
+    sent: Instant,
+    bytes: usize,
+    batches: usize,
     /// No other was in flight, so it waited behind none.
-    pub(super) was_first: bool,
+    was_first: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -105,17 +106,22 @@ impl Broker {
         self.requests.push_back(Request { sent: now, bytes, batches, was_first });
     }
 
-    /// Ends the oldest request, and returns it.
-    pub(super) fn note_reply(&mut self, now: Instant, is_answered: bool) -> Option<Request> {
-        let request = self.requests.pop_front()?;
+    /// Ends the oldest request. `timeout` is the time that it had.
+    pub(super) fn note_reply(&mut self, now: Instant, connection_failed: bool, timeout: Duration) {
+        let Some(request) = self.requests.pop_front() else { return };
         let took = now - request.sent;
-        let replaces = |(least, at): (Duration, Instant)| {
-            let is_fair = request.was_first && request.batches <= FEW_BATCHES;
-            took <= least || (is_fair && now - at > ROUND_TRIP_LASTS)
-        };
-        if is_answered && self.round_trip.is_none_or(replaces) {
+        if connection_failed {
+            if self.link == Link::Up {
+                self.link = Link::Down;
+                self.capacity.handle_lost(now, request.bytes, took, timeout);
+            }
+            return;
+        }
+        self.capacity.handle_answered(now, request.bytes, took, timeout);
+        let is_fair = request.was_first && request.batches <= FEW_BATCHES;
+        let replaces = |(least, at)| took <= least || (is_fair && now - at > ROUND_TRIP_LASTS);
+        if self.round_trip.is_none_or(replaces) {
             self.round_trip = Some((took, now));
         }
-        Some(request)
     }
 }

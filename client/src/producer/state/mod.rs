@@ -2,9 +2,10 @@
 //!
 //! [`Dispatch`] decides which batches go to which broker when, `partition` keeps one partition's
 //! order and sequence numbers through retries, and [`Transactions`] runs one transaction at a time.
-//! `window` and `topic_limits` find the sizes that the user has not set.
+//! `window`, `capacity` and `topic_limits` find the sizes that the user has not set.
 
 mod broker;
+mod capacity;
 mod dispatch;
 mod identity;
 mod lines;
@@ -68,6 +69,7 @@ pub(crate) struct Rules {
     pub(crate) buffer_memory: usize,
     pub(crate) retries: u32,
     pub(crate) linger: Duration,
+    pub(crate) request_timeout: Duration,
     pub(crate) delivery_timeout: Duration,
     pub(crate) backoff: Backoff,
 }
@@ -93,12 +95,23 @@ pub(crate) enum Action {
     RequestIdentity,
 }
 
+/// What came of asking for a topic's `max.message.bytes`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum TopicLimit {
+    Is(usize),
+    /// The broker will not say.
+    Withheld,
+    Unanswered,
+}
+
 /// What [`Dispatch`] asks of those who send records.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Advice {
     /// How many bytes of batches keep the brokers busy.
     pub(crate) window: usize,
-    /// The brokers have enough to do and are doing it, so nothing is gained by passing the window.
+    /// Some batch has waited longer than [`PATIENCE`] after its linger.
+    pub(crate) is_late: bool,
+    /// The brokers have enough to do, so while none is late nothing is gained by passing the window.
     pub(crate) is_pipe_full: bool,
     /// The size of batch that the window has room for, if all busy partitions have one.
     pub(crate) share: usize,

@@ -15,7 +15,7 @@ use ottla_codec::{ResponseError, SealedBatch, Stamp};
 use tokio::time::Instant;
 
 use super::identity::{Identity, sequence_after};
-use super::{BatchId, Leader, Rules, Serial, Written};
+use super::{BatchId, Leader, Rules, SMALL_BATCH, Serial, Written};
 use crate::base::buffers::release_if_drained;
 use crate::base::error::{Error, Result};
 use crate::cluster::Recovery;
@@ -83,8 +83,9 @@ pub(super) enum Next {
 /// What the partition needs its owner to do.
 pub(super) enum Effect {
     Finished(BatchId, Result<Written>),
-    /// The broker found the batch too large.
     Split(BatchId, SealedBatch),
+    /// The broker found a batch of this size too large.
+    TooLarge(usize),
     /// Wait before the next attempt. It holds how often the batch has failed.
     Backoff(u32),
     FindLeader,
@@ -172,12 +173,11 @@ impl Partition {
         }
     }
 
-    /// The batch that [`next`](Self::next) calls sealed, and whether it could be split before it
-    /// goes. One that may be written must go as it went, or the broker would not know it again.
+    /// The batch that [`next`](Self::next) calls sealed, and whether it may be written already.
     pub(super) fn next_sealed(&self) -> Option<(&SealedBatch, bool)> {
         let batch = self.queue.iter().find(|batch| !batch.in_flight)?;
         let Body::Sealed(sealed) = &batch.body else { return None };
-        Some((sealed, sealed.info.count > 1 && !batch.doubt))
+        Some((sealed, batch.doubt))
     }
 
     /// Holds that batch back until its halves come.
@@ -278,6 +278,18 @@ impl Partition {
             }
             (Some(E::MessageTooLarge | E::RecordListTooLarge), Body::Sealed(sealed))
                 if sealed.info.count > 1 =>
+            {
+                effects.push(Effect::Split(batch.id, sealed.clone()));
+                effects.extend(rules.batches_adapt.then(|| Effect::TooLarge(sealed.wire_len())));
+                batch.body = Body::Sealing;
+                return;
+            }
+            // One bad record must not take more neighbours along because its batch has grown.
+            (Some(E::InvalidRecord | E::InvalidTimestamp), Body::Sealed(sealed))
+                if rules.batches_adapt
+                    && !rules.transactional
+                    && sealed.info.count > 1
+                    && sealed.wire_len() > SMALL_BATCH =>
             {
                 effects.push(Effect::Split(batch.id, sealed.clone()));
                 batch.body = Body::Sealing;

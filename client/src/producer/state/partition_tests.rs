@@ -42,6 +42,7 @@ impl Rig {
             buffer_memory: 1 << 20,
             retries: u32::MAX,
             linger: Duration::ZERO,
+            request_timeout: Duration::from_secs(30),
             delivery_timeout: Duration::from_secs(1),
             backoff: Backoff { initial: Duration::ZERO, max: Duration::ZERO },
         };
@@ -105,7 +106,7 @@ impl Rig {
                         self.partition.split(id, [sealed(half), sealed(whole.info.count - half)])
                     );
                 }
-                Effect::Backoff(_) | Effect::FindLeader => {}
+                Effect::Backoff(_) | Effect::FindLeader | Effect::TooLarge(_) => {}
             }
         }
     }

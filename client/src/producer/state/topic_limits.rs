@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{BatchId, SMALL_BATCH};
+use super::{BatchId, SMALL_BATCH, TopicLimit};
 
 /// Counts up from 0.
 pub(super) type TopicId = usize;
@@ -26,6 +26,8 @@ struct Topic {
     limit: Option<usize>,
     /// The size that was refused, while we wait to be told the limit.
     asking_after: Option<usize>,
+    /// Its `max.message.bytes`.
+    configured: Option<usize>,
 }
 
 /// What to do with a batch that could be split.
@@ -47,13 +49,20 @@ pub(super) struct Probe {
 impl TopicLimits {
     pub(super) fn id_of(&mut self, name: &Arc<str>) -> TopicId {
         *self.ids.entry(name.clone()).or_insert_with(|| {
-            self.topics.push(Topic { taken: SMALL_BATCH, limit: None, asking_after: None });
+            self.topics.push(Topic {
+                taken: SMALL_BATCH,
+                limit: None,
+                asking_after: None,
+                configured: None,
+            });
             self.topics.len() - 1
         })
     }
 
-    pub(super) fn limit(&self, topic: TopicId) -> Option<usize> {
-        self.topics[topic].limit
+    /// For new batches, before compression. A size on the wire may be far below what would do.
+    pub(super) fn batch_limit(&self, topic: TopicId) -> Option<usize> {
+        let Topic { configured, limit, .. } = self.topics[topic];
+        configured.or(limit.map(|limit| limit.max(SMALL_BATCH)))
     }
 
     pub(super) fn judge(&self, topic: TopicId, len: usize) -> Verdict {
@@ -84,13 +93,20 @@ impl TopicLimits {
         topic.asking_after.replace(len).is_none()
     }
 
-    /// `None` if the broker would not say.
-    pub(super) fn handle_answer(&mut self, topic: TopicId, max_message_bytes: Option<usize>) {
+    pub(super) fn handle_answer(&mut self, topic: TopicId, answer: TopicLimit) {
         let topic = &mut self.topics[topic];
         let refused = topic.asking_after.take();
-        // A limit that allows the refused batch was not the cause.
-        if let Some(limit) = max_message_bytes.filter(|&limit| Some(limit) < refused) {
-            (topic.limit, topic.taken) = (Some(limit), topic.taken.min(limit));
+        match answer {
+            TopicLimit::Is(limit) => {
+                topic.configured = Some(limit);
+                // If it allows the refused batch, the broker may have compressed that otherwise.
+                if Some(limit) < refused {
+                    (topic.limit, topic.taken) = (Some(limit), topic.taken.min(limit));
+                }
+            }
+            TopicLimit::Withheld => {}
+            // The next refusal asks again.
+            TopicLimit::Unanswered => topic.limit = None,
         }
     }
 }
@@ -113,20 +129,38 @@ mod tests {
         assert!(limits.handle_refused(0, 900_000) && !limits.handle_refused(0, 800_000));
         let verdicts = |it: &TopicLimits| [50_000, 100_000, 100_001].map(|len| it.judge(0, len));
         assert_eq!(verdicts(&limits), [Verdict::Send, Verdict::Hold, Verdict::Hold]);
-        limits.handle_answer(0, Some(100_000));
+        limits.handle_answer(0, TopicLimit::Is(100_000));
         assert_eq!(verdicts(&limits), [Verdict::Send, Verdict::Send, Verdict::Split]);
     }
 
     #[test]
     fn with_no_answer_that_explains_the_refusal_the_limit_is_what_was_taken() {
-        for answer in [None, Some(900_000)] {
+        for answer in [TopicLimit::Withheld, TopicLimit::Is(900_000)] {
             let mut limits = after_taking(50_000);
             limits.handle_refused(0, 900_000);
             limits.handle_answer(0, answer);
-            assert_eq!(limits.limit(0), Some(50_000));
+            assert_eq!(limits.topics[0].limit, Some(50_000));
             assert!(limits.handle_refused(0, 40_000));
             limits.handle_answer(0, answer);
-            assert_eq!(limits.limit(0), Some(20_000));
+            assert_eq!(limits.topics[0].limit, Some(20_000));
         }
+    }
+
+    #[test]
+    fn new_batches_keep_to_the_config_however_small_the_refused_ones_were_on_the_wire() {
+        let mut limits = after_taking(50_000);
+        for refused in [12_000, 5000] {
+            assert!(limits.handle_refused(0, refused));
+            limits.handle_answer(0, TopicLimit::Is(100_000));
+            assert_eq!(limits.batch_limit(0), Some(100_000));
+        }
+    }
+
+    #[test]
+    fn a_question_that_was_lost_is_asked_again() {
+        let mut limits = after_taking(50_000);
+        limits.handle_refused(0, 200_000);
+        limits.handle_answer(0, TopicLimit::Unanswered);
+        assert!(limits.judge(0, 100_000) == Verdict::Probe && limits.handle_refused(0, 100_000));
     }
 }

@@ -20,8 +20,6 @@ const FOR_PARTITIONS: usize = 448 << 10;
 /// One part is being written, one waits behind it, and one is being filled.
 const PARTS: usize = 3;
 const LARGEST_REQUEST: usize = 16 << 20;
-/// How long requests stay small after a large one has lost its connection.
-const CAUTION_LASTS: Duration = Duration::from_secs(600);
 
 pub(super) struct Window {
     least: usize,
@@ -33,7 +31,6 @@ pub(super) struct Window {
     brokers: usize,
     period_began: Option<Instant>,
     acknowledged: usize,
-    cautious_until: Option<Instant>,
 }
 
 /// What the producer is writing to.
@@ -57,7 +54,6 @@ impl Window {
             brokers: 1,
             period_began: None,
             acknowledged: 0,
-            cautious_until: None,
         }
     }
 
@@ -70,10 +66,7 @@ impl Window {
     }
 
     pub(super) fn request_limit(&self) -> usize {
-        match self.cautious_until {
-            Some(_) => LARGE_BATCH,
-            None => (self.part() / self.brokers).clamp(LARGE_BATCH, LARGEST_REQUEST),
-        }
+        (self.part() / self.brokers).clamp(LARGE_BATCH, LARGEST_REQUEST)
     }
 
     /// When each partition's batch has this size, together they make a part.
@@ -82,7 +75,6 @@ impl Window {
     }
 
     pub(super) fn handle_acknowledged(&mut self, now: Instant, bytes: usize, load: Load) {
-        self.cautious_until.take_if(|until| *until <= now);
         let period = (load.round_trip * ROUND_TRIPS).max(LEAST_PERIOD);
         let elapsed = now - *self.period_began.get_or_insert(now);
         self.acknowledged = self.acknowledged.saturating_add(bytes);
@@ -100,13 +92,6 @@ impl Window {
         let for_partitions = self.partitions.isqrt() * FOR_PARTITIONS;
         let wanted = self.for_rate.max(for_brokers).max(for_partitions);
         self.bytes = wanted.clamp(self.least, self.most);
-    }
-
-    /// A broker or a proxy says nothing when a request is over its limit: it closes the connection.
-    pub(super) fn handle_lost(&mut self, now: Instant, request_bytes: usize) {
-        if request_bytes > LARGE_BATCH {
-            self.cautious_until = Some(now + CAUTION_LASTS);
-        }
     }
 }
 

@@ -1,13 +1,17 @@
 //! Batches, linger and the buffer, while they are not set and when they are.
 
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use ottla::producer::{Acks, Producer, ProducerBuilder};
-use ottla::{Client, Record};
+use ottla::{Client, Connector, Record, Socket};
 use ottla_codec::ResponseError;
-use ottla_testkit::{Api, Fault};
+use ottla_testkit::{Api, Fault, MockCluster};
 use support::{Brokers, Case, mock, ms, refuse, values};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, duplex, split};
 use tokio::time::{Instant, sleep};
 
 const MB: usize = 1_000_000;
@@ -94,8 +98,8 @@ async fn one_refusal_serves_all_of_a_brokers_partitions_even_if_it_keeps_the_lim
         }
         let produced = cluster.requests().into_iter().filter(|it| it.api() == Api::Produce);
         let sent: usize = produced.map(|it| it.size()).sum();
-        // Each partition has 300 kB, and only one of them went twice.
-        assert!(sent < 2_200_000, "{sent}");
+        // The records take 1.82 MB, and only one piece of under 64 KiB went twice.
+        assert!(sent < 1_890_000, "{sent}");
     }
 }
 
@@ -109,24 +113,110 @@ async fn a_limit_that_is_lowered_under_load_loses_and_repeats_nothing(brokers: B
     assert!(case.requests(Api::DescribeConfigs).len() <= 1);
 }
 
+/// Carries 1,000 bytes in each `pause`, and closes on a request that is larger than `limit`.
+struct Narrow {
+    inner: Arc<dyn Connector>,
+    pause: Duration,
+    limit: usize,
+}
+
+impl Connector for Narrow {
+    fn connect<'a>(
+        &'a self,
+        host: &'a str,
+        port: u16,
+    ) -> BoxFuture<'a, io::Result<Box<dyn Socket>>> {
+        let (pause, limit) = (self.pause, self.limit);
+        Box::pin(async move {
+            let (mut replies, mut to_broker) = split(self.inner.connect(host, port).await?);
+            let (near, far) = duplex(4 * MB);
+            let (mut requests, mut to_client) = split(far);
+            let forward = async move {
+                while let Ok(size) = requests.read_u32().await {
+                    if size as usize > limit {
+                        break;
+                    }
+                    let mut request = vec![0; size as usize];
+                    requests.read_exact(&mut request).await?;
+                    sleep(pause * (size / 1000)).await;
+                    to_broker.write_all(&[&size.to_be_bytes(), &request[..]].concat()).await?;
+                }
+                io::Result::Ok(())
+            };
+            tokio::spawn(async move {
+                tokio::select! { _ = forward => {}, _ = copy(&mut replies, &mut to_client) => {} }
+            });
+            Ok(Box::new(near) as Box<dyn Socket>)
+        })
+    }
+}
+
+async fn behind(cluster: &MockCluster, pause: Duration, limit: usize) -> Client {
+    let narrow = Narrow { inner: Arc::new(cluster.connector()), pause, limit };
+    cluster.client().connector(narrow).build().await.unwrap()
+}
+
 #[tokio::test(start_paused = true)]
-async fn requests_stay_small_once_a_large_one_has_lost_its_connection() {
-    let (cluster, client) = mock(8).await;
-    (0..8).for_each(|partition| cluster.move_leader("t", partition, 1).unwrap());
-    cluster.inject(Fault::delay_reply(ms(20)).on(Api::Produce));
-    let producer = client.producer().batch_size(400_000).build().await.unwrap();
-    let largest_request = async || {
-        let (before, value) = (cluster.requests().len(), "x".repeat(100_000));
-        for number in 0..200 {
-            producer.send(Record::to("t").partition(number % 8).value(&value)).await.unwrap();
+async fn a_link_that_is_too_slow_for_a_large_batch_loses_no_connection() {
+    let (cluster, _) = mock(1).await;
+    let client = behind(&cluster, ms(32), usize::MAX).await;
+    flood(&client.producer().build().await.unwrap(), "t", 2 * MB).await;
+    assert!(values(&cluster, "t", 0).into_iter().eq((0..2000).map(value)));
+    assert_eq!(client.metrics().connections_lost(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_path_that_closes_on_large_requests_loses_and_repeats_nothing() {
+    for (partitions, limit, most_lost) in [(8, 1 << 20, 3), (8, 500_000, 3), (1, 200_000, 80)] {
+        let (cluster, _) = mock(partitions).await;
+        (0..partitions).for_each(|partition| cluster.move_leader("t", partition, 1).unwrap());
+        let client = behind(&cluster, Duration::ZERO, limit).await;
+        let producer = client.producer().build().await.unwrap();
+        for number in 0..3000 / partitions as usize {
+            for partition in 0..partitions {
+                let value = value(number);
+                producer.send(Record::to("t").partition(partition).value(&value)).await.unwrap();
+            }
         }
         producer.flush().await.unwrap();
-        cluster.requests()[before..].iter().map(|it| it.size()).max().unwrap()
-    };
-    assert!(largest_request().await > MB);
-    let lost = cluster.inject(Fault::disconnect().on(Api::Produce).times(1));
-    largest_request().await;
-    assert!(lost.count() == 1 && largest_request().await <= MB);
+        for partition in 0..partitions {
+            let expected = (0..3000 / partitions as usize).map(value);
+            assert!(values(&cluster, "t", partition).into_iter().eq(expected));
+        }
+        let lost = client.metrics().connections_lost();
+        assert!(lost <= most_lost, "{lost} under {limit}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_just_past_the_delivery_timeout_fails_only_the_oldest_records() {
+    let (cluster, client) = mock(1).await;
+    let producer = warm(client.producer()).await;
+    cluster.remove_leader("t", 0).unwrap();
+    for number in 0..605 {
+        producer.send(Record::to("t").value(&value(number))).await.unwrap();
+        sleep(ms(200)).await;
+    }
+    cluster.move_leader("t", 0, 1).unwrap();
+    producer.flush().await.unwrap_err();
+    let failed = producer.metrics().records_failed();
+    assert!((1..=20).contains(&failed), "{failed}");
+}
+
+async fn a_bad_record_takes_no_more_than_a_small_batch_along(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    let topic = case.add_topic_with("compact", |it| it.config("cleanup.policy", "compact")).await;
+    let producer = case.client.producer().linger(ms(1000)).build().await.unwrap();
+    for number in 0..900 {
+        let (value, key) = (value(number), number.to_be_bytes());
+        let record = Record::to(topic).nullable_key((number != 700).then_some(&key[..]));
+        producer.send(record.value(&value)).await.unwrap();
+    }
+    producer.flush().await.unwrap_err();
+    let written = case.values_of(topic, 0).await;
+    let numbers = Vec::from_iter(written.iter().map(|it| it.trim().parse::<usize>().unwrap()));
+    assert!(numbers.is_sorted_by(|a, b| a < b) && (884..900).contains(&numbers.len()));
+    assert_eq!(producer.metrics().records_written(), numbers.len() as u64);
 }
 
 #[tokio::test(start_paused = true)]
@@ -232,4 +322,5 @@ support::on_both!(
     batches_grow_under_load_unless_their_size_is_set_or_nothing_is_acknowledged,
     a_topic_with_a_low_limit_costs_one_refusal_and_is_then_written_at_that_limit,
     a_limit_that_is_lowered_under_load_loses_and_repeats_nothing,
+    a_bad_record_takes_no_more_than_a_small_batch_along,
 );

@@ -21,7 +21,9 @@ use super::topic_limits::{TopicId, TopicLimits};
 use super::transaction::aborted_by;
 use super::unsettled::Unsettled;
 use super::window::Window;
-use super::{Action, Attempt, BatchId, Leader, Piece, QueueId, Rules, Serial, SerialMap, Written};
+use super::{
+    Action, Attempt, BatchId, Leader, Piece, QueueId, Rules, Serial, SerialMap, TopicLimit, Written,
+};
 use crate::base::error::{Error, Result};
 use crate::cluster::Recovery;
 
@@ -127,16 +129,16 @@ impl Dispatch {
     }
 
     /// The answer to [`Action::AskLimit`].
-    pub(crate) fn handle_limit(&mut self, queue_id: QueueId, max_message_bytes: Option<usize>) {
+    pub(crate) fn handle_limit(&mut self, queue_id: QueueId, answer: TopicLimit) {
         if let Some(topic) = self.partitions[queue_id].topic {
-            self.topic_limits.handle_answer(topic, max_message_bytes);
+            self.topic_limits.handle_answer(topic, answer);
             (0..self.brokers.len()).for_each(|slot| self.stir(slot));
         }
     }
 
     /// The largest batch that the partition's topic takes, if it has refused one.
     pub(crate) fn topic_limit(&self, queue_id: QueueId) -> Option<usize> {
-        self.topic_limits.limit(self.partitions.get(queue_id)?.topic?)
+        self.topic_limits.batch_limit(self.partitions.get(queue_id)?.topic?)
     }
 
     pub(crate) fn handle_split(
@@ -205,10 +207,7 @@ impl Dispatch {
         let slot = self.slot(id);
         self.stir(slot);
         let broker = &mut self.brokers[slot];
-        let request = broker.note_reply(now, !connection_failed);
-        if connection_failed && broker.link == Link::Up {
-            broker.link = Link::Down;
-        }
+        broker.note_reply(now, connection_failed, self.rules.request_timeout);
         broker.probes.retain(|probe| {
             let attempt = attempts.iter().find(|attempt| attempt.id == probe.batch);
             if attempt.is_some_and(|attempt| attempt.result.is_ok()) {
@@ -222,12 +221,9 @@ impl Dispatch {
                 partition.handle_result(now, id, result, rules, effects);
             });
         }
-        match request.filter(|_| connection_failed) {
-            Some(lost) => self.window.handle_lost(now, lost.bytes),
-            None => {
-                let settled = sealed_before - self.unsettled.sealed_bytes();
-                self.window.handle_acknowledged(now, settled, load);
-            }
+        if !connection_failed {
+            let settled = sealed_before - self.unsettled.sealed_bytes();
+            self.window.handle_acknowledged(now, settled, load);
         }
     }
 
@@ -365,16 +361,16 @@ impl Dispatch {
     fn apply(&mut self, now: Instant, queue_id: QueueId, effect: Effect) {
         match effect {
             Effect::Finished(id, result) => self.finish(now, queue_id, id, result),
-            Effect::Split(id, batch) => {
+            Effect::Split(id, batch) => self.actions.push_back(Action::Split(queue_id, id, batch)),
+            Effect::TooLarge(len) => {
                 if let Filed { topic: Some(topic), leader, .. } = self.partitions[queue_id]
-                    && self.topic_limits.handle_refused(topic, batch.wire_len())
+                    && self.topic_limits.handle_refused(topic, len)
                 {
                     match leader.map(|slot| self.brokers[slot].id) {
                         Some(leader) => self.actions.push_back(Action::AskLimit(leader, queue_id)),
-                        None => self.handle_limit(queue_id, None),
+                        None => self.handle_limit(queue_id, TopicLimit::Unanswered),
                     }
                 }
-                self.actions.push_back(Action::Split(queue_id, id, batch));
             }
             Effect::FindLeader => self.actions.push_back(Action::RefreshMetadata),
             Effect::Backoff(failures) => {

@@ -1,6 +1,7 @@
 //! When a broker gets a request, what goes into it, and how much more the producer should hold.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -35,11 +36,11 @@ impl Dispatch {
     }
 
     pub(crate) fn advice(&self, now: Instant) -> Advice {
-        let oldest = self.unsettled.first().map(|(_, _, expires)| expires);
-        let is_flowing = oldest.is_some_and(|it| it + PATIENCE > now + self.rules.delivery_timeout);
+        let is_late = self.has_waited(now, self.rules.linger + PATIENCE);
         Advice {
             window: self.window.bytes(),
-            is_pipe_full: is_flowing && self.unsettled.sealed_bytes() >= self.window.part(),
+            is_late,
+            is_pipe_full: self.unsettled.sealed_bytes() >= self.window.part(),
             share: self.window.share(),
         }
     }
@@ -105,20 +106,25 @@ impl Dispatch {
         Action::Take(taken)
     }
 
-    /// A request of sealed batches, or first the split of one that its topic would refuse.
+    /// A request of sealed batches, or first the split of one that is too large.
     fn send(&mut self, now: Instant, slot: Slot) -> Option<Action> {
-        let limit = self.rules.max_request_size.unwrap_or_else(|| self.window.request_limit());
+        let adapted =
+            || self.window.request_limit().min(self.brokers[slot].capacity.request_limit());
+        let limit = self.rules.max_request_size.unwrap_or_else(adapted);
         let (mut chosen, mut size) = (Vec::new(), 0);
-        let mut largest = BTreeMap::new();
+        let (mut largest, mut too_large) = (BTreeMap::new(), None);
         for queue_id in self.lines.iter(self.brokers[slot].sealed) {
-            let (len, verdict) = self.judge(queue_id);
+            let (len, verdict) = self.judge(now, slot, queue_id);
             let probes = match verdict {
                 None | Some((_, Verdict::Send)) => None,
                 Some((_, Verdict::Hold)) => continue,
-                Some((_, Verdict::Split)) => break,
+                Some((_, Verdict::Split)) => {
+                    too_large = Some(queue_id);
+                    break;
+                }
                 Some((topic, Verdict::Probe)) => {
                     let probe =
-                        largest.entry(topic).or_insert_with(|| self.next_probe(slot, topic));
+                        largest.entry(topic).or_insert_with(|| self.next_probe(now, slot, topic));
                     if *probe != Some(queue_id) {
                         continue;
                     }
@@ -131,8 +137,11 @@ impl Dispatch {
             size += len + FRAMING;
             chosen.push((queue_id, probes));
         }
+        if let Some(queue_id) = too_large {
+            return self.split(now, slot, queue_id);
+        }
         if chosen.is_empty() {
-            return self.split(now, slot);
+            return None;
         }
         let mut batches = Vec::with_capacity(chosen.len());
         for (queue_id, probes) in chosen {
@@ -148,30 +157,55 @@ impl Dispatch {
         Some(Action::Send(self.brokers[slot].id, batches))
     }
 
-    fn split(&mut self, now: Instant, slot: Slot) -> Option<Action> {
-        let is_too_large = |&id: &QueueId| matches!(self.judge(id).1, Some((_, Verdict::Split)));
-        let queue_id = self.lines.iter(self.brokers[slot].sealed).find(is_too_large)?;
-        let (id, batch) = self.partitions[queue_id].partition.start_splitting()?;
+    fn split(&mut self, now: Instant, slot: Slot, queue_id: QueueId) -> Option<Action> {
+        let partition = &mut self.partitions[queue_id].partition;
+        if partition.next_sealed().is_some_and(|(_, doubt)| doubt) {
+            self.brokers[slot].capacity.keep_ceiling();
+        }
+        let (id, batch) = partition.start_splitting()?;
         self.refile(now, queue_id);
         Some(Action::Split(queue_id, id, batch))
     }
 
-    /// The size of the partition's next batch and, if that could be split, its topic's verdict.
-    fn judge(&self, queue_id: QueueId) -> (usize, Option<(TopicId, Verdict)>) {
+    /// The size of the partition's next batch and, if that could be split, the verdict on it.
+    fn judge(
+        &self,
+        now: Instant,
+        slot: Slot,
+        queue_id: QueueId,
+    ) -> (usize, Option<(TopicId, Verdict)>) {
         let Filed { partition, topic, .. } = &self.partitions[queue_id];
-        let Some((batch, can_split)) = partition.next_sealed() else { return (0, None) };
-        let (len, topic) = (batch.wire_len(), topic.filter(|_| can_split));
-        (len, topic.map(|topic| (topic, self.topic_limits.judge(topic, len))))
+        let Some((batch, doubt)) = partition.next_sealed() else { return (0, None) };
+        let (len, capacity) = (batch.wire_len(), &self.brokers[slot].capacity);
+        let judge = |topic| match doubt {
+            // If it is written, the broker will not know its halves, and its result stays unknown.
+            // That is still better than to wait for its expiry.
+            true if capacity.is_hopeless(len)
+                && self.has_waited(now, self.rules.delivery_timeout / 2) =>
+            {
+                Verdict::Split
+            }
+            true => Verdict::Send,
+            false if len > capacity.batch_limit() => Verdict::Split,
+            false => self.topic_limits.judge(topic, len),
+        };
+        (len, topic.filter(|_| batch.info.count > 1).map(|topic| (topic, judge(topic))))
     }
 
     /// The topic's largest batch, whose result answers for all others, unless a probe is out.
-    fn next_probe(&self, slot: Slot, topic: TopicId) -> Option<QueueId> {
+    fn next_probe(&self, now: Instant, slot: Slot, topic: TopicId) -> Option<QueueId> {
         let broker = &self.brokers[slot];
         if broker.probes.iter().any(|probe| probe.topic == topic) {
             return None;
         }
-        let judged = self.lines.iter(broker.sealed).map(|id| (id, self.judge(id)));
+        let judged = self.lines.iter(broker.sealed).map(|id| (id, self.judge(now, slot, id)));
         let unproven = judged.filter(|(_, (_, verdict))| *verdict == Some((topic, Verdict::Probe)));
         unproven.max_by_key(|(_, (len, _))| *len).map(|(id, _)| id)
+    }
+
+    /// Whether the oldest batch was opened more than `time` ago.
+    fn has_waited(&self, now: Instant, time: Duration) -> bool {
+        let oldest = self.unsettled.first().map(|(_, _, expires)| expires);
+        oldest.is_some_and(|expires| expires + time <= now + self.rules.delivery_timeout)
     }
 }

@@ -29,6 +29,7 @@ impl Rig {
             buffer_memory: 1 << 20,
             retries: u32::MAX,
             linger: 5 * MS,
+            request_timeout: Duration::from_secs(30),
             delivery_timeout: 1000 * MS,
             backoff: Backoff { initial: 100 * MS, max: 100 * MS },
         };
