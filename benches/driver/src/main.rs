@@ -29,7 +29,7 @@ async fn connect(job: &Job) -> Result<Client> {
 fn producer(client: &Client, job: &Job) -> Result<ProducerBuilder> {
     let mut builder =
         client.producer().properties(&Properties::from_pairs(job.producer_properties())?);
-    if job.codec == "zstd" && cfg!(feature = "full") {
+    if job.codec == "zstd" {
         builder = builder.compression_level(3);
     }
     if job.style == "round-robin" {

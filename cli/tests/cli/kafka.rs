@@ -146,8 +146,8 @@ async fn write_and_read_securely(kafka: &Kafka, certificate: &str) {
          -X sasl.username=app -X sasl.password=secret",
         trusted.path().display()
     );
-    // Only the C library has other levels than 1.
-    let level = if cfg!(feature = "zstd-c") || built_alone().is_some() { 19 } else { 1 };
+    // Only the C library has levels above 4.
+    let level = if cfg!(feature = "zstd-c") || built_alone().is_some() { 19 } else { 4 };
     let produce = format!("produce -t t -p 0 -z zstd -X compression.level={level} {login}");
     let records = format!("{}\n", "record".repeat(50)).repeat(5);
     ottla.feed(&produce, records.as_bytes()).await.unwrap();

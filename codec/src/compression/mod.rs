@@ -35,7 +35,7 @@ impl Compression {
 
     /// The levels that this build honours, if the type has any.
     ///
-    /// `lz4_flex` has no levels, and zstd has only level 1 without the feature `zstd-c`.
+    /// `lz4_flex` has no levels, and zstd has only -7 to 4 without the feature `zstd-c`.
     pub fn levels(self) -> Option<RangeInclusive<i32>> {
         match self {
             Self::None | Self::Snappy | Self::Lz4 => None,

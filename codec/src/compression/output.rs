@@ -45,6 +45,12 @@ impl<'a> Output<'a> {
         Ok(&mut self.out[at..])
     }
 
+    /// Takes back the last `len` bytes.
+    #[cfg(not(feature = "zstd-c"))]
+    pub(super) fn pop(&mut self, len: usize) {
+        self.out.truncate(self.out.len() - len);
+    }
+
     /// Lets `fill` append into the capacity that is already there. What it adds counts only if it
     /// returns true.
     #[cfg(feature = "zstd-c")]

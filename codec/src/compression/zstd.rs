@@ -1,55 +1,57 @@
 //! Zstandard in pure Rust.
 
-use std::io::{Cursor, Read};
-use std::mem;
 use std::ops::RangeInclusive;
 
-use ruzstd::decoding::errors::FrameDecoderError;
-use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
-use ruzstd::encoding::{CompressionLevel, FrameCompressor, MatchGeneratorDriver};
+use zrip::frame::MAX_BLOCK_SIZE;
+use zrip::frame::header::parse_frame_header;
+use zrip::{CompressContext, DecompressContext, DecompressError};
 
-use super::{Output, skip_frame, take_array};
+use super::output::sized;
+use super::{Output, skip_frame, take, take_array};
 use crate::{Error, ErrorKind};
 
-const MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
-/// Set in a frame's descriptor when its content size stands in for its window size.
-const SINGLE_SEGMENT: u8 = 0x20;
-/// A smaller window would also make the largest allowed block smaller.
-const MIN_WINDOW: u64 = 128 * 1024;
-/// What level 22 uses, and the most that the C library accepts by default.
-const MAX_WINDOW: u64 = 128 * 1024 * 1024;
+/// Java's and the C library's default. Both also take level 0 to mean it.
+const DEFAULT_LEVEL: i32 = 3;
+/// The most scratch that is kept for frames that do not declare their size, as Java's do not.
+const MAX_SCRATCH: usize = 1 << 20;
+/// Few batches shrink by more.
+const HIGH_RATIO: usize = 16;
 
 pub(super) fn levels() -> RangeInclusive<i32> {
-    1..=1
+    zrip::MIN_LEVEL..=zrip::MAX_LEVEL
 }
 
-/// It owns its source and drain, since borrowed ones would tie it to one batch.
-pub(super) struct Encoder(FrameCompressor<Cursor<Vec<u8>>, Vec<u8>, MatchGeneratorDriver>);
+pub(super) struct Encoder(CompressContext);
 
 impl Default for Encoder {
     fn default() -> Self {
-        Self(FrameCompressor::new(CompressionLevel::Fastest))
+        let mut context = CompressContext::new(DEFAULT_LEVEL).expect("zrip has the default level");
+        // A batch's CRC covers only the compressed bytes. This covers the records, so a broker,
+        // which unpacks what it is sent, refuses a frame that we got wrong instead of storing it.
+        context.set_content_checksum(true);
+        Self(context)
     }
 }
 
 impl Encoder {
     pub(super) fn compress(
         &mut self,
-        _level: Option<i32>,
+        level: Option<i32>,
         input: &[u8],
         out: &mut Vec<u8>,
     ) -> Result<(), Error> {
-        self.0.set_source(Cursor::new(input.to_vec()));
-        self.0.set_drain(mem::take(out));
-        self.0.compress();
-        self.0.take_source();
-        *out = self.0.take_drain().unwrap_or_default();
+        let level = level.filter(|&level| level != 0).unwrap_or(DEFAULT_LEVEL);
+        self.0.set_level(level).map_err(Error::unsupported)?;
+        // Copying the frame costs less than zeroing room for the largest that it could be.
+        out.extend_from_slice(&self.0.compress(input).map_err(Error::too_large)?);
         Ok(())
     }
 }
 
+/// It decodes only into slices that the limit allows. They are its window too, so the window size
+/// in a frame's header takes no memory.
 #[derive(Default)]
-pub(super) struct Decoder(FrameDecoder);
+pub(super) struct Decoder(DecompressContext);
 
 impl Decoder {
     pub(super) fn decompress(
@@ -62,38 +64,99 @@ impl Decoder {
             if skip_frame(&mut input)? {
                 continue;
             }
-            self.start_frame(&mut input, output)?;
-            while !self.0.is_finished() {
-                let one_block = BlockDecodingStrategy::UptoBlocks(1);
-                self.0.decode_blocks(&mut input, one_block).map_err(Error::malformed)?;
-                output.drain(&mut self.0, scratch)?;
-            }
-            let stored = self.0.get_checksum_from_data();
-            if stored.is_some() && stored != self.0.get_calculated_checksum() {
-                return Err(Error::new(ErrorKind::Checksum, "a frame fails its checksum"));
+            let frame = Frame::split_off(&mut input)?;
+            match frame.declared_size {
+                Some(size) if size > output.room() => return Err(output.too_large()),
+                Some(size) if size > frame.max_size => {
+                    return Err(Error::malformed("a frame declares more than its blocks can hold"));
+                }
+                Some(size) => {
+                    let room = output.push_zeros(size)?;
+                    self.0.decompress_to_slice(frame.bytes, room).map_err(failure)?;
+                }
+                None => self.read_unsized(&frame, scratch, output)?,
             }
         }
         Ok(())
     }
 
-    /// Reads a frame header, with its window cut down to the room that is left.
+    /// Guesses the size of a frame's content, and starts again with more room if that is too little.
     ///
-    /// The decoder reserves a whole window and gives nothing out until that is full, so a large one
-    /// would get past the limit. Content that fits the room cannot refer further back than that.
-    fn start_frame(&mut self, input: &mut &[u8], output: &Output<'_>) -> Result<(), Error> {
-        let mut start: [u8; 6] = take_array(input)?;
-        if !start.starts_with(&MAGIC) {
-            return Err(Error::malformed("a frame starts with the wrong magic number"));
+    /// The frame's `max_size` is no guess to start from: a writer that flushes after each record
+    /// makes it thousands of times too large.
+    fn read_unsized(
+        &mut self,
+        frame: &Frame<'_>,
+        scratch: &mut Vec<u8>,
+        output: &mut Output<'_>,
+    ) -> Result<(), Error> {
+        let most = frame.max_size.min(output.room());
+        let mut guess = frame.bytes.len().saturating_mul(HIGH_RATIO).max(MAX_SCRATCH).min(most);
+        loop {
+            let result = if guess <= MAX_SCRATCH {
+                let result = self.0.decompress_to_slice(frame.bytes, sized(scratch, guess));
+                output.push(&scratch[..*result.as_ref().unwrap_or(&0)])?;
+                result
+            } else {
+                let result = self.0.decompress_to_slice(frame.bytes, output.push_zeros(guess)?);
+                output.pop(guess - result.as_ref().unwrap_or(&0));
+                result
+            };
+            match result {
+                Err(DecompressError::OutputTooSmall) if guess < most => {
+                    guess = guess.saturating_mul(2).min(most);
+                }
+                Err(DecompressError::OutputTooSmall) if guess < frame.max_size => {
+                    return Err(output.too_large());
+                }
+                result => return result.map(drop).map_err(failure),
+            }
         }
-        let window = (output.room() as u64).clamp(MIN_WINDOW, MAX_WINDOW).next_power_of_two();
-        if start[4] & SINGLE_SEGMENT == 0 && window < MAX_WINDOW {
-            // The top five bits are the window's logarithm less 10.
-            start[5] = start[5].min((window.ilog2() as u8 - 10) << 3);
+    }
+}
+
+/// A whole frame, and what its headers say of its content.
+struct Frame<'a> {
+    bytes: &'a [u8],
+    declared_size: Option<usize>,
+    /// The most that its blocks can hold.
+    max_size: usize,
+}
+
+impl<'a> Frame<'a> {
+    fn split_off(input: &mut &'a [u8]) -> Result<Self, Error> {
+        const RAW: u32 = 0;
+        const RUN: u32 = 1;
+
+        let start = *input;
+        let header = parse_frame_header(start).map_err(failure)?;
+        take(input, header.header_size)?;
+        let (mut max_size, mut is_last) = (0usize, false);
+        while !is_last {
+            // One bit marks the last block, two give its type, and the rest a size.
+            let [low, middle, high] = take_array(input)?;
+            let block = u32::from_le_bytes([low, middle, high, 0]);
+            let size = (block >> 3) as usize;
+            let (stored, content) = match block >> 1 & 3 {
+                RAW => (size, size),
+                RUN => (1, size),
+                _ => (size, MAX_BLOCK_SIZE),
+            };
+            take(input, stored)?;
+            max_size = max_size.saturating_add(content.min(MAX_BLOCK_SIZE));
+            is_last = block & 1 == 1;
         }
-        self.0.set_max_window_size(window);
-        self.0.reset(start.chain(input)).map_err(|cause| match cause {
-            FrameDecoderError::WindowSizeTooBig { .. } if window < MAX_WINDOW => output.too_large(),
-            cause => Error::malformed(cause),
-        })
+        take(input, if header.content_checksum { 4 } else { 0 })?;
+        let declared_size = header.frame_content_size.map(|it| it.try_into().unwrap_or(usize::MAX));
+        Ok(Self { bytes: &start[..start.len() - input.len()], declared_size, max_size })
+    }
+}
+
+fn failure(cause: DecompressError) -> Error {
+    match cause {
+        DecompressError::ChecksumMismatch { .. } => {
+            Error::new(ErrorKind::Checksum, "a frame fails its checksum")
+        }
+        cause => Error::malformed(cause),
     }
 }

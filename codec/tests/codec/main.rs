@@ -11,3 +11,4 @@ mod produce;
 mod records;
 mod responses;
 mod support;
+mod zstd_frames;

@@ -43,7 +43,7 @@ pub enum Compression {
     Snappy,
     /// LZ4, the cheapest in CPU.
     Lz4,
-    /// Zstandard. The feature `zstd-c` makes it faster, and gives it levels.
+    /// Zstandard. By default at level 3, of -7 to 4. The feature `zstd-c` adds the others.
     Zstd,
 }
 

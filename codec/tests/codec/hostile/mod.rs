@@ -8,6 +8,7 @@ pub(crate) mod compression;
 pub(crate) mod members;
 pub(crate) mod offsets;
 pub(crate) mod replies;
+pub(crate) mod zstd;
 
 /// Runs `work`, and fails if this thread ever holds more than `bytes` of new memory meanwhile.
 #[track_caller]

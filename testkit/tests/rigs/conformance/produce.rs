@@ -1,4 +1,7 @@
-use ottla_codec::{Compression, ResponseError::*, Stamp, messages::*};
+use ottla_codec::{
+    BatchBuilder, Compression, EncodedHeaders, RecordFields, ResponseError::*, SealedBatch, Stamp,
+    messages::*,
+};
 
 use crate::wire::*;
 
@@ -68,6 +71,25 @@ async fn bad_batches_are_refused(target: Target) {
     assert_eq!(compacted.produce(batch(&["no key"])).await, Err(InvalidRecord));
 }
 
+/// The default zstd writes a checksum because of this.
+async fn a_zstd_frame_that_fails_its_checksum_is_refused(target: Target) {
+    let mut topic = target.topic(1, &[]).await;
+    let with_checksum = |checksum: &[u8]| {
+        let mut builder = BatchBuilder::new(Vec::new());
+        let (timestamp, headers) = (first_timestamp(), EncodedHeaders::default());
+        builder.append(&RecordFields { timestamp, key: None, value: Some(b"a"), headers });
+        let (records, info) = builder.finish();
+        // A frame of one block, which holds the records as they are.
+        let flags = if checksum.is_empty() { 0 } else { 4 };
+        let headers = [0x28, 0xb5, 0x2f, 0xfd, flags, 0, (records.len() as u8) << 3 | 1, 0, 0];
+        let payload = [&headers, &records[..], checksum].concat().into();
+        let batch = SealedBatch { info, compression: Compression::Zstd, payload };
+        [&batch.header(Stamp::NONE)[..], &batch.payload].concat().into()
+    };
+    topic.produce(with_checksum(&[0; 4])).await.unwrap_err();
+    assert_eq!(topic.produce(with_checksum(&[])).await, Ok(0));
+}
+
 async fn a_follower_names_the_leader(target: Target) {
     let topic = target.topic(1, &[]).await;
     let (mut follower, request) =
@@ -107,6 +129,7 @@ ottla_testkit::on_both!(
     a_new_epoch_starts_at_zero_and_fences_the_old,
     an_unknown_producer_starts_anywhere_and_sequences_wrap,
     bad_batches_are_refused,
+    a_zstd_frame_that_fails_its_checksum_is_refused,
     a_follower_names_the_leader,
     with_no_acks_success_is_silent_and_failure_closes,
     log_append_time_replaces_the_timestamp,
