@@ -2,20 +2,28 @@
 
 use bytes::{BufMut, Bytes, BytesMut};
 
-use crate::{Api, Error};
+use crate::{Api, BATCH_HEADER_LEN, Error, SealedBatch, Stamp};
 
 /// A whole request with its size prefix, as chunks for vectored I/O.
 pub struct Frame {
-    /// The first chunk. It stays mutable for the correlation id.
-    head: BytesMut,
-    rest: Vec<Bytes>,
+    batches: Vec<SharedBatch>,
+    /// What follows the last shared batch. Without one, that is the whole frame.
+    tail: BytesMut,
     len: usize,
+}
+
+/// A batch whose payload is not copied.
+struct SharedBatch {
+    /// What lies between the previous payload and this one. It ends with room for the header.
+    before: BytesMut,
+    batch: SealedBatch,
+    stamp: Stamp,
 }
 
 impl Frame {
     /// Sets the id that the response will echo. It is 0 until then.
     pub fn set_correlation_id(&mut self, id: i32) {
-        self.head[8..12].copy_from_slice(&id.to_be_bytes());
+        self.head()[8..12].copy_from_slice(&id.to_be_bytes());
     }
 
     /// Bytes on the wire, with the size prefix.
@@ -25,8 +33,43 @@ impl Frame {
     }
 
     /// The bytes to write, in order. No chunk is empty.
-    pub fn into_chunks(self) -> impl Iterator<Item = Bytes> {
-        std::iter::once(self.head.freeze()).chain(self.rest)
+    pub fn into_chunks(self) -> Chunks {
+        Chunks { batches: self.batches.into_iter(), payload: None, tail: self.tail }
+    }
+
+    fn head(&mut self) -> &mut BytesMut {
+        self.batches.first_mut().map_or(&mut self.tail, |first| &mut first.before)
+    }
+}
+
+/// The bytes of a [`Frame`]. A large batch's checksum is computed only when the iterator reaches
+/// it, so that falls to the thread that writes it.
+pub struct Chunks {
+    batches: std::vec::IntoIter<SharedBatch>,
+    payload: Option<Bytes>,
+    tail: BytesMut,
+}
+
+impl Iterator for Chunks {
+    type Item = Bytes;
+
+    fn next(&mut self) -> Option<Bytes> {
+        if let Some(payload) = self.payload.take() {
+            return Some(payload);
+        }
+        let Some(SharedBatch { mut before, batch, stamp }) = self.batches.next() else {
+            return (!self.tail.is_empty()).then(|| std::mem::take(&mut self.tail).freeze());
+        };
+        let header_at = before.len() - BATCH_HEADER_LEN;
+        before[header_at..].copy_from_slice(&batch.header(stamp));
+        self.payload = Some(batch.payload);
+        Some(before.freeze())
+    }
+}
+
+impl std::fmt::Debug for Chunks {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Chunks").finish_non_exhaustive()
     }
 }
 
@@ -41,8 +84,7 @@ impl std::fmt::Debug for Frame {
 pub(crate) struct FrameWriter {
     /// The chunk being written.
     pub(crate) out: BytesMut,
-    head: Option<BytesMut>,
-    rest: Vec<Bytes>,
+    batches: Vec<SharedBatch>,
 }
 
 impl FrameWriter {
@@ -65,34 +107,23 @@ impl FrameWriter {
         if flexible {
             out.put_u8(0);
         }
-        Ok(Self { out, head: None, rest: Vec::new() })
+        Ok(Self { out, batches: Vec::new() })
     }
 
-    /// Adds a payload as a chunk of its own.
-    pub(crate) fn share(&mut self, payload: Bytes) {
-        self.end_chunk();
-        self.rest.push(payload);
+    /// Adds a batch, whose payload becomes a chunk of its own and so must not be empty.
+    pub(crate) fn share(&mut self, batch: SealedBatch, stamp: Stamp) {
+        self.out.put_bytes(0, BATCH_HEADER_LEN);
+        self.batches.push(SharedBatch { before: self.out.split(), batch, stamp });
     }
 
-    pub(crate) fn finish(mut self) -> Result<Frame, Error> {
-        if self.head.is_some() {
-            self.end_chunk();
-        }
-        let mut head = self.head.unwrap_or(self.out);
-        let len = head.len() + self.rest.iter().map(Bytes::len).sum::<usize>();
+    pub(crate) fn finish(self) -> Result<Frame, Error> {
+        let shared = self.batches.iter().map(|it| it.before.len() + it.batch.payload.len());
+        let len = shared.sum::<usize>() + self.out.len();
         let size = i32::try_from(len - 4)
             .map_err(|_| Error::too_large(format_args!("{len} bytes do not fit in one frame")))?;
-        head[..4].copy_from_slice(&size.to_be_bytes());
-        Ok(Frame { head, rest: self.rest, len })
-    }
-
-    fn end_chunk(&mut self) {
-        let chunk = self.out.split();
-        if self.head.is_none() {
-            self.head = Some(chunk);
-        } else if !chunk.is_empty() {
-            self.rest.push(chunk.freeze());
-        }
+        let mut frame = Frame { batches: self.batches, tail: self.out, len };
+        frame.head()[..4].copy_from_slice(&size.to_be_bytes());
+        Ok(frame)
     }
 }
 

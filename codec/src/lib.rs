@@ -34,7 +34,7 @@ mod varint;
 pub use api::{Api, ApiVersions, Request};
 pub use compression::{Compression, Compressor, Decompressor};
 pub use error::{Error, ErrorKind};
-pub use frame::Frame;
+pub use frame::{Chunks, Frame};
 pub use guard::decode_guarded;
 pub use kafka_protocol::{ResponseError, messages, protocol, protocol::StrBytes};
 pub use member::{Assignment, Subscription};

@@ -64,11 +64,11 @@ impl Request for ProduceRequest {
             for ProducePartition { index, batch, stamp } in &topic.partitions {
                 writer.out.put_i32(*index);
                 form.put_len(&mut writer.out, batch.wire_len());
-                writer.out.put_slice(&batch.header(*stamp));
                 if batch.payload.len() < COPY_BELOW {
+                    writer.out.put_slice(&batch.header(*stamp));
                     writer.out.put_slice(&batch.payload);
                 } else {
-                    writer.share(batch.payload.clone());
+                    writer.share(batch.clone(), *stamp);
                 }
                 form.end_struct(&mut writer.out);
             }
