@@ -14,7 +14,8 @@ use crate::producer::ProducerBuilder;
 /// A handle to one Kafka cluster, from which producers, consumers and admin calls are made.
 ///
 /// Clones share the cluster's metadata and one background thread. That thread ends when the last
-/// clone, and everything that was made from it, is gone.
+/// clone, and everything that was made from it, is gone. Under load there are also
+/// [I/O threads](ClientBuilder::io_threads).
 ///
 /// ```no_run
 /// # async fn run() -> ottla::Result<()> {
@@ -60,7 +61,8 @@ impl Client {
     pub fn metrics(&self) -> ClientMetrics {
         let context = self.cluster.context();
         let elapsed = context.runtime.now() - context.built;
-        ClientMetrics { elapsed, ..context.stats.lock().clone() }
+        let io_threads = context.io_threads.count() as u64;
+        ClientMetrics { elapsed, io_threads, ..context.stats.lock().clone() }
     }
 }
 

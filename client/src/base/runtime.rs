@@ -1,15 +1,18 @@
 //! Where a client's tasks, timers and CPU jobs run.
 
+mod own_thread;
+
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::runtime::{Handle, RuntimeFlavor};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::runtime::{EnterGuard, Handle, RuntimeFlavor};
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, Sleep};
 
+pub(crate) use self::own_thread::OwnThread;
 use crate::base::error::{Error, ErrorKind, Result};
 
 /// A runtime that the caller gave us, or a thread of our own that lives as long as any clone of
@@ -21,27 +24,34 @@ struct Inner {
     handle: Handle,
     /// `None` runs jobs inline.
     job_slots: Option<Arc<Semaphore>>,
-    /// Dropping this ends our own thread.
-    stop: Option<oneshot::Sender<()>>,
+    thread: Option<OwnThread>,
 }
 
 impl Runtime {
     pub(crate) fn new(given: Option<Handle>, max_cpu_jobs: usize) -> Result<Self> {
         let slots = max_cpu_jobs.min(Semaphore::MAX_PERMITS);
         let job_slots = (slots > 0).then(|| Arc::new(Semaphore::new(slots)));
-        let (handle, stop) = match given {
+        let (handle, thread) = match given {
             Some(handle) => (handle, None),
-            None => start_thread().map(|(handle, stop)| (handle, Some(stop))).map_err(|e| {
-                Error::new(ErrorKind::Internal, "could not start the client's thread")
-                    .with_source(e)
-            })?,
+            None => {
+                let thread = OwnThread::start("ottla").map_err(|e| {
+                    Error::new(ErrorKind::Internal, "could not start the client's thread")
+                        .with_source(e)
+                })?;
+                (thread.handle().clone(), Some(thread))
+            }
         };
-        Ok(Self(Arc::new(Inner { handle, job_slots, stop })))
+        Ok(Self(Arc::new(Inner { handle, job_slots, thread })))
+    }
+
+    /// Makes this tokio's current runtime, until the guard is dropped.
+    pub(crate) fn enter(&self) -> EnterGuard<'_> {
+        self.0.handle.enter()
     }
 
     /// Whether its tasks run only while a thread of the application's drives it.
     pub(crate) fn is_driven_by_caller(&self) -> bool {
-        self.0.stop.is_none() && self.0.handle.runtime_flavor() == RuntimeFlavor::CurrentThread
+        self.0.thread.is_none() && self.0.handle.runtime_flavor() == RuntimeFlavor::CurrentThread
     }
 
     /// The time on this runtime's clock, whichever thread asks. Either clock may be paused.
@@ -122,24 +132,6 @@ impl Runtime {
     }
 }
 
-fn start_thread() -> std::io::Result<(Handle, oneshot::Sender<()>)> {
-    // The runtime is built on its thread: dropping one inside the caller's async code would panic.
-    let (started, start) = std::sync::mpsc::sync_channel(1);
-    let (stop, stopped) = oneshot::channel();
-    std::thread::Builder::new().name("ottla".to_owned()).spawn(move || {
-        let mut builder = tokio::runtime::Builder::new_current_thread();
-        match builder.enable_io().enable_time().thread_name("ottla-job").build() {
-            Ok(runtime) => {
-                let _ = started.send(Ok(runtime.handle().clone()));
-                let _ = runtime.block_on(stopped);
-                runtime.shutdown_background();
-            }
-            Err(error) => drop(started.send(Err(error))),
-        }
-    })?;
-    Ok((start.recv().map_err(std::io::Error::other)??, stop))
-}
-
 struct DeathWatch<F: FnOnce(Error)> {
     name: &'static str,
     on_death: Option<F>,
@@ -166,6 +158,8 @@ pub(crate) fn panicked(name: &str, panic: &(dyn Any + Send)) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use tokio::sync::oneshot;
+
     use super::*;
 
     #[tokio::test]

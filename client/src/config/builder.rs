@@ -14,7 +14,7 @@ use crate::base::settings::{
 };
 use crate::net::sasl::Sasl;
 use crate::net::{Connector, TcpConnector};
-use crate::net::{Context, Security, WallClock};
+use crate::net::{Context, IoThreads, Security, WallClock};
 
 /// The settings of a [`Client`](crate::Client), which all its producers and consumers share.
 ///
@@ -28,6 +28,7 @@ pub struct ClientBuilder {
     security: Chosen,
     connector: Option<Arc<dyn Connector>>,
     runtime: Option<Handle>,
+    io_threads: Option<usize>,
     max_cpu_jobs: Option<usize>,
     seed: Option<u64>,
     wall_clock: Option<WallClock>,
@@ -183,7 +184,7 @@ impl ClientBuilder {
     }
 
     /// Runs every task and timer of the client on this runtime, which needs its I/O and time
-    /// drivers on.
+    /// drivers on. The client then starts no [I/O threads](Self::io_threads).
     ///
     /// By default the client has one thread of its own, so a handler that blocks its thread cannot
     /// stop heartbeats. On a runtime that you share with it, one can.
@@ -192,6 +193,17 @@ impl ClientBuilder {
     /// [end of the process](Self::exit_timeout) can wait for them. So await each `close` first.
     pub fn runtime(mut self, handle: Handle) -> Self {
         self.runtime = Some(handle);
+        self
+    }
+
+    /// How many threads may serve busy connections, beside the client's own thread.
+    ///
+    /// A connection moves to one, with its TLS and the checksums of what it produces, once the
+    /// client carries about 16 MiB a second in large requests. It moves back when it is quiet, and
+    /// a thread ends with its last connection. With 0 every connection stays on the client's own
+    /// thread. Default: the number of cores up to 16, or 0 on a single core.
+    pub fn io_threads(mut self, threads: usize) -> Self {
+        self.io_threads = Some(threads);
         self
     }
 
@@ -222,8 +234,12 @@ impl ClientBuilder {
         check(&settings)?;
         let security = Security::resolve(self.security, &self.properties)?;
         bootstrap::check_prefixes(&self.bootstrap_servers, security.protocol())?;
-        let cores = || std::thread::available_parallelism().map_or(1, |n| n.get().min(4));
-        let runtime = Runtime::new(self.runtime, self.max_cpu_jobs.unwrap_or_else(cores))?;
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let io_threads = match self.runtime {
+            Some(_) => 0,
+            None => self.io_threads.unwrap_or(if cores > 1 { cores.min(16) } else { 0 }),
+        };
+        let runtime = Runtime::new(self.runtime, self.max_cpu_jobs.unwrap_or(cores.min(4)))?;
         let context = Context {
             settings,
             security,
@@ -231,6 +247,7 @@ impl ClientBuilder {
             stats: Mutex::default(),
             built: runtime.now(),
             runtime,
+            io_threads: IoThreads::new(io_threads),
             connector: self.connector.unwrap_or_else(|| Arc::new(TcpConnector)),
             wall_clock: self.wall_clock,
             rng: Mutex::new(fastrand::Rng::with_seed(self.seed.unwrap_or_else(random_seed))),

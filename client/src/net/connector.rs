@@ -10,6 +10,8 @@ use futures_util::stream::FuturesUnordered;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
+use super::tcp::MovableTcp;
+
 /// Opens byte streams to brokers. The default one uses DNS and TCP.
 ///
 /// ```
@@ -47,6 +49,9 @@ pub trait Connector: Send + Sync + 'static {
 }
 
 /// A byte stream that a [`Connector`] returns. Every suitable type implements it.
+///
+/// A busy one is polled on an [I/O thread](crate::ClientBuilder::io_threads). The client's runtime
+/// is tokio's current one there too, so the stream can keep its timers and tasks.
 pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Socket for T {}
@@ -66,7 +71,7 @@ impl Connector for TcpConnector {
             stream.set_nodelay(true)?;
             let keep_alive = socket2::TcpKeepalive::new().with_time(KEEP_ALIVE);
             socket2::SockRef::from(&stream).set_tcp_keepalive(&keep_alive)?;
-            Ok(Box::new(stream) as Box<dyn Socket>)
+            Ok(Box::new(MovableTcp::new(stream)) as Box<dyn Socket>)
         })
     }
 }

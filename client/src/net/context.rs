@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use crate::base::runtime::Runtime;
 use crate::base::settings::ClientSettings;
 use crate::base::wall_clock;
-use crate::net::{ClientMetrics, ClusterIdentity, Connector, Security};
+use crate::net::{ClientMetrics, ClusterIdentity, Connector, IoThreads, Security};
 
 pub(crate) type WallClock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
 
@@ -20,6 +20,7 @@ pub(crate) struct Context {
     pub(crate) stats: Mutex<ClientMetrics>,
     pub(crate) built: tokio::time::Instant,
     pub(crate) runtime: Runtime,
+    pub(crate) io_threads: IoThreads,
     pub(crate) connector: Arc<dyn Connector>,
     pub(crate) wall_clock: Option<WallClock>,
     pub(crate) rng: Mutex<fastrand::Rng>,

@@ -2,7 +2,7 @@
 //!
 //! A [`Connector`] opens a socket, and `connection` takes it through `tls`, versions, `sasl` and a
 //! check of the cluster's `identity`. A [`Pool`] keeps one [`Connection`] a broker for one kind of
-//! traffic.
+//! traffic. Busy connections move to I/O `threads`, and their `tcp` sockets follow.
 
 mod connection;
 mod connector;
@@ -12,6 +12,8 @@ mod pool;
 pub(crate) mod sasl;
 mod security;
 pub(crate) mod stats;
+mod tcp;
+mod threads;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;
 
@@ -27,6 +29,7 @@ pub(crate) use identity::ClusterIdentity;
 pub(crate) use pool::Pool;
 pub(crate) use security::{STORES, Security};
 pub use stats::{ClientMetrics, RequestMetrics};
+pub(crate) use threads::IoThreads;
 
 /// An owned string in the form that messages carry.
 pub(crate) fn wire_string(text: &str) -> ottla_codec::StrBytes {

@@ -16,6 +16,7 @@ pub(crate) const LATENCY_BOUNDS_MICROS: [u64; 16] = [
 #[derive(Clone, Debug, Default)]
 pub struct ClientMetrics {
     pub(crate) elapsed: Duration,
+    pub(crate) io_threads: u64,
     pub(crate) connections_open: u64,
     pub(crate) connections_opened: u64,
     pub(crate) connections_lost: u64,
@@ -49,7 +50,8 @@ impl ClientMetrics {
         self.requests.entry(api).or_default().failed += 1;
     }
 
-    /// What has happened since an earlier snapshot. Open connections stay as they are now.
+    /// What has happened since an earlier snapshot. Open connections and threads stay as they are
+    /// now.
     #[must_use]
     pub fn since(&self, earlier: &Self) -> Self {
         let mut difference = subtract!(
@@ -78,6 +80,11 @@ impl ClientMetrics {
     /// The time that these figures cover.
     pub fn elapsed(&self) -> Duration {
         self.elapsed
+    }
+
+    /// The [I/O threads](crate::ClientBuilder::io_threads) that run now. A quiet client has none.
+    pub fn io_threads(&self) -> u64 {
+        self.io_threads
     }
 
     /// Connections that are open now.

@@ -16,6 +16,7 @@ impl ClientMetrics {
     /// The feature `metrics` always means version 0.25 of that crate, whose recorder is its own.
     pub fn export(&self, name: &str) {
         let client = Series::default().with("client", name);
+        client.level("ottla_client_io_threads", self.io_threads() as f64);
         client.level("ottla_client_connections", self.connections_open() as f64);
         client.total("ottla_client_connections_opened_total", self.connections_opened());
         client.total("ottla_client_connections_lost_total", self.connections_lost());

@@ -1,30 +1,28 @@
-//! The task that owns a socket. Nothing else writes to it, so a frame is either finished or
+//! The owner of a socket. Nothing else writes to it, so a frame is either finished or
 //! followed by the socket's close.
 
 use std::collections::VecDeque;
-use std::future::poll_fn;
-use std::io::{self, IoSlice};
+use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{self, Poll, ready};
+use std::task::{self, Poll};
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use ottla_codec::Frame;
-use tokio::io::AsyncWrite;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, Sleep};
 use tracing::{debug, info, warn};
 
 use super::gate::Gate;
 use super::reader::{FrameReader, ReadError};
+use super::writer::FrameWriter;
 use crate::base::address::Broker;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::net::{Context, Socket};
 
 /// A broker's throttle is honoured up to this long, so that a wrong value cannot hang us.
 const MAX_THROTTLE: Duration = Duration::from_secs(300);
-const MAX_SLICES: usize = 128;
 
 pub(in crate::net) enum Order {
     Call(Call),
@@ -68,16 +66,14 @@ pub(super) struct Driver {
     broker: Broker,
     socket: Box<dyn Socket>,
     reader: FrameReader,
+    writer: FrameWriter,
     orders: mpsc::UnboundedReceiver<Order>,
     gate: Gate,
     attached: Vec<oneshot::Sender<()>>,
     /// Whether the connection ends because nobody uses it.
     is_unwanted: bool,
     next_correlation_id: i32,
-    unwritten: VecDeque<Bytes>,
-    queued: u64,
-    written: u64,
-    flushed: u64,
+    record_requests: u64,
     awaiting_reply: VecDeque<Pending>,
     awaiting_flush: VecDeque<Pending>,
     throttled_until: Option<Instant>,
@@ -104,15 +100,13 @@ impl Driver {
             broker,
             socket,
             reader,
+            writer: FrameWriter::default(),
             orders,
             gate: Gate::default(),
             attached: Vec::new(),
             is_unwanted: false,
             next_correlation_id: 0,
-            unwritten: VecDeque::new(),
-            queued: 0,
-            written: 0,
-            flushed: 0,
+            record_requests: 0,
             awaiting_reply: VecDeque::new(),
             awaiting_flush: VecDeque::new(),
             throttled_until: None,
@@ -121,14 +115,25 @@ impl Driver {
         }
     }
 
-    pub(super) async fn run(mut self) {
-        let cause = poll_fn(|cx| self.turn(cx).err().map_or(Poll::Pending, Poll::Ready)).await;
+    /// Bytes written and read, with those of unfinished frames.
+    pub(super) fn bytes_carried(&self) -> u64 {
+        self.writer.written() + self.reader.received()
+    }
+
+    /// How many Produce and Fetch requests were made.
+    pub(super) fn record_requests(&self) -> u64 {
+        self.record_requests
+    }
+
+    /// Closes the socket, and fails every request.
+    pub(super) async fn close(mut self, cause: Error) {
         self.orders.close();
         self.report_end(&cause);
-        drop((self.socket, self.unwritten));
+        let written = self.writer.written();
+        drop((self.socket, self.writer));
         for pending in self.awaiting_reply.into_iter().chain(self.awaiting_flush) {
             // A broker cannot act on part of a frame.
-            pending.waiter.fail(cause.clone().with_doubt(pending.end <= self.written));
+            pending.waiter.fail(cause.clone().with_doubt(pending.end <= written));
         }
         let unsent = |call: Call| call.waiter.fail(cause.clone().with_doubt(false));
         self.gate.into_calls().for_each(unsent);
@@ -158,40 +163,43 @@ impl Driver {
         }
     }
 
-    /// Does all that can be done now. An error ends the connection.
-    fn turn(&mut self, cx: &mut task::Context<'_>) -> Result<()> {
-        loop {
-            let now = Instant::now();
-            // Reading first finds a closed socket before a request is written into doubt.
-            self.read_replies(cx, now)?;
-            self.throttled_until.take_if(|until| *until <= now);
-            self.take_orders(cx, now)?;
-            if self.throttled_until.is_none()
-                && let Poll::Ready(Err(cause)) = self.poll_write(cx)
-            {
-                return Err(self.broken(cause));
-            }
-            while self.awaiting_flush.front().is_some_and(|first| first.end <= self.flushed) {
-                if let Some(done) = self.awaiting_flush.pop_front() {
-                    done.waiter.complete(Bytes::new(), &self.broker)?;
-                }
-            }
-            let due = self.next_deadline(now)?;
-            if due < self.timer.deadline() || self.timer.is_elapsed() {
-                self.timer.as_mut().reset(due);
-            }
-            if self.timer.as_mut().poll(cx).is_pending() {
-                return Ok(());
-            }
+    /// Does what can be done now, reading and writing about `max_bytes` each. `Ok` asks for another
+    /// turn, and an error ends the connection. A pending one is woken by `wake_by` at the latest.
+    pub(super) fn turn(
+        &mut self,
+        cx: &mut task::Context<'_>,
+        now: Instant,
+        max_bytes: usize,
+        wake_by: Option<Instant>,
+    ) -> Poll<Result<()>> {
+        // Reading first finds a closed socket before a request is written into doubt.
+        let has_more_to_read = self.read_replies(cx, now, max_bytes)?;
+        self.throttled_until.take_if(|until| *until <= now);
+        self.take_orders(cx, now)?;
+        let has_more_to_write =
+            self.throttled_until.is_none() && self.write_requests(cx, max_bytes)?;
+        let due = self.next_deadline(now)?;
+        let due = wake_by.map_or(due, |by| by.min(due));
+        if due < self.timer.deadline() || self.timer.is_elapsed() {
+            self.timer.as_mut().reset(due);
+        }
+        match has_more_to_read || has_more_to_write {
+            true => Poll::Ready(Ok(())),
+            false => self.timer.as_mut().poll(cx).map(Ok),
         }
     }
 
-    fn read_replies(&mut self, cx: &mut task::Context<'_>, now: Instant) -> Result<()> {
+    /// Returns whether it stopped at `max_bytes`.
+    fn read_replies(
+        &mut self,
+        cx: &mut task::Context<'_>,
+        now: Instant,
+        mut max_bytes: usize,
+    ) -> Result<bool> {
         loop {
             let expected = self.awaiting_reply.front().map(|first| first.correlation_id);
-            let Poll::Ready(read) = self.reader.poll_frame(cx, &mut self.socket, expected) else {
-                return Ok(());
-            };
+            let read = self.reader.poll_frame(cx, &mut self.socket, expected, &mut max_bytes);
+            let Poll::Ready(read) = read else { return Ok(max_bytes == 0) };
             let frame = read.map_err(|fault| self.read_failed(fault))?;
             let Some(answered) = self.awaiting_reply.pop_front() else { continue };
             // Logins alone must not keep a connection from being idle.
@@ -246,44 +254,29 @@ impl Driver {
         let correlation_id = self.next_correlation_id;
         self.next_correlation_id = correlation_id.checked_add(1).unwrap_or(0);
         frame.set_correlation_id(correlation_id);
-        self.queued += frame.len() as u64;
-        self.unwritten.extend(frame.into_chunks().filter(|chunk| !chunk.is_empty()));
+        self.record_requests += u64::from(matches!(api, "Produce" | "Fetch"));
+        let end = self.writer.queue(frame);
         let queue = match waiter.expects_reply() {
             true => &mut self.awaiting_reply,
             false => &mut self.awaiting_flush,
         };
-        let end = self.queued;
         queue.push_back(Pending { api, correlation_id, timeout, queued_at, deadline, end, waiter });
     }
 
-    fn poll_write(&mut self, cx: &mut task::Context<'_>) -> Poll<io::Result<()>> {
-        while !self.unwritten.is_empty() {
-            let mut slices = [IoSlice::new(&[]); MAX_SLICES];
-            let count = self.unwritten.len().min(MAX_SLICES);
-            for (slice, chunk) in slices.iter_mut().zip(&self.unwritten) {
-                *slice = IoSlice::new(chunk);
-            }
-            let socket = Pin::new(&mut self.socket);
-            let mut taken = ready!(socket.poll_write_vectored(cx, &slices[..count]))?;
-            if taken == 0 {
-                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
-            }
-            self.written += taken as u64;
-            self.context.stats.lock().bytes_sent += taken as u64;
-            while let Some(first) = self.unwritten.front_mut() {
-                if taken < first.len() {
-                    first.advance(taken);
-                    break;
-                }
-                taken -= first.len();
-                self.unwritten.pop_front();
+    /// Returns whether it stopped at `max_bytes`.
+    fn write_requests(&mut self, cx: &mut task::Context<'_>, max_bytes: usize) -> Result<bool> {
+        let before = self.writer.written();
+        let outcome = self.writer.poll_write(cx, &mut self.socket, max_bytes);
+        if self.writer.written() > before {
+            self.context.stats.lock().bytes_sent += self.writer.written() - before;
+        }
+        let has_more = outcome.map_err(|cause| self.broken(cause))? == Poll::Ready(true);
+        while self.awaiting_flush.front().is_some_and(|first| first.end <= self.writer.flushed()) {
+            if let Some(done) = self.awaiting_flush.pop_front() {
+                done.waiter.complete(Bytes::new(), &self.broker)?;
             }
         }
-        if self.flushed < self.written {
-            ready!(Pin::new(&mut self.socket).poll_flush(cx))?;
-            self.flushed = self.written;
-        }
-        Poll::Ready(Ok(()))
+        Ok(has_more)
     }
 
     /// When to look again, or the error for a deadline that has passed.

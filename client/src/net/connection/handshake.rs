@@ -13,6 +13,7 @@ use tracing::debug;
 use super::driver::Driver;
 use super::handle::Connection;
 use super::reader::FrameReader;
+use super::task::ConnectionTask;
 use crate::base::address::Broker;
 use crate::base::buffers::BufferPool;
 use crate::base::error::{Error, ErrorKind, Result, check_code};
@@ -170,9 +171,8 @@ async fn greet(
 ) -> Result<(Connection, bool)> {
     let (orders, queued) = mpsc::unbounded_channel();
     let reader = FrameReader::new(context.settings.max_response_bytes, buffers);
-    context
-        .runtime
-        .spawn(Driver::new(context.clone(), broker.clone(), socket, reader, queued).run());
+    let driver = Driver::new(context.clone(), broker.clone(), socket, reader, queued);
+    ConnectionTask::start(context.clone(), driver);
 
     let with =
         |versions| Connection::new(context.clone(), broker.clone(), versions, orders.clone());

@@ -12,8 +12,10 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::base::buffers::BufferPool;
 
-/// Frames up to this size are cut from one shared buffer. A larger one gets its own.
-const SMALL_FRAME: usize = 16 * 1024;
+/// A frame up to this size is read together with its prefix and copied out, since a copy costs
+/// less than two more system calls. A larger one is read into a buffer of its own.
+const SMALL_FRAME: usize = 60 << 10;
+const FIRST_READ_AHEAD: usize = 4 << 10;
 
 #[derive(Debug)]
 pub(super) enum ReadError {
@@ -25,37 +27,56 @@ pub(super) enum ReadError {
 
 pub(super) struct FrameReader {
     small: BytesMut,
+    /// The room in `small`. It is more than any small frame so far took, because a read that
+    /// leaves room shows that the socket is drained.
+    read_ahead: usize,
     /// The large frame being read, and its whole size.
     large: Option<(Vec<u8>, usize)>,
     buffers: BufferPool,
     limit: usize,
+    received: u64,
 }
 
 impl FrameReader {
     pub(super) fn new(limit: usize, buffers: BufferPool) -> Self {
-        Self { small: BytesMut::new(), large: None, buffers, limit }
+        Self {
+            small: BytesMut::new(),
+            read_ahead: FIRST_READ_AHEAD,
+            large: None,
+            buffers,
+            limit,
+            received: 0,
+        }
+    }
+
+    pub(super) fn received(&self) -> u64 {
+        self.received
     }
 
     /// The next frame without its size. `expected` is the correlation id that it must carry, or
     /// `None` if no reply is due. Memory is reserved only after both have been checked.
+    ///
+    /// What it reads is taken off `allowance`. Once that is zero it is pending with no wake-up.
     pub(super) fn poll_frame(
         &mut self,
         cx: &mut Context<'_>,
         socket: &mut (impl AsyncRead + Unpin + ?Sized),
         expected: Option<i32>,
+        allowance: &mut usize,
     ) -> Poll<Result<Bytes, ReadError>> {
         loop {
             if let Some((frame, _)) = self.large.take_if(|(frame, size)| frame.len() == *size) {
                 return Poll::Ready(Ok(self.buffers.share(frame)));
             }
-            let read = if let Some((frame, size)) = &mut self.large {
+            let mut room = if let Some((frame, size)) = &mut self.large {
                 let missing = *size - frame.len();
-                ready!(pin!(socket.read_buf(&mut frame.limit(missing))).poll(cx))
+                (frame as &mut dyn BufMut).limit(missing.min(*allowance))
             } else {
                 match self.next_size(expected)? {
                     Some(size) if self.small.len() - 4 >= size => {
-                        self.small.advance(4);
-                        return Poll::Ready(Ok(self.small.split_to(size).freeze()));
+                        let frame = Bytes::copy_from_slice(&self.small[4..4 + size]);
+                        self.small.advance(4 + size);
+                        return Poll::Ready(Ok(frame));
                     }
                     Some(size) if size > SMALL_FRAME => {
                         let mut frame = self.buffers.take(size, size + size / 8);
@@ -64,16 +85,23 @@ impl FrameReader {
                         self.large = Some((frame, size));
                         continue;
                     }
-                    _ => {}
+                    Some(size) => {
+                        self.read_ahead = self.read_ahead.max((size + 5).next_power_of_two());
+                    }
+                    None => {}
                 }
-                if self.small.capacity() - self.small.len() < SMALL_FRAME / 4 {
-                    self.small.reserve(SMALL_FRAME);
-                }
-                ready!(pin!(socket.read_buf(&mut self.small)).poll(cx))
+                self.small.reserve(self.read_ahead - self.small.len());
+                (&mut self.small as &mut dyn BufMut).limit(*allowance)
             };
-            if read.map_err(ReadError::Io)? == 0 {
+            if *allowance == 0 {
+                return Poll::Pending;
+            }
+            let read = ready!(pin!(socket.read_buf(&mut room)).poll(cx)).map_err(ReadError::Io)?;
+            if read == 0 {
                 return Poll::Ready(Err(ReadError::Closed));
             }
+            *allowance -= read;
+            self.received += read as u64;
         }
     }
 
@@ -131,10 +159,10 @@ mod tests {
         let (mut near, mut far) = tokio::io::duplex(piece);
         tokio::spawn(async move { far.write_all(&bytes).await });
         let mut reader = FrameReader::new(1 << 20, BufferPool::new(1 << 20));
-        let mut frames = Vec::new();
+        let (mut frames, mut allowance) = (Vec::new(), usize::MAX);
         loop {
             let id = frames.len() as i32;
-            match poll_fn(|cx| reader.poll_frame(cx, &mut near, Some(id))).await {
+            match poll_fn(|cx| reader.poll_frame(cx, &mut near, Some(id), &mut allowance)).await {
                 Ok(frame) => frames.push(frame.slice(4..)),
                 Err(error) => return (frames, error),
             }
@@ -150,6 +178,47 @@ mod tests {
             assert_eq!(frames, bodies);
             assert!(matches!(end, ReadError::Closed));
         }
+    }
+
+    #[test]
+    fn a_socket_that_is_always_ready_is_read_only_up_to_the_allowance() {
+        let bytes = frame(0, &[7; 100_000]);
+        let (mut reader, mut socket) = (FrameReader::new(1 << 20, BufferPool::new(0)), &bytes[..]);
+        let cx = &mut Context::from_waker(std::task::Waker::noop());
+        for turn in 1..=3 {
+            assert!(reader.poll_frame(cx, &mut socket, Some(0), &mut 30_000).is_pending());
+            assert_eq!(bytes.len() - socket.len(), turn * 30_000);
+        }
+        let last = reader.poll_frame(cx, &mut socket, Some(0), &mut 30_000);
+        assert!(matches!(last, Poll::Ready(Ok(frame)) if frame == bytes[4..]));
+    }
+
+    /// Gives all that it has and that fits, and counts the reads.
+    struct Counted<'a>(&'a [u8], usize);
+
+    impl AsyncRead for Counted<'_> {
+        fn poll_read(
+            mut self: std::pin::Pin<&mut Self>,
+            cx: &mut Context<'_>,
+            buffer: &mut tokio::io::ReadBuf<'_>,
+        ) -> Poll<io::Result<()>> {
+            self.1 += 1;
+            pin!(&mut self.0).poll_read(cx, buffer)
+        }
+    }
+
+    #[test]
+    fn after_the_first_a_small_reply_takes_one_read() {
+        let mut reader = FrameReader::new(1 << 20, BufferPool::new(0));
+        let cx = &mut Context::from_waker(std::task::Waker::noop());
+        let reads = [38_000, 30_000, 10, 45_000, 45_000].map(|len| {
+            let bytes = frame(0, &vec![7; len]);
+            let mut socket = Counted(&bytes, 0);
+            let read = reader.poll_frame(cx, &mut socket, Some(0), &mut { usize::MAX });
+            assert!(matches!(read, Poll::Ready(Ok(frame)) if frame == bytes[4..]));
+            socket.1
+        });
+        assert_eq!(reads, [2, 1, 1, 1, 1]);
     }
 
     #[tokio::test]

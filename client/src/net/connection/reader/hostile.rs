@@ -55,7 +55,8 @@ impl Parser for Frames {
         let cx = &mut Context::from_waker(Waker::noop());
         let mut id = 0_i32;
         loop {
-            let Poll::Ready(read) = reader.poll_frame(cx, &mut socket, Some(id)) else { continue };
+            let read = reader.poll_frame(cx, &mut socket, Some(id), &mut (SMALL_FRAME + 1));
+            let Poll::Ready(read) = read else { continue };
             assert!(reader.small.capacity() <= 4 * SMALL_FRAME);
             let expected = take_frame(&mut rest).filter(|it| it.starts_with(&id.to_be_bytes()));
             assert_eq!(read.as_deref().ok(), expected);
