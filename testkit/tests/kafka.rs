@@ -149,7 +149,7 @@ async fn a_broker_that_cannot_start_says_why() {
 async fn impossible_clusters_are_refused() {
     let anywhere = SocketAddr::from(([127, 0, 0, 1], 1));
     for (builder, expected) in [
-        (Kafka::builder().brokers(2), "1 or 3 brokers, not 2"),
+        (Kafka::builder().brokers(2), "1 or 3 to 9 brokers, not 2"),
         (Kafka::builder().advertise(2, anywhere), "cannot advertise broker 2"),
         (Kafka::builder().version("../4"), "must be three numbers"),
         (Kafka::builder().version("2.7.2"), "from 2.8.0 on"),

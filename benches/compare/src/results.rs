@@ -22,6 +22,8 @@ pub(crate) fn sample(report: &Report) -> Result<Sample, String> {
     else {
         return Err(format!("its report lacks a count: {report}"));
     };
+    let share = |name: &str| Some(count(name)? / count("all_threads_ns")?);
+    let percent = |name: &str| share(name).map(|it| it * 100.0);
     let figures = [
         (CPU, Some(cpu / records)),
         (RATE, Some(records * 1e9 / wall.max(1.0))),
@@ -31,6 +33,12 @@ pub(crate) fn sample(report: &Report) -> Result<Sample, String> {
         ("p999_us", count("p999_us")),
         ("records_per_batch", count("batches").map(|it| records / it.max(1.0))),
         ("requests", count("requests")),
+        ("io_threads", count("io_threads")),
+        ("busiest_thread_percent", percent("busiest_thread_ns")),
+        ("application_thread_percent", percent("application_thread_ns")),
+        ("own_thread_percent", percent("own_thread_ns")),
+        // The rate at which the busiest thread would fill a core.
+        ("projected_ceiling", share("busiest_thread_ns").map(|it| records * 1e9 / (cpu * it))),
     ];
     Ok(figures.into_iter().filter_map(|(name, figure)| Some((name, figure?))).collect())
 }

@@ -59,7 +59,7 @@ impl Rig {
         let (mut relays, mut ca_file) = (Vec::new(), String::new());
         match place {
             Place::Near => {}
-            Place::Secure => {
+            Place::Secure | Place::Wide => {
                 ca_file = files.path().join("ca.pem").to_string_lossy().into_owned();
                 builder = builder.listener(tls_listener(&ca_file)?);
             }
@@ -71,6 +71,9 @@ impl Rig {
                 }
             }
         }
+        if place == Place::Wide {
+            builder = builder.brokers(8).config("default.replication.factor", 1);
+        }
         let kafka = builder.start().await?;
         if let Place::Far(round_trip) = place {
             let each_way = Duration::from_millis(round_trip) / 2;
@@ -79,7 +82,7 @@ impl Rig {
         let admin = ottla::Client::connect(kafka.bootstrap_servers()).await?.admin();
         let wrap = wrap.into_iter().flat_map(str::split_whitespace).map(String::from).collect();
         let servers = match place {
-            Place::Secure => kafka.listener_servers(TLS_LISTENER),
+            Place::Secure | Place::Wide => kafka.listener_servers(TLS_LISTENER),
             _ => kafka.bootstrap_servers(),
         };
         let (input, output) = (None, None);

@@ -11,6 +11,8 @@ pub(crate) enum Place {
     Secure,
     /// Three brokers, with this many milliseconds added to each round trip.
     Far(u64),
+    /// Eight brokers over TLS, with one replica of each partition.
+    Wide,
 }
 
 /// Which clients a row is for.
@@ -159,5 +161,11 @@ pub(crate) fn all() -> Vec<Row> {
         spread("sticky", "100 B, no key, 20,000 a second, 48 partitions, sticky", ""),
         spread("round-robin", "the same, round-robin", "round-robin"),
     ]);
+    rows.extend(both(large("threads", "1 KiB, eight brokers over TLS, four I/O threads").with(
+        |row| {
+            (row.place, row.partitions, row.field) = (Place::Wide, 24, Field::Ottla);
+            row.job.style = "four-threads".into();
+        },
+    )));
     rows
 }

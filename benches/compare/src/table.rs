@@ -1,7 +1,7 @@
 //! The results as Markdown.
 
 use crate::results::{CPU, Cell, MEMORY, RATE, RowResult, Spread};
-use crate::rows::Field;
+use crate::rows::{Field, Place};
 
 pub(crate) fn render(setting: &str, results: &[RowResult]) -> String {
     let mut text = format!("{setting}. Medians, with the least and the most in brackets.\n");
@@ -22,7 +22,15 @@ pub(crate) fn render(setting: &str, results: &[RowResult]) -> String {
         if result.row.job.stamped {
             columns.extend([("p50_us", "p50 µs"), ("p99_us", "p99 µs"), ("p999_us", "p99.9 µs")]);
         }
-        if result.row.field == Field::Ottla {
+        if result.row.place == Place::Wide {
+            columns.extend([
+                ("io_threads", "I/O threads"),
+                ("busiest_thread_percent", "Busiest thread, %"),
+                ("application_thread_percent", "Application's, %"),
+                ("own_thread_percent", "Client's own, %"),
+                ("projected_ceiling", "Projected ceiling, records/s"),
+            ]);
+        } else if result.row.field == Field::Ottla {
             columns.extend([("records_per_batch", "Records/batch"), ("requests", "Requests")]);
         }
         let line = |cell: &Cell| {

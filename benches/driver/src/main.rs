@@ -1,6 +1,7 @@
-//! Ottla's driver, on the public API with default threading.
+//! Ottla's driver, on the public API. Only the style `four-threads` changes its threading.
 
 mod concurrent;
+mod threads;
 
 use ottla::consumer::{Consumer, ConsumerBuilder, Event, OffsetReset};
 use ottla::producer::{Delivery, Partitioning, Producer, ProducerBuilder};
@@ -8,13 +9,20 @@ use ottla::{Client, ExactlyOnce, Properties, Record};
 use ottla_benches::driver::{self, Awaited, COMMIT_INTERVAL, Job, Report, Result, Tally};
 
 fn main() {
-    driver::main(async |job| match (&*job.role, &*job.style) {
+    driver::main(async |job| match &*job.style {
+        "four-threads" => threads::measure(run(job)).await,
+        _ => run(job).await,
+    });
+}
+
+async fn run(job: &'static Job) -> Result<Report> {
+    match (&*job.role, &*job.style) {
         ("produce", _) => produce(job).await,
         ("consume", "streams") => concurrent::streams(job).await,
         ("consume", "handler") => concurrent::handler(job).await,
         ("consume", _) => driver::consume(job, async { subscribe(job).await.map(Polling) }).await,
         _ => process(job).await,
-    });
+    }
 }
 
 async fn connect(job: &Job) -> Result<Client> {
@@ -23,7 +31,11 @@ async fn connect(job: &Job) -> Result<Client> {
         properties.set("security.protocol", "ssl")?;
         properties.set("ssl.ca.location", &job.ca_file)?;
     }
-    Ok(Client::builder().properties(&properties).build().await?)
+    let mut builder = Client::builder().properties(&properties);
+    if job.style == "four-threads" {
+        builder = builder.io_threads(4);
+    }
+    Ok(builder.build().await?)
 }
 
 fn producer(client: &Client, job: &Job) -> Result<ProducerBuilder> {

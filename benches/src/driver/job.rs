@@ -49,7 +49,7 @@ job! {
     role: String,
     /// The way to drive this client: empty, `async`, `one-thread` or `pools`.
     variant: String,
-    /// For Ottla alone: empty, `round-robin`, `streams` or `handler`.
+    /// For Ottla alone: empty, `round-robin`, `streams`, `handler` or `four-threads`.
     style: String,
     /// The bootstrap servers.
     servers: String,

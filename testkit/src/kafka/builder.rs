@@ -44,7 +44,7 @@ impl Default for KafkaBuilder {
 }
 
 impl KafkaBuilder {
-    /// The number of brokers: 1, the default, or 3.
+    /// The number of brokers: 1, the default, or 3 to 9. A partition has up to three replicas.
     pub fn brokers(mut self, count: usize) -> Self {
         self.brokers = count;
         self
@@ -116,8 +116,11 @@ impl KafkaBuilder {
     ///
     /// The first use of a version downloads it. Dropping the future ends what it has started.
     pub async fn start(self) -> Result<Kafka, Error> {
-        if !matches!(self.brokers, 1 | 3) {
-            return Err(Error::new(format!("a cluster has 1 or 3 brokers, not {}", self.brokers)));
+        if !matches!(self.brokers, 1 | 3..=9) {
+            return Err(Error::new(format!(
+                "a cluster has 1 or 3 to 9 brokers, not {}",
+                self.brokers
+            )));
         }
         if let Some(id) = self.advertised.keys().find(|id| !self.broker_ids().contains(id)) {
             let last = self.brokers;

@@ -50,7 +50,7 @@ pub(super) fn render(
     let Node { id, client, advertised, internal, controller, added } = node;
     let voters: Vec<_> =
         all.iter().map(|node| format!("{}@{}", node.id, node.controller)).collect();
-    let (bind, replicas) = (host.bind_address(), all.len());
+    let (bind, replicas) = (host.bind_address(), all.len().min(3));
     let in_sync = replicas.min(2);
     let mut listeners = format!(
         "CLIENT://{bind}:{},INTERNAL://{bind}:{},CONTROLLER://{controller}",

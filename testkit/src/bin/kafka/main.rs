@@ -27,7 +27,7 @@ enum Command {
 
 #[derive(Args)]
 struct Shape {
-    /// The number of brokers, 1 or 3 [default: 1]
+    /// The number of brokers, 1 or 3 to 9 [default: 1]
     #[arg(long, value_name = "N")]
     brokers: Option<usize>,
     #[command(flatten)]
