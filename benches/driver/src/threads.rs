@@ -9,6 +9,7 @@ use ottla_benches::driver::{Report, Result, cpu_time};
 
 /// Linux forgets a thread that has ended, so they are read this often.
 const INTERVAL: Duration = Duration::from_millis(50);
+const APPLICATION: &str = "application";
 const SAMPLER: &str = "sampler";
 
 /// Each thread's name and nanoseconds of CPU, by its id.
@@ -26,7 +27,10 @@ pub(crate) async fn measure(run: impl Future<Output = Result<Report>>) -> Result
     })?;
     let report = run.await?;
     drop(stop);
-    let (times, process) = sampler.join().map_err(|_| "the sampler panicked")??;
+    let (mut times, process) = sampler.join().map_err(|_| "the sampler panicked")??;
+    // The main thread has the program's name, which may be that of the client's thread.
+    let main = times.get_mut(&OsString::from(std::process::id().to_string()));
+    main.ok_or("the main thread is not listed")?.0 = APPLICATION.to_owned();
 
     let named = |name: &str| times.values().filter(|it| it.0 == name).map(|it| it.1).sum::<u64>();
     let each = || times.values().filter(|it| it.0 != SAMPLER).map(|it| it.1);
@@ -36,7 +40,7 @@ pub(crate) async fn measure(run: impl Future<Output = Result<Report>>) -> Result
     Ok(report
         .with("all_threads_ns", all)
         .with("busiest_thread_ns", each().max().unwrap_or(0) + unseen)
-        .with("application_thread_ns", times[&OsString::from(std::process::id().to_string())].1)
+        .with("application_thread_ns", named(APPLICATION))
         .with("own_thread_ns", named("ottla"))
         .with("io_threads", times.values().filter(|it| it.0 == "ottla-io").count() as u64))
 }
