@@ -109,7 +109,7 @@ pub(crate) enum TopicLimit {
 pub(crate) struct Advice {
     /// How many bytes of batches keep the brokers busy.
     pub(crate) window: usize,
-    /// Some batch has waited longer than [`PATIENCE`] after its linger.
+    /// Some batch has waited longer than [`PATIENCE`].
     pub(crate) is_late: bool,
     /// The brokers have enough to do, so while none is late nothing is gained by passing the window.
     pub(crate) is_pipe_full: bool,

@@ -36,7 +36,7 @@ impl Dispatch {
     }
 
     pub(crate) fn advice(&self, now: Instant) -> Advice {
-        let is_late = self.has_waited(now, self.rules.linger + PATIENCE);
+        let is_late = self.has_waited(now, PATIENCE);
         Advice {
             window: self.window.bytes(),
             is_late,
