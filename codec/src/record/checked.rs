@@ -4,10 +4,10 @@ use std::fmt;
 
 use bytes::{Buf, Bytes};
 
+use super::layout::{Base, take_record};
 use super::raw::batch_error;
-use super::{BatchHeader, EncodedHeaders, MAX_HEADERS};
-use crate::prefetch::{LINE, prefetch};
-use crate::{Error, ErrorKind, varint};
+use super::{BATCH_HEADER_LEN, BatchHeader, EncodedHeaders, LOG_OVERHEAD, MAX_HEADERS};
+use crate::{Error, ErrorKind};
 
 /// One fetched record, borrowed from its batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,9 +29,21 @@ pub struct RecordView<'a> {
 /// Cloning costs one `Bytes` clone.
 #[derive(Clone)]
 pub struct CheckedRecords {
-    /// Exactly `count` well-formed records.
     bytes: Bytes,
-    count: usize,
+    contents: Contents,
+}
+
+/// What is known of bytes that hold exactly `count` well-formed records.
+///
+/// Those of a [`BatchRun`](super::BatchRun) have batch headers between them. A split may leave a
+/// header at the front, and the last one may claim more records than follow it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Contents {
+    count: u32,
+    /// How many of the records come after the first header.
+    later: u32,
+    headers: u32,
+    /// Of the records before the first header.
     base: Base,
     /// Has no meaning when there are no records.
     last_offset: i64,
@@ -57,10 +69,85 @@ impl RecordIndex {
     }
 }
 
+/// A split of fewer records has little to walk over.
+pub(super) fn is_worth_an_index(header: &BatchHeader) -> bool {
+    header.count as usize >= 2 * RecordIndex::STEP
+}
+
+impl Contents {
+    pub(super) fn check(
+        header: &BatchHeader,
+        mut records: &[u8],
+        may_index: bool,
+    ) -> Result<(Self, RecordIndex), Error> {
+        header.check_offsets()?;
+        let (base, count, end) = (Base::of(header), header.count, header.next_offset());
+        let mut last_offset = header.base_offset - 1;
+        let mut index = RecordIndex::default();
+        if may_index && is_worth_an_index(header) {
+            // The count is not checked yet, so the room is bounded by the bytes too.
+            let entries = (count as usize).min(records.len()) / RecordIndex::STEP + 1;
+            index = RecordIndex { count: count as usize, bytes_left: Vec::with_capacity(entries) };
+        }
+        let mut checked = 0;
+        while checked < count {
+            if index.count > 0 {
+                index.bytes_left.push(records.len() as u32);
+            }
+            let stop = count.min(checked + RecordIndex::STEP as u32);
+            while checked < stop {
+                checked += 1;
+                let Some(RecordView { offset, headers, .. }) = base.take(&mut records) else {
+                    return Err(bad_length(header, checked, 0));
+                };
+                let has_none = headers.count == 0 && headers.bytes.is_empty();
+                if !has_none && !headers.is_well_formed() {
+                    return Err(bad_length(header, checked, headers.count));
+                }
+                if offset <= last_offset || offset >= end {
+                    return Err(bad_offset(header, offset));
+                }
+                last_offset = offset;
+            }
+        }
+        let extra = records.len();
+        if extra > 0 {
+            let cause = format!("has {extra} bytes after its {count} records");
+            return Err(batch_error(ErrorKind::Malformed, header.base_offset, cause));
+        }
+        Ok((Self { count, later: 0, headers: 0, base, last_offset }, index))
+    }
+
+    /// Adds one whole batch, whose header lies between these records and its own.
+    pub(super) fn append(&mut self, batch: Self) {
+        self.count += batch.count;
+        self.later += batch.count;
+        self.headers += 1;
+        self.last_offset = batch.last_offset;
+    }
+}
+
+#[cold]
+fn bad_length(header: &BatchHeader, number: u32, record_headers: u32) -> Error {
+    let place = format!("in record {number} of {}", header.count);
+    let (kind, cause) = match record_headers > MAX_HEADERS {
+        true => (ErrorKind::TooLarge, format!("has over {MAX_HEADERS} headers {place}")),
+        false => (ErrorKind::Malformed, format!("has a bad length {place}")),
+    };
+    batch_error(kind, header.base_offset, cause)
+}
+
+#[cold]
+fn bad_offset(header: &BatchHeader, offset: i64) -> Error {
+    let cause = format!("has the offset {offset} out of order or range");
+    batch_error(ErrorKind::Malformed, header.base_offset, cause)
+}
+
 impl CheckedRecords {
     /// Checks every length and count, and that offsets rise and stay within the batch.
     pub fn check(header: &BatchHeader, records: Bytes) -> Result<Self, Error> {
-        Ok(Self::walk::<false>(header, records)?.0)
+        let (contents, _) = Contents::check(header, &records, false)?;
+        Ok(Self::new(records, contents))
     }
 
     /// The same, with an index for [`split_indexed`](Self::split_indexed).
@@ -68,70 +155,30 @@ impl CheckedRecords {
         header: &BatchHeader,
         records: Bytes,
     ) -> Result<(Self, RecordIndex), Error> {
-        // A split of so few records has little to walk over.
-        match header.count as usize >= 2 * RecordIndex::STEP {
-            true => Self::walk::<true>(header, records),
-            false => Self::walk::<false>(header, records),
-        }
+        let (contents, index) = Contents::check(header, &records, true)?;
+        Ok((Self::new(records, contents), index))
     }
 
-    fn walk<const INDEXES: bool>(
-        header: &BatchHeader,
-        records: Bytes,
-    ) -> Result<(Self, RecordIndex), Error> {
-        header.check_offsets()?;
-        let base = Base::of(header);
-        let (count, end) = (header.count, header.next_offset());
-        let broken = |cause| batch_error(ErrorKind::Malformed, header.base_offset, cause);
-        let mut rest = &records[..];
-        let mut last_offset = header.base_offset - 1;
-        // The count is not checked yet, so the room is bounded by the bytes too.
-        let entries = (count as usize).min(records.len()) / RecordIndex::STEP;
-        let mut bytes_left = Vec::with_capacity(if INDEXES { entries + 1 } else { 0 });
-        for index in 0..count {
-            if INDEXES && (index as usize).is_multiple_of(RecordIndex::STEP) {
-                bytes_left.push(rest.len() as u32);
-            }
-            let taken = base.take(&mut rest);
-            let Some(record) = taken.filter(|it| it.headers.is_well_formed()) else {
-                let number = index + 1;
-                if taken.is_some_and(|it| it.headers.count > MAX_HEADERS) {
-                    let cause =
-                        format!("has over {MAX_HEADERS} headers in record {number} of {count}");
-                    return Err(batch_error(ErrorKind::TooLarge, header.base_offset, cause));
-                }
-                return Err(broken(format!("has a bad length in record {number} of {count}")));
-            };
-            let offset = record.offset;
-            if offset <= last_offset || offset >= end {
-                return Err(broken(format!("has the offset {offset} out of order or range")));
-            }
-            last_offset = offset;
-        }
-        if !rest.is_empty() {
-            let extra = rest.len();
-            return Err(broken(format!("has {extra} bytes after its {count} records")));
-        }
-        let count = count as usize;
-        Ok((Self { bytes: records, count, base, last_offset }, RecordIndex { count, bytes_left }))
+    pub(super) fn new(bytes: Bytes, contents: Contents) -> Self {
+        Self { bytes, contents }
     }
 
     /// How many records there are.
     #[inline]
     pub fn len(&self) -> usize {
-        self.count
+        self.contents.count as usize
     }
 
     /// Whether there are none.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.count == 0
+        self.contents.count == 0
     }
 
-    /// The bytes that they take.
+    /// The bytes that they take, without any batch headers between them.
     #[inline]
     pub fn byte_len(&self) -> usize {
-        self.bytes.len()
+        self.bytes.len() - self.contents.headers as usize * BATCH_HEADER_LEN
     }
 
     /// The buffer that views borrow from, for [`Bytes::slice_ref`].
@@ -143,19 +190,19 @@ impl CheckedRecords {
     /// Whether the broker's clock gave the timestamps.
     #[inline]
     pub fn has_log_append_time(&self) -> bool {
-        self.base.timestamp_mask == 0
+        self.contents.base.has_log_append_time()
     }
 
     /// The first record's offset.
     #[inline]
     pub fn first_offset(&self) -> Option<i64> {
-        self.base.take(&mut &self.bytes[..]).map(|record| record.offset)
+        self.iter().next().map(|record| record.offset)
     }
 
     /// The last record's offset.
     #[inline]
     pub fn last_offset(&self) -> Option<i64> {
-        (self.count > 0).then_some(self.last_offset)
+        (!self.is_empty()).then_some(self.contents.last_offset)
     }
 
     /// The same records in a buffer of their own.
@@ -165,13 +212,8 @@ impl CheckedRecords {
 
     /// Drops the records before `offset`.
     pub fn skip_below(&mut self, offset: i64) {
-        let mut records = self.iter();
-        let mut kept = (records.bytes.len(), records.left);
-        while records.next().is_some_and(|record| record.offset < offset) {
-            kept = (records.bytes.len(), records.left);
-        }
-        self.bytes.advance(self.bytes.len() - kept.0);
-        self.count = kept.1;
+        let below = self.iter().take_while(|record| record.offset < offset).count();
+        self.split_to(below);
     }
 
     /// Takes the first `count` records off the front, or all of them if there are fewer.
@@ -181,35 +223,39 @@ impl CheckedRecords {
 
     /// The same, for the last records of the batch that `index` was made of.
     pub fn split_indexed(&mut self, count: usize, index: &RecordIndex) -> Self {
-        let count = count.min(self.count);
-        let (mut len, mut last_offset) = (self.bytes.len(), self.last_offset);
-        if count < self.count {
-            let known = index.before(count.saturating_sub(1), self.count);
-            let (skipped, left) = known.unwrap_or((0, len));
-            let mut rest = &self.bytes[len - left..];
-            for _ in skipped + 1..count {
-                take_record(&mut rest);
+        let (all, len) = (self.contents, self.bytes.len());
+        let (mut front, mut rest) = (all, self.iter());
+        if count >= self.len() {
+            (rest.bytes, rest.left, rest.later) = (&[], 0, 0);
+        } else if let Some(mut before_last) = count.checked_sub(1) {
+            if let Some((skipped, left)) = index.before(before_last, self.len()) {
+                (rest.bytes, rest.left) = (&self.bytes[len - left..], all.count - skipped as u32);
+                before_last -= skipped;
             }
-            if count > 0 {
-                last_offset = self.base.take(&mut rest).map_or(last_offset, |last| last.offset);
-            }
-            len -= rest.len();
+            front.headers = rest.pass(before_last as u32) + u32::from(rest.left == rest.later);
+            front.last_offset = rest.next().map_or(all.last_offset, |last| last.offset);
+        } else {
+            front.headers = 0;
         }
-        self.count -= count;
-        Self { bytes: self.bytes.split_to(len), count, base: self.base, last_offset }
+        let RecordIter { bytes, left, later, base } = rest;
+        (front.count, front.later) = (all.count - left, all.later.saturating_sub(left));
+        let (front_len, headers) = (len - bytes.len(), all.headers - front.headers);
+        self.contents = Contents { count: left, later, headers, base, ..all };
+        Self::new(self.bytes.split_to(front_len), front)
     }
 
     /// The records, in order.
     #[inline]
     pub fn iter(&self) -> RecordIter<'_> {
-        RecordIter { bytes: &self.bytes, left: self.count, base: self.base }
+        let Contents { count, later, base, .. } = self.contents;
+        RecordIter { bytes: &self.bytes, left: count, later, base }
     }
 }
 
 impl fmt::Debug for CheckedRecords {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CheckedRecords")
-            .field("len", &self.count)
+            .field("len", &self.len())
             .field("first_offset", &self.first_offset())
             .field("last_offset", &self.last_offset())
             .finish()
@@ -220,8 +266,41 @@ impl fmt::Debug for CheckedRecords {
 #[derive(Clone, Default)]
 pub struct RecordIter<'a> {
     bytes: &'a [u8],
-    left: usize,
+    left: u32,
+    /// How many of those come after the next batch header.
+    later: u32,
     base: Base,
+}
+
+impl RecordIter<'_> {
+    /// Steps over a batch header, and returns the length of that batch's records.
+    #[inline(always)]
+    fn enter_batch(&mut self) -> Option<usize> {
+        let (header, records) = self.bytes.split_first_chunk::<BATCH_HEADER_LEN>()?;
+        let number_before = |end: usize| (&header[end - 4..]).get_u32();
+        self.later = self.left.saturating_sub(number_before(BATCH_HEADER_LEN));
+        (self.bytes, self.base) = (records, self.base.of_later(header));
+        Some(LOG_OVERHEAD + number_before(LOG_OVERHEAD) as usize - BATCH_HEADER_LEN)
+    }
+
+    /// Steps over `count` records, which must leave one. Returns how many batch headers it met.
+    fn pass(&mut self, count: u32) -> u32 {
+        let (stop, mut headers) = (self.left - count, 0);
+        while self.left > stop {
+            if self.left == self.later
+                && let Some(len) = self.enter_batch()
+            {
+                headers += 1;
+                if self.later >= stop {
+                    (self.bytes, self.left) = (&self.bytes[len..], self.later);
+                    continue;
+                }
+            }
+            take_record(&mut self.bytes);
+            self.left -= 1;
+        }
+        headers
+    }
 }
 
 impl<'a> Iterator for RecordIter<'a> {
@@ -229,13 +308,16 @@ impl<'a> Iterator for RecordIter<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        self.left = self.left.checked_sub(1)?;
+        if self.left == self.later {
+            self.enter_batch()?;
+        }
+        self.left -= 1;
         self.base.take(&mut self.bytes)
     }
 
     #[inline]
     fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.left, Some(self.left))
+        (self.left as usize, Some(self.left as usize))
     }
 }
 
@@ -266,50 +348,4 @@ pub fn control_kind(records: &CheckedRecords) -> ControlKind {
         Some([_, _, 0, 1, ..]) => ControlKind::Commit,
         _ => ControlKind::Other,
     }
-}
-
-/// What a batch's records are relative to.
-#[derive(Clone, Copy, Default)]
-struct Base {
-    offset: i64,
-    timestamp: i64,
-    /// All ones, or zero under LogAppendTime, where a record's own delta does not count.
-    timestamp_mask: i64,
-}
-
-impl Base {
-    fn of(header: &BatchHeader) -> Self {
-        let (timestamp, timestamp_mask) = if header.log_append_time {
-            (header.max_timestamp, 0)
-        } else {
-            (header.base_timestamp, !0)
-        };
-        Self { offset: header.base_offset, timestamp, timestamp_mask }
-    }
-
-    /// Takes one record off the front. It does not look inside the headers.
-    #[inline(always)]
-    fn take<'a>(&self, input: &mut &'a [u8]) -> Option<RecordView<'a>> {
-        let (_attributes, mut body) = take_record(input)?.split_first()?;
-        let timestamp = self.timestamp.wrapping_add(varint::take(&mut body)? & self.timestamp_mask);
-        let offset = self.offset.wrapping_add(varint::take(&mut body)?);
-        let key = varint::take_nullable_bytes(&mut body)?;
-        let value = varint::take_nullable_bytes(&mut body)?;
-        let count = u32::try_from(varint::take(&mut body)?).ok()?;
-        let headers = EncodedHeaders { count, bytes: body };
-        Some(RecordView { offset, timestamp, key, value, headers })
-    }
-}
-
-/// Takes one record's bytes off the front. Each length leads to the next, so a walk would wait for
-/// every line in turn. It guesses that the coming records are as long as this one.
-#[inline(always)]
-fn take_record<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
-    const RECORDS_AHEAD: usize = 12;
-    let before = input.len();
-    let record = varint::take_bytes(input)?;
-    let ahead = input.as_ptr().wrapping_add((before - input.len()).wrapping_mul(RECORDS_AHEAD));
-    prefetch(ahead.wrapping_sub(LINE / 2));
-    prefetch(ahead.wrapping_add(LINE / 2));
-    Some(record)
 }

@@ -1,18 +1,22 @@
 //! Record batches in message format v2.
 //!
 //! Writing goes [`BatchBuilder`], then [`SealedBatch`]; reading goes [`RawBatch`], then
-//! [`CheckedRecords`], then [`RecordView`]. Neither allocates per record.
+//! [`CheckedRecords`], then [`RecordView`]. Neither allocates per record. A [`BatchRun`] makes one
+//! `CheckedRecords` of several small batches.
 
 mod builder;
 mod checked;
 mod headers;
+mod layout;
 mod raw;
+mod run;
 mod sealed;
 
 pub use builder::{BatchBuilder, BatchInfo, RecordFields, lone_record_len};
 pub use checked::{CheckedRecords, ControlKind, RecordIndex, RecordIter, RecordView, control_kind};
 pub use headers::{EncodedHeaders, HeaderIter, MAX_HEADERS, header_len, put_header};
 pub use raw::{BatchHeader, RawBatch};
+pub use run::BatchRun;
 pub use sealed::{SealedBatch, Stamp};
 
 /// Bytes of a batch before its first record.

@@ -1,9 +1,11 @@
 //! Cuts fetched bytes into batches and reads their headers.
 
 use std::fmt;
+use std::ops::Deref;
 
 use bytes::{Buf, Bytes};
 
+use super::layout::prefetch_after;
 use super::{
     ATTRIBUTES_AT, BATCH_HEADER_LEN, COMPRESSION_MASK, CONTROL, CRC_AT, LOG_APPEND_TIME,
     LOG_OVERHEAD, MAGIC, MAGIC_AT, TRANSACTIONAL,
@@ -92,18 +94,15 @@ impl BatchHeader {
 
 /// One whole fetched batch, not yet checked or decompressed.
 #[derive(Clone)]
-pub struct RawBatch {
+pub struct RawBatch<B = Bytes> {
     /// Its header.
     pub header: BatchHeader,
-    bytes: Bytes,
+    bytes: B,
 }
 
-impl RawBatch {
-    /// Takes one whole batch off the front of `input`, without copying.
-    ///
-    /// Gives `None` at the end, and at a tail that a fetch's byte limit has cut off. `input` only
-    /// changes when a batch is returned.
-    pub fn split_off(input: &mut Bytes) -> Result<Option<Self>, Error> {
+impl<'a> RawBatch<&'a [u8]> {
+    /// As [`RawBatch::split_off`], for a batch that is only borrowed.
+    pub fn take(input: &mut &'a [u8]) -> Result<Option<Self>, Error> {
         // All three message formats agree on the fields up to the magic byte.
         let Some(start) = input.first_chunk::<{ MAGIC_AT + 1 }>() else { return Ok(None) };
         let mut fields = &start[..];
@@ -126,7 +125,21 @@ impl RawBatch {
         }
         let len = LOG_OVERHEAD + length as usize;
         let Some(header) = input.get(..len).and_then(<[u8]>::first_chunk) else { return Ok(None) };
-        Ok(Some(Self { header: BatchHeader::parse(header)?, bytes: input.split_to(len) }))
+        let (header, (bytes, rest)) = (BatchHeader::parse(header)?, input.split_at(len));
+        prefetch_after(bytes);
+        *input = rest;
+        Ok(Some(Self { header, bytes }))
+    }
+}
+
+impl RawBatch {
+    /// Takes one whole batch off the front of `input`, without copying.
+    ///
+    /// Gives `None` at the end, and at a tail that a fetch's byte limit has cut off. `input` only
+    /// changes when a batch is returned.
+    pub fn split_off(input: &mut Bytes) -> Result<Option<Self>, Error> {
+        let found = RawBatch::take(&mut &input[..])?.map(|it| (it.header, it.bytes.len()));
+        Ok(found.map(|(header, len)| Self { header, bytes: input.split_to(len) }))
     }
 
     /// How many of a batch's first bytes tell its length.
@@ -138,6 +151,14 @@ impl RawBatch {
         Some(LOG_OVERHEAD + usize::try_from(length).ok()?)
     }
 
+    /// The [records](Self::records) as a share of their buffer.
+    #[inline]
+    pub fn payload(&self) -> Bytes {
+        self.bytes.slice(BATCH_HEADER_LEN..)
+    }
+}
+
+impl<B: Deref<Target = [u8]>> RawBatch<B> {
     /// Checks the CRC-32C, which covers the header from its attributes on, and the payload.
     pub fn check_crc(&self) -> Result<(), Error> {
         let stored = (&self.bytes[CRC_AT..]).get_u32();
@@ -151,18 +172,18 @@ impl RawBatch {
 
     /// The records, compressed as the header says.
     #[inline]
-    pub fn payload(&self) -> Bytes {
-        self.bytes.slice(BATCH_HEADER_LEN..)
+    pub fn records(&self) -> &[u8] {
+        &self.bytes[BATCH_HEADER_LEN..]
     }
 
     /// The whole batch, with its header.
     #[inline]
-    pub fn bytes(&self) -> &Bytes {
+    pub fn bytes(&self) -> &B {
         &self.bytes
     }
 }
 
-impl fmt::Debug for RawBatch {
+impl<B: Deref<Target = [u8]>> fmt::Debug for RawBatch<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let len = self.bytes.len();
         f.debug_struct("RawBatch").field("header", &self.header).field("len", &len).finish()

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use ottla_codec::{
-    BatchBuilder, CheckedRecords, Compression, Decompressor, EncodedHeaders, Error, RawBatch,
-    RecordFields, RecordView, SealedBatch, Stamp, control_kind, put_header,
+    BatchBuilder, BatchRun, CheckedRecords, Compression, Decompressor, EncodedHeaders, Error,
+    RawBatch, RecordFields, RecordView, SealedBatch, Stamp, control_kind, put_header,
 };
 
 use super::compression::{compressed, memory};
@@ -35,6 +35,8 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     };
     let mut seeds = Vec::from(Compression::ALL.map(batch));
     seeds.push(seeds[0].repeat(3));
+    let at = |offset: i64| [&offset.to_be_bytes()[..], &seeds[0][8..]].concat();
+    seeds.push([0, 4, 10, 14].map(at).concat());
     seeds
 }
 
@@ -50,7 +52,31 @@ pub(crate) fn check(input: &[u8]) -> bool {
         }
     }
     assert_eq!(rest, input[consumed..]);
+    check_runs(&Bytes::copy_from_slice(input));
     taken
+}
+
+/// A run holds just what its batches hold, each checked alone, and refuses the same ones.
+fn check_runs(buffer: &Bytes) {
+    let mut rest = &buffer[..];
+    let batches = std::iter::from_fn(|| RawBatch::take(&mut rest).ok()?);
+    let mut batches = batches.filter(|it| it.header.compression == Compression::None).peekable();
+    let alone = |batch: &RawBatch<&[u8]>| {
+        CheckedRecords::check(&batch.header, Bytes::copy_from_slice(batch.records()))
+    };
+    while let Some(first) = batches.next() {
+        let Ok(mut run) = BatchRun::start(buffer, &first) else {
+            assert!(alone(&first).is_err());
+            continue;
+        };
+        let mut parts = vec![alone(&first).unwrap()];
+        while let Some(next) = batches.next_if(|it| run.add(it).is_ok_and(|joins| joins)) {
+            parts.push(alone(&next).unwrap());
+        }
+        let records = run.finish().0;
+        assert_eq!(records.byte_len(), parts.iter().map(CheckedRecords::byte_len).sum());
+        check_cuts(&records, &Vec::from_iter(parts.iter().flat_map(CheckedRecords::iter)));
+    }
 }
 
 fn open(batch: &RawBatch, decompressor: &mut Decompressor) -> Result<CheckedRecords, Error> {
@@ -69,6 +95,10 @@ fn check_records(batch: &RawBatch, records: &CheckedRecords) {
         assert_eq!(record.headers.iter().count(), record.headers.count as usize);
     }
     control_kind(records);
+    check_cuts(records, &all);
+}
+
+fn check_cuts(records: &CheckedRecords, all: &[RecordView<'_>]) {
     for at in [0, 1, all.len() / 2, all.len()].map(|at| at.min(all.len())) {
         let mut back = records.clone();
         assert_holds(&back.split_to(at), &all[..at]);
