@@ -50,6 +50,11 @@ pub fn decode_guarded<M: Decodable>(
     Guard::new(bytes, Mode::Trust).decode(version)
 }
 
+/// The largest count that so many bytes can back.
+pub(crate) fn max_count(left: usize) -> usize {
+    (left / BYTES_PER_ITEM).clamp(left.min(SMALL_COUNT), MAX_ITEMS)
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
     CheckVarints,
@@ -98,10 +103,8 @@ impl<'a> Guard<'a> {
         )))
     }
 
-    /// The largest count that the bytes left can back.
     fn max_count(&self) -> usize {
-        let left = self.bytes.len();
-        (left / BYTES_PER_ITEM).clamp(left.min(SMALL_COUNT), MAX_ITEMS)
+        max_count(self.bytes.len())
     }
 
     /// The varint that starts at the next byte, and its length.

@@ -10,7 +10,7 @@
 //! | Frame requests, decode responses, choose versions | [`Request`], [`ApiVersions`] |
 //! | The versions that `kafka-protocol` lacks | [`newer`] |
 //! | Write record batches | [`BatchBuilder`], [`SealedBatch`], [`ProduceRequest`] |
-//! | Read record batches | [`RawBatch`], [`CheckedRecords`] |
+//! | Read record batches | [`fetch`], [`RawBatch`], [`CheckedRecords`] |
 //! | gzip, snappy, lz4 and zstd | [`Compressor`], [`Decompressor`] |
 //! | What group members tell each other | [`Subscription`], [`Assignment`] |
 //! | The records of `__consumer_offsets` | [`consumer_offsets::Entry`] |
@@ -22,12 +22,14 @@ pub mod api;
 mod compression;
 pub mod consumer_offsets;
 mod error;
+pub mod fetch;
 mod frame;
 mod guard;
 pub mod member;
 pub mod newer;
 mod prefetch;
 mod produce;
+mod reader;
 pub mod record;
 mod varint;
 

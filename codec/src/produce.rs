@@ -106,8 +106,8 @@ impl ProduceRequest {
 
 /// How a version writes lengths and ends structs.
 #[derive(Clone, Copy)]
-struct Form {
-    flexible: bool,
+pub(crate) struct Form {
+    pub(crate) flexible: bool,
 }
 
 impl Form {
@@ -116,7 +116,7 @@ impl Form {
     }
 
     /// A length too large for its field also makes the frame too large, which is checked last.
-    fn put_len(self, out: &mut BytesMut, len: usize) {
+    pub(crate) fn put_len(self, out: &mut BytesMut, len: usize) {
         if self.flexible {
             varint::put_unsigned(out, len as u64 + 1);
         } else {
@@ -124,7 +124,12 @@ impl Form {
         }
     }
 
-    fn put_string(self, out: &mut BytesMut, what: &str, text: Option<&str>) -> Result<(), Error> {
+    pub(crate) fn put_string(
+        self,
+        out: &mut BytesMut,
+        what: &str,
+        text: Option<&str>,
+    ) -> Result<(), Error> {
         let len = text.map_or(Ok(-1), |text| string_len(what, text))?;
         if self.flexible {
             varint::put_unsigned(out, (i64::from(len) + 1) as u64);
@@ -135,7 +140,7 @@ impl Form {
         Ok(())
     }
 
-    fn end_struct(self, out: &mut BytesMut) {
+    pub(crate) fn end_struct(self, out: &mut BytesMut) {
         if self.flexible {
             out.put_u8(0);
         }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::reader::Reader;
+use crate::reader::Reader;
 use crate::{Assignment, Error, Subscription};
 
 /// A field that its version lacks is -1.

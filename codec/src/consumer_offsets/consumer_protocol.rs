@@ -1,7 +1,7 @@
 //! The records of groups that use the consumer protocol (KIP-848).
 
-use super::reader::Reader;
 use crate::Error;
+use crate::reader::Reader;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TopicMetadata {

@@ -7,13 +7,12 @@
 
 mod classic;
 mod consumer_protocol;
-mod reader;
 
+use crate::reader::Reader;
 pub use classic::{ClassicGroup, ClassicMember, OffsetCommit};
 pub use consumer_protocol::{
     CurrentAssignment, Member, ResolvedPattern, TopicIdPartitions, TopicMetadata,
 };
-use reader::Reader;
 
 use crate::Error;
 

@@ -3,6 +3,7 @@
 mod compression;
 mod consumer_offsets;
 mod damage;
+mod fetch;
 mod hostile;
 mod hostile_input;
 mod member;

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use bytes::Bytes;
 use ottla_codec::messages::*;
 use ottla_codec::protocol::{Decodable, Encodable, HeaderVersion};
-use ottla_codec::{ProduceRequest, Request, newer};
+use ottla_codec::{ProduceRequest, Request, fetch, newer};
 
 use super::{message_memory, within_memory};
 
@@ -38,6 +38,98 @@ pub(crate) fn reply<M: Encodable + HeaderVersion>(message: &M, version: i16) -> 
     out.into()
 }
 
+/// Every field that this version has is set, and no two to the same value.
+pub(crate) fn full_fetch_response(version: i16) -> FetchResponse {
+    use fetch_response::*;
+    let aborted = AbortedTransaction::default().with_producer_id(7.into()).with_first_offset(8);
+    let mut partition = PartitionData::default()
+        .with_partition_index(1)
+        .with_error_code(2)
+        .with_high_watermark(3)
+        .with_last_stable_offset(4)
+        .with_log_start_offset(5)
+        .with_aborted_transactions(Some(vec![aborted; 2]))
+        .with_records(Some(vec![9; 200].into()));
+    let mut topic = FetchableTopicResponse::default();
+    let mut response = FetchResponse::default().with_throttle_time_ms(250);
+    if version >= 7 {
+        (response.error_code, response.session_id) = (10, 11);
+    }
+    if version >= 11 {
+        partition.preferred_read_replica = 12.into();
+    }
+    if version >= 12 {
+        partition.diverging_epoch = EpochEndOffset::default().with_epoch(13);
+        partition.current_leader =
+            LeaderIdAndEpoch::default().with_leader_id(14.into()).with_leader_epoch(15);
+        partition.unknown_tagged_fields.insert(99, Bytes::from_static(b"new"));
+    }
+    match version >= fetch::FIRST_VERSION_WITH_IDS {
+        true => topic.topic_id = "00000000-0000-0000-0000-000000000016".parse().unwrap(),
+        false => topic.topic = TopicName("orders".into()),
+    }
+    if version >= 16 {
+        let node =
+            NodeEndpoint::default().with_node_id(17.into()).with_host("b".into()).with_port(18);
+        response.node_endpoints = vec![node.clone().with_rack(Some("east".into())), node];
+    }
+    let bare = PartitionData::default().with_aborted_transactions(None).with_records(None);
+    response.with_responses(vec![topic.with_partitions(vec![partition, bare]); 2])
+}
+
+pub(crate) fn as_our_fetch(theirs: &FetchResponse) -> fetch::FetchResponse {
+    let partition = |it: &fetch_response::PartitionData| {
+        let mut aborted_transactions = it.aborted_transactions.clone().unwrap_or_default();
+        aborted_transactions.iter_mut().for_each(|it| it.unknown_tagged_fields.clear());
+        let leader = (*it.current_leader.leader_id, it.current_leader.leader_epoch);
+        fetch::FetchedPartition {
+            index: it.partition_index,
+            error_code: it.error_code,
+            high_watermark: it.high_watermark,
+            last_stable_offset: it.last_stable_offset,
+            aborted_transactions,
+            preferred_read_replica: Some(*it.preferred_read_replica).filter(|&id| id >= 0),
+            current_leader: Some(leader).filter(|it| it.0 >= 0),
+            records: it.records.clone().unwrap_or_default(),
+        }
+    };
+    let topics = theirs.responses.iter().map(|it| fetch::FetchedTopic {
+        name: it.topic.to_string(),
+        id: it.topic_id.into_bytes(),
+        partitions: it.partitions.iter().map(partition).collect(),
+    });
+    let nodes = theirs.node_endpoints.iter().map(|it| fetch::NodeEndpoint {
+        id: *it.node_id,
+        host: it.host.to_string(),
+        port: it.port,
+        rack: it.rack.as_ref().map(ToString::to_string),
+    });
+    fetch::FetchResponse {
+        throttle_time_ms: theirs.throttle_time_ms,
+        error_code: theirs.error_code,
+        session_id: theirs.session_id,
+        topics: topics.collect(),
+        node_endpoints: nodes.collect(),
+    }
+}
+
+/// Our own decoder takes any bytes within bounds. `kafka-protocol` does not hold a tagged field to
+/// its size, so the two are compared only on a frame that it would also have written.
+fn check_our_fetch(input: &[u8]) {
+    let (api, [1, version, frame @ ..]) = (FetchRequest::API, input) else { return };
+    let version = api.min + i16::from(*version) % (api.max - api.min + 1);
+    let frame = Bytes::copy_from_slice(frame);
+    let decode = || fetch::FetchRequest::decode_response(frame.clone(), version);
+    let ours = within_memory(message_memory(input.len()), decode);
+    let Ok(theirs) = FetchRequest::decode_response(frame.clone(), version) else { return };
+    // A header with no tagged fields.
+    let mut written = frame[..4].to_vec();
+    written.extend((FetchResponse::header_version(version) > 0).then_some(0));
+    if theirs.encode(&mut written, version).is_ok() && frame.starts_with(&written) {
+        assert_eq!(ours.unwrap(), as_our_fetch(&theirs));
+    }
+}
+
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
     fn add<R: Request<Response: Encodable + HeaderVersion>>(
         seeds: &mut Vec<Vec<u8>>,
@@ -65,6 +157,9 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
         let topics = vec![topic.with_partitions(vec![partition, Default::default()])];
         let fetched = FetchResponse::default().with_throttle_time_ms(66_000);
         add::<FetchRequest>(&mut seeds, &fetched.with_responses(topics));
+    }
+    for (choice, version) in (0..).zip(FetchRequest::API.min..=FetchRequest::API.max) {
+        seeds.push([&[1, choice][..], &reply(&full_fetch_response(version), version)].concat());
     }
     let topic = metadata_response::MetadataResponseTopic::default();
     let metadata = MetadataResponse::default()
@@ -111,6 +206,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
         // NaN is not equal to itself.
         assert!(guarded == plain || format!("{guarded:?}") == format!("{plain:?}"));
     }
+    check_our_fetch(input);
     let mut taken = false;
     each_request!(read(input, &mut taken));
     read::<ProduceRequest>(input, &mut taken);
