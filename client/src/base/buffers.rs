@@ -28,7 +28,8 @@ impl BufferPool {
         Self(Arc::new(Mutex::new(idle)))
     }
 
-    /// An empty buffer with a capacity from `least` to `most`. A new one gets `most`.
+    /// An empty buffer with a capacity from `least` to `most`. A new one lies halfway, so that it
+    /// can later serve for a little less as well as for a little more.
     pub(crate) fn take(&self, least: usize, most: usize) -> Vec<u8> {
         let mut idle = self.0.lock();
         let fit = idle.by_capacity.range(least..=most).next().map(|(&capacity, _)| capacity);
@@ -38,7 +39,7 @@ impl BufferPool {
             idle.trim_to(keep);
         }
         drop(idle);
-        reused.unwrap_or_else(|| Vec::with_capacity(most))
+        reused.unwrap_or_else(|| Vec::with_capacity(least.midpoint(most)))
     }
 
     pub(crate) fn give_back(&self, mut buffer: Vec<u8>) {
@@ -168,6 +169,16 @@ mod tests {
         assert_eq!(pool.idle_bytes(), 300);
         let _new = pool.take(250, 250);
         assert_eq!(pool.idle_bytes(), 100);
+    }
+
+    #[test]
+    fn one_buffer_serves_for_sizes_on_both_sides_of_the_first() {
+        let pool = BufferPool::new(10_000);
+        for size in [800, 790, 810] {
+            let buffer = pool.take(size, size + size / 8);
+            assert_eq!(pool.idle_bytes(), 0);
+            pool.give_back(buffer);
+        }
     }
 
     #[test]

@@ -21,6 +21,7 @@ struct Inner {
     handle: Handle,
     /// `None` runs jobs inline.
     job_slots: Option<Arc<Semaphore>>,
+    max_cpu_jobs: usize,
     /// Dropping this ends our own thread.
     stop: Option<oneshot::Sender<()>>,
 }
@@ -36,7 +37,7 @@ impl Runtime {
                     .with_source(e)
             })?,
         };
-        Ok(Self(Arc::new(Inner { handle, job_slots, stop })))
+        Ok(Self(Arc::new(Inner { handle, job_slots, max_cpu_jobs, stop })))
     }
 
     /// Whether its tasks run only while a thread of the application's drives it.
@@ -103,6 +104,10 @@ impl Runtime {
             work();
             drop(keep_alive);
         });
+    }
+
+    pub(crate) fn max_cpu_jobs(&self) -> usize {
+        self.0.max_cpu_jobs
     }
 
     /// Runs CPU work off the protocol's thread, so that it delays no heartbeat.

@@ -1,6 +1,6 @@
 //! An incremental fetch session with one broker (KIP-227).
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use uuid::Uuid;
@@ -40,13 +40,21 @@ pub(crate) struct FetchSession {
     /// 0 makes the next request a full one.
     epoch: i32,
     has_ids: bool,
-    wanted: BTreeMap<TopicPartition, PartitionFetch>,
+    entries: BTreeMap<TopicPartition, Entry>,
+    wanted_count: usize,
     wanted_bytes: usize,
-    /// What the broker has, once it has read the latest request.
-    sent: BTreeMap<TopicPartition, PartitionFetch>,
-    /// The partitions in which `wanted` and `sent` may differ.
-    touched: BTreeSet<TopicPartition>,
+    /// The partitions whose entries are marked as touched.
+    touched: Vec<TopicPartition>,
     names: BTreeMap<Uuid, Arc<str>>,
+}
+
+#[derive(Default)]
+struct Entry {
+    wanted: Option<PartitionFetch>,
+    /// What the broker has, once it has read the latest request.
+    sent: Option<PartitionFetch>,
+    /// The two may differ.
+    is_touched: bool,
 }
 
 impl FetchSession {
@@ -55,7 +63,7 @@ impl FetchSession {
     }
 
     pub(crate) fn wanted_count(&self) -> usize {
-        self.wanted.len()
+        self.wanted_count
     }
 
     /// The most that a reply can hold, bar one oversized batch. It is 0 if nothing is wanted.
@@ -63,46 +71,63 @@ impl FetchSession {
         self.wanted_bytes
     }
 
-    pub(crate) fn set(&mut self, partition: &TopicPartition, entry: Option<PartitionFetch>) {
-        let old = match entry {
-            Some(entry) => self.wanted.insert(partition.clone(), entry),
-            None => self.wanted.remove(partition),
+    pub(crate) fn set(&mut self, partition: &TopicPartition, wanted: Option<PartitionFetch>) {
+        let entry = match self.entries.get_mut(partition) {
+            Some(entry) => entry,
+            None if wanted.is_none() => return,
+            None => self.entries.entry(partition.clone()).or_default(),
         };
-        if old != entry {
-            let bytes = |entry: Option<PartitionFetch>| entry.map_or(0, |entry| entry.max_bytes);
-            self.wanted_bytes = self.wanted_bytes - bytes(old) + bytes(entry);
-            self.touched.insert(partition.clone());
+        let old = std::mem::replace(&mut entry.wanted, wanted);
+        if old == wanted {
+            return;
+        }
+        let bytes = |fetch: Option<PartitionFetch>| fetch.map_or(0, |fetch| fetch.max_bytes);
+        self.wanted_bytes = self.wanted_bytes - bytes(old) + bytes(wanted);
+        self.wanted_count =
+            self.wanted_count - usize::from(old.is_some()) + usize::from(wanted.is_some());
+        if !std::mem::replace(&mut entry.is_touched, true) {
+            self.touched.push(partition.clone());
         }
     }
 
     pub(crate) fn next_request(&mut self) -> SessionRequest {
         let mut request = SessionRequest::default();
-        for partition in std::mem::take(&mut self.touched) {
-            match (self.wanted.get(&partition), self.sent.get(&partition)) {
+        request.partitions.reserve(self.touched.len());
+        self.touched.sort_unstable();
+        for partition in self.touched.drain(..) {
+            let Some(entry) = self.entries.get_mut(&partition) else { continue };
+            entry.is_touched = false;
+            match (entry.wanted, std::mem::replace(&mut entry.sent, entry.wanted)) {
                 (Some(new), Some(old)) if new == old => {}
                 (Some(new), old) => {
                     // The broker repeats no watermark that it has sent, even for a new ownership.
-                    let is_other = |old: &PartitionFetch| {
+                    let is_other = |old: PartitionFetch| {
                         old.topic_id != new.topic_id || old.ownership != new.ownership
                     };
                     if old.is_some_and(is_other) || (self.has_ids && new.topic_id.is_nil()) {
                         self.epoch = 0;
                     }
-                    self.names.insert(new.topic_id, partition.topic.clone());
-                    self.sent.insert(partition.clone(), *new);
-                    request.partitions.push((partition, *new));
+                    if old.is_none() {
+                        self.names.insert(new.topic_id, partition.topic.clone());
+                    }
+                    request.partitions.push((partition, new));
                 }
-                (None, _) => {
-                    let old = self.sent.remove(&partition);
+                (None, old) => {
+                    self.entries.remove(&partition);
                     request.forgotten.extend(old.map(|old| (partition, old.topic_id)));
                 }
             }
         }
         if self.epoch == 0 {
             request.forgotten.clear();
-            request.partitions = self.sent.iter().map(|(at, entry)| (at.clone(), *entry)).collect();
+            request.partitions.clear();
+            self.names.clear();
+            for (partition, entry) in &self.entries {
+                let Some(sent) = entry.sent else { continue };
+                self.names.insert(sent.topic_id, partition.topic.clone());
+                request.partitions.push((partition.clone(), sent));
+            }
             request.partitions.sort_by_key(|(_, entry)| entry.served);
-            self.names = self.sent.iter().map(|(at, it)| (it.topic_id, at.topic.clone())).collect();
             self.has_ids = !self.names.contains_key(&Uuid::nil());
         }
         SessionRequest {
@@ -129,11 +154,11 @@ impl FetchSession {
     }
 
     pub(crate) fn sent(&self, partition: &TopicPartition) -> Option<PartitionFetch> {
-        self.sent.get(partition).copied()
+        self.entries.get(partition)?.sent
     }
 
     pub(crate) fn all_sent(&self) -> Vec<PartitionFetch> {
-        self.sent.values().copied().collect()
+        self.entries.values().filter_map(|entry| entry.sent).collect()
     }
 }
 

@@ -7,6 +7,8 @@ use ottla_codec::RawBatch;
 const LEAST: usize = 2 << 20;
 /// A broker looks at every partition for each fetch, so more of them call for fewer fetches.
 const PER_PARTITION: (usize, Duration) = (8 << 10, Duration::from_micros(20));
+/// The default budget has room to fetch this much while the reply before is being read.
+const MOST_FOR_PARTITIONS: usize = 16 << 20;
 const SLOW: Duration = Duration::from_millis(8);
 const QUICK: Duration = Duration::from_millis(4);
 /// One slow reply may only mean a busy machine.
@@ -22,7 +24,8 @@ pub(crate) struct ReplySize {
 
 impl ReplySize {
     pub(crate) fn bytes(&self, partitions: usize) -> usize {
-        LEAST.max(partitions * PER_PARTITION.0).saturating_mul(1 << self.doublings)
+        let for_partitions = (partitions * PER_PARTITION.0).min(MOST_FOR_PARTITIONS);
+        (LEAST << self.doublings).max(for_partitions)
     }
 
     pub(crate) fn note_reply(&mut self, partitions: usize, bytes: usize, took: Duration) {
@@ -81,5 +84,11 @@ mod tests {
         assert_eq!(after(&[(2, 20), (2, 20), (4, 20), (4, 20)]), 8);
         assert_eq!(after(&[(8, 6), (1, 1)]), 8);
         assert_eq!(after(&[(8, 3), (4, 2), (2, 1)]), 2);
+    }
+
+    #[test]
+    fn many_partitions_and_a_long_round_trip_do_not_multiply() {
+        let size = ReplySize { doublings: 2, slow: 0 };
+        assert_eq!([1, 1024, 1536, 100_000].map(|it| size.bytes(it) >> 20), [8, 8, 12, 16]);
     }
 }

@@ -63,7 +63,8 @@ pub(crate) struct Fetcher {
     settings: Arc<Settings>,
     rng: fastrand::Rng,
     snapshot: Arc<Snapshot>,
-    cursors: BTreeMap<Ownership, Cursor>,
+    /// Boxed, since a tree that is filled in order leaves half of each node empty.
+    cursors: BTreeMap<Ownership, Box<Cursor>>,
     agenda: Agenda,
     by_name: BTreeMap<TopicPartition, Ownership>,
     /// Under `stop_at_end`, each partition's topic id and end, whichever ownership found them.
@@ -94,6 +95,7 @@ struct Agenda {
 impl Fetcher {
     pub(crate) fn new(
         settings: Arc<Settings>,
+        max_cpu_jobs: usize,
         rng: fastrand::Rng,
         snapshot: Arc<Snapshot>,
         now: Instant,
@@ -107,7 +109,7 @@ impl Fetcher {
             stops: BTreeMap::new(),
             sources: BTreeMap::new(),
             memory: Memory::new(settings.prefetch_bytes),
-            unpacking: Unpacking::default(),
+            unpacking: Unpacking::new(max_cpu_jobs),
             eviction: Eviction::new(settings.prefetch_bytes),
             last_disruption: now,
             counters: FetchCounters::default(),
@@ -135,7 +137,7 @@ impl Fetcher {
                 Some(cursor.follow(demand, turn.now))
             }
             None => {
-                self.cursors.insert(id, Cursor::new(partition.clone(), demand, turn.now));
+                self.cursors.insert(id, Cursor::new(partition.clone(), demand, turn.now).into());
                 self.by_name.insert(partition.clone(), id);
                 None
             }
@@ -176,7 +178,9 @@ impl Fetcher {
         let mut to_review = std::mem::take(&mut self.agenda.to_review);
         to_review.sort_unstable();
         to_review.dedup();
-        to_review.into_iter().for_each(|id| self.review(id, turn));
+        to_review.drain(..).for_each(|id| self.review(id, turn));
+        to_review.append(&mut self.agenda.to_review);
+        self.agenda.to_review = to_review;
         self.start_lookups(turn);
         self.start_fetches(turn);
         self.start_jobs(turn);

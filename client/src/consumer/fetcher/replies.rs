@@ -1,12 +1,11 @@
 //! Taking in the reply to a fetch.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use ottla_codec::messages::FetchResponse;
-use ottla_codec::messages::fetch_response::PartitionData;
+use bytes::{Buf, Bytes};
+use ottla_codec::fetch::{FetchResponse, FetchedPartition};
 use ottla_codec::{Compression, RawBatch, ResponseError};
+use uuid::Uuid;
 
 use super::cursor::{Pending, Stage, Tail};
 use super::{Action, Fetcher, Turn};
@@ -20,7 +19,7 @@ use crate::fetch::aborted::AbortedTransactions;
 use crate::fetch::budget::{Budget, Charge};
 use crate::fetch::position::{FetchPosition, Ownership};
 use crate::fetch::session::PartitionFetch;
-use crate::fetch::unpack::{Packed, unreadable};
+use crate::fetch::unpack::{LIGHT_PLAIN_BYTES, Packed, end_of, unreadable};
 use crate::net::Broker;
 
 /// What the partitions of one reply share.
@@ -29,12 +28,18 @@ struct Reply {
     charge: Arc<Charge>,
     /// Whether a partition before this one had records.
     has_had_records: bool,
+    /// It is small enough to be checked at once, which spares each partition a second visit.
+    is_light: bool,
     largest_batch: usize,
 }
 
 /// The whole batches at the front of one partition's records.
 struct Split {
-    batches: VecDeque<RawBatch>,
+    batches: Bytes,
+    largest_batch: usize,
+    compressed: bool,
+    /// Whether `next` lies beyond the last of them.
+    ends_early: bool,
     /// Where the next fetch starts.
     next: FetchPosition,
     /// Why the batch after them cannot be read.
@@ -63,25 +68,29 @@ impl Fetcher {
         source.session.confirm(response.session_id);
         source.session_failures = 0;
 
-        let all = response.responses.iter().flat_map(|topic| &topic.partitions);
-        let bytes = all.filter_map(|data| data.records.as_ref()).map(|it| it.len()).sum();
+        let all = response.topics.iter().flat_map(|topic| &topic.partitions);
+        let bytes = all.map(|data| data.records.len()).sum();
         source.empty_replies = if bytes == 0 { source.empty_replies.saturating_add(1) } else { 0 };
         source.reply_size.note_reply(source.session.wanted_count(), bytes, turn.now - sent);
         self.eviction.is_pressed |= source.is_urgent_only && bytes > 0;
         self.counters.bytes += bytes as u64;
         let charge = budget.charge(bytes);
-        let mut reply = Reply { broker, charge, has_had_records: false, largest_batch: 0 };
+        let is_light = bytes < LIGHT_PLAIN_BYTES;
+        let mut reply =
+            Reply { broker, charge, has_had_records: false, is_light, largest_batch: 0 };
         let mut hints = Vec::new();
-        for topic in response.responses {
+        for topic in response.topics {
             let session = &self.sources[&broker].session;
-            let Some(name) = session.topic_name(topic.topic_id, &topic.topic) else { continue };
+            let Some(name) = session.topic_name(Uuid::from_bytes(topic.id), &topic.name) else {
+                continue;
+            };
             for data in topic.partitions {
-                let partition = TopicPartition::sharing(&name, data.partition_index);
-                let has_records = data.records.as_ref().is_some_and(|it| !it.is_empty());
+                let partition = TopicPartition::sharing(&name, data.index);
+                let has_records = !data.records.is_empty();
                 if let Some(asked) = self.sources[&broker].session.sent(&partition) {
-                    let (leader, leader_epoch) =
-                        (*data.current_leader.leader_id, data.current_leader.leader_epoch);
-                    if data.error_code != 0 && leader >= 0 {
+                    if let Some((leader, leader_epoch)) =
+                        data.current_leader.filter(|_| data.error_code != 0)
+                    {
                         hints.push(LeaderHint { partition, leader, leader_epoch });
                     }
                     self.note_log_end(&asked, &data, turn);
@@ -97,7 +106,7 @@ impl Fetcher {
         }
         if !hints.is_empty() {
             let brokers = (response.node_endpoints.iter())
-                .filter_map(|b| Broker::from_wire(*b.node_id, &b.host, b.port, b.rack.as_deref()));
+                .filter_map(|b| Broker::from_wire(b.id, &b.host, b.port, b.rack.as_deref()));
             turn.push(Action::HintLeaders(hints, brokers.collect()));
         }
     }
@@ -128,7 +137,7 @@ impl Fetcher {
 
     /// It is taken even from a reply that a seek has made stale, because a fetch session reports
     /// it again only when it changes.
-    fn note_log_end(&mut self, asked: &PartitionFetch, data: &PartitionData, turn: &mut Turn) {
+    fn note_log_end(&mut self, asked: &PartitionFetch, data: &FetchedPartition, turn: &mut Turn) {
         let id = asked.ownership;
         let is_committed = self.settings.isolation_level == IsolationLevel::ReadCommitted;
         let end = match is_committed && data.last_stable_offset >= 0 {
@@ -153,13 +162,13 @@ impl Fetcher {
     fn handle_partition(
         &mut self,
         asked: &PartitionFetch,
-        data: PartitionData,
+        data: FetchedPartition,
         reply: &mut Reply,
         turn: &mut Turn,
     ) {
         let id = asked.ownership;
         let replica_expiry = turn.now + self.settings.metadata_max_age;
-        let preferred = Some(*data.preferred_read_replica).filter(|&replica| replica >= 0);
+        let preferred = data.preferred_read_replica;
         let is_known = preferred.is_some_and(|id| self.snapshot.brokers.contains_key(&id));
         let Some((cursor, data)) = self.accept(id, asked.asked_under.with(data)) else { return };
         // A broker that lists a partition twice must not have its records queued twice.
@@ -179,7 +188,7 @@ impl Fetcher {
             }
             Some(_) => return self.handle_fault(id, Error::from_code(data.error_code, None), turn),
         }
-        let has_records = data.records.as_ref().is_some_and(|it| !it.is_empty());
+        let has_records = !data.records.is_empty();
         match preferred.filter(|&replica| replica != reply.broker) {
             Some(replica) if is_known => {
                 cursor.replica = Some((replica, replica_expiry));
@@ -197,33 +206,33 @@ impl Fetcher {
         }
     }
 
-    /// Reads only the batches' headers, so that the next fetch can leave before the rest is checked.
-    /// Returns the fault that follows the good batches, if any does.
+    /// Of a large reply it reads only the batches' headers, so that the next fetch can leave before
+    /// the rest is checked. Returns the fault that follows the good batches, if any does.
     fn take_batches(
         &mut self,
         id: Ownership,
         from: FetchPosition,
-        data: PartitionData,
+        data: FetchedPartition,
         reply: &mut Reply,
         turn: &mut Turn,
     ) -> Option<Error> {
         let cursor = self.cursors.get_mut(&id)?;
-        let (mut input, mut charge) = (data.records?, reply.charge.clone());
+        let (mut input, mut charge) = (data.records, reply.charge.clone());
         // A small part that is read slowly would keep the whole reply in memory all that while.
         let is_slow = self.memory.is_shared_out() && cursor.read_lately.0 < input.len();
         if is_slow && self.memory.is_half_full() && input.len() < charge.bytes() {
             (charge, input) = (charge.another(input.len()), Bytes::copy_from_slice(&input));
         }
         let is_first = !reply.has_had_records;
-        let Split { batches, next, fault } =
+        let Split { batches, largest_batch, compressed, ends_early, next, fault } =
             Split::of(&mut input, from, cursor.ends.stop, is_first, self.settings.check_crcs);
         cursor.cut_off = RawBatch::cut_off_len(&input).map(|len| (next.offset, len));
         if next == from {
             return fault;
         }
-        let sizes = batches.iter().map(|batch| batch.bytes().len());
-        let bytes: usize = sizes.clone().sum();
-        cursor.usual_batch = sizes.max().unwrap_or(cursor.usual_batch);
+        if !batches.is_empty() {
+            cursor.usual_batch = largest_batch;
+        }
         cursor.largest_batch = cursor.largest_batch.max(cursor.usual_batch);
         reply.largest_batch = reply.largest_batch.max(cursor.usual_batch);
         (cursor.stage, cursor.served) = (Stage::Fetch(next), self.counters.fetches);
@@ -231,15 +240,22 @@ impl Fetcher {
         if cursor.held_bytes() == 0 {
             cursor.unread_since = turn.now;
         }
-        let ends_early = batches.back().is_none_or(|it| it.header.next_offset() < next.offset);
         if !batches.is_empty() {
             let is_committed = self.settings.isolation_level == IsolationLevel::ReadCommitted;
-            let listed = data.aborted_transactions.as_deref().filter(|_| is_committed);
+            let listed = is_committed.then_some(&data.aborted_transactions[..]);
             let aborted = AbortedTransactions::new(listed);
-            let compressed = batches.iter().any(|it| it.header.compression != Compression::None);
-            let packed = Packed { batches, bytes, from: from.offset, aborted, compressed, charge };
-            cursor.pending.push_back(Pending::Packed(packed));
-            cursor.packed_bytes += bytes;
+            let packed = Packed { batches, from: from.offset, aborted, compressed, charge };
+            let is_next = !cursor.is_unpacking && cursor.pending.is_empty();
+            if reply.is_light && is_next && !compressed {
+                cursor.check_at_once(id, packed, self.settings.check_crcs, turn);
+                if cursor.stage == Stage::Idle {
+                    // A batch was bad, and nothing may follow its fault.
+                    return None;
+                }
+            } else {
+                cursor.packed_bytes += packed.batches.len();
+                cursor.pending.push_back(Pending::Packed(packed));
+            }
         }
         if ends_early {
             self.append(id, Item::Skip(next), turn);
@@ -269,36 +285,44 @@ impl Split {
         is_first: bool,
         check_crcs: bool,
     ) -> Self {
-        let (mut batches, mut next) = (VecDeque::new(), from);
+        let (mut rest, mut next, mut last_end) = (&input[..], from, None);
+        let (mut skipped, mut len, mut largest_batch, mut compressed) = (0, 0, 0, false);
         let corrupt = |message: &str| Some(Error::new(ErrorKind::Corrupt, message));
         let fault = loop {
-            let batch = match RawBatch::split_off(input) {
+            let batch = match RawBatch::take(&mut rest) {
                 Ok(Some(batch)) => batch,
                 // A broker sends the first batch of a reply whole, whatever its size.
-                Ok(None) if is_first && batches.is_empty() => {
+                Ok(None) if is_first && len == 0 => {
                     break corrupt("the broker sent no whole record batch from this offset on");
                 }
                 Ok(None) => break None,
                 Err(cause) => break Some(unreadable(cause, next.offset, None)),
             };
-            let header = batch.header;
-            if !batches.is_empty() && header.base_offset < next.offset {
+            let (header, size) = (batch.header, batch.bytes().len());
+            if len > 0 && header.base_offset < next.offset {
                 break corrupt("the offsets of two record batches overlap");
             }
             if header.next_offset() <= next.offset {
                 // It lies before the position, unless its header is damaged. No later step sees it.
                 match batch.check_crc() {
                     Err(cause) if check_crcs => break Some(unreadable(cause, next.offset, None)),
-                    _ => continue,
+                    _ => skipped += size,
                 }
+                continue;
             }
             if let Some(stop) = stop.filter(|&stop| header.base_offset >= stop) {
                 next.offset = next.offset.max(stop);
                 break None;
             }
-            next = FetchPosition { offset: header.next_offset(), epoch: header.leader_epoch };
-            batches.push_back(batch);
+            next = end_of(&header);
+            (len, last_end, largest_batch) =
+                (len + size, Some(next.offset), largest_batch.max(size));
+            compressed |= header.compression != Compression::None;
         };
-        Self { batches, next, fault }
+        let read = input.len() - rest.len();
+        let batches = input.slice(skipped..skipped + len);
+        input.advance(read);
+        let ends_early = last_end.is_none_or(|end| end < next.offset);
+        Self { batches, largest_batch, compressed, ends_early, next, fault }
     }
 }

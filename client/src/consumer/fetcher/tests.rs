@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use ottla_codec::messages::FetchResponse;
-use ottla_codec::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+use ottla_codec::fetch::{FetchResponse, FetchedPartition, FetchedTopic};
 use ottla_codec::{Compression, Decompressor, ResponseError};
 
 use super::*;
@@ -16,6 +15,7 @@ use crate::fetch::position::FetchPosition;
 use crate::fetch::testing::wire_batch;
 
 const SECOND: Duration = Duration::from_secs(1);
+const CPU_JOBS: usize = 8;
 const STREAMS: Readers = Readers::PerPartition { are_all_busy: false };
 
 struct Bench {
@@ -27,6 +27,8 @@ struct Bench {
     /// The fetch and the offset lookup that are out.
     fetch: Option<Fetch>,
     lookup: Vec<Ask<Target>>,
+    /// If this is set, jobs wait here and do not run.
+    jobs: Option<Vec<UnpackJob>>,
 }
 
 fn snapshot(topic: Topic) -> Arc<Snapshot> {
@@ -51,10 +53,19 @@ impl Bench {
             PartitionQueue::new(settings.clone(), grant, mode, Position::At(FetchPosition::at(0)))
         });
         let queues = queues.collect();
-        let fetcher = Fetcher::new(settings, fastrand::Rng::with_seed(1), snapshot(topic), now);
+        let fetcher =
+            Fetcher::new(settings, CPU_JOBS, fastrand::Rng::with_seed(1), snapshot(topic), now);
         let (budget, turn) = (Budget::default(), Turn::new(now));
-        let mut bench =
-            Self { fetcher, queues, budget, readers, turn, fetch: None, lookup: Vec::new() };
+        let mut bench = Self {
+            fetcher,
+            queues,
+            budget,
+            readers,
+            turn,
+            fetch: None,
+            lookup: Vec::new(),
+            jobs: None,
+        };
         bench.wait(Duration::ZERO);
         bench
     }
@@ -79,6 +90,9 @@ impl Bench {
                 Action::Update(id, update) => self.exchange(id.0 as usize, Some(update)),
                 Action::Fetch(_, fetch) => assert!(self.fetch.replace(fetch).is_none()),
                 Action::ListOffsets(_, asks) => self.lookup = asks,
+                Action::Unpack(job) if self.jobs.is_some() => {
+                    self.jobs.get_or_insert_default().push(job)
+                }
                 Action::Unpack(mut job) => {
                     job.run(&mut Decompressor::default(), &BufferPool::new(0));
                     self.fetcher.handle_job(job, &mut self.turn);
@@ -97,12 +111,11 @@ impl Bench {
     }
 
     /// Answers the fetch that is out, as a broker that keeps no fetch session.
-    fn reply(&mut self, partitions: impl IntoIterator<Item = PartitionData>) {
+    fn reply(&mut self, partitions: impl IntoIterator<Item = FetchedPartition>) {
         self.fetch.take().expect("no fetch is out");
-        let topic = FetchableTopicResponse::default()
-            .with_topic_id(Uuid::from_u128(1))
-            .with_partitions(partitions.into_iter().collect());
-        let reply = FetchResponse::default().with_responses(vec![topic]);
+        let (id, partitions) = (1_u128.to_be_bytes(), partitions.into_iter().collect());
+        let topics = vec![FetchedTopic { name: String::new(), id, partitions }];
+        let reply = FetchResponse { topics, ..FetchResponse::default() };
         self.fetcher.handle_fetch(1, Ok(reply), &self.budget, &mut self.turn);
         self.wait(Duration::ZERO);
     }
@@ -125,9 +138,9 @@ impl Bench {
 }
 
 /// Of a partition whose log ends at 1000.
-fn data(index: i32, records: Vec<u8>) -> PartitionData {
-    let data = PartitionData::default().with_partition_index(index).with_high_watermark(1000);
-    data.with_records(Some(records.into()))
+fn data(index: i32, records: Vec<u8>) -> FetchedPartition {
+    let (high_watermark, last_stable_offset, records) = (1000, -1, records.into());
+    FetchedPartition { index, high_watermark, last_stable_offset, records, ..Default::default() }
 }
 
 fn plain(first: i64, count: usize, len: usize) -> Vec<u8> {
@@ -158,7 +171,8 @@ fn a_reply_from_before_a_seek_is_dropped() {
 #[test]
 fn a_passing_fault_is_retried_after_a_backoff_and_holds_up_no_other_partition() {
     let mut bench = Bench::new(2, STREAMS, |_| {});
-    bench.reply([data(0, Vec::new()).with_error_code(ResponseError::NotLeaderOrFollower.code())]);
+    let error_code = ResponseError::NotLeaderOrFollower.code();
+    bench.reply([FetchedPartition { error_code, ..data(0, Vec::new()) }]);
     assert_eq!(bench.asked(), [(1, 0)]);
     bench.wait(SECOND);
     bench.reply([]);
@@ -249,4 +263,46 @@ fn a_stream_that_was_polled_once_and_left_is_not_fetched_for_again() {
     (0..3).for_each(|_| bench.wait(SECOND));
     assert_eq!(bench.read(1), Some(0));
     assert!(bench.queues[0].demand().unwrap().is_evicted);
+}
+
+#[test]
+fn as_many_jobs_run_as_the_client_allows_and_the_budget_has_room_for() {
+    for (budget, expected) in [(200 << 20, CPU_JOBS), (20 << 20, 5)] {
+        let readers = Readers::One { is_waiting: false };
+        let mut bench = Bench::new(40, readers, |it| it.prefetch_bytes = budget);
+        bench.jobs = Some(Vec::new());
+        // One batch makes a partition's records count as compressed, and the other gives them size.
+        let records = [wire_batch(0, 1, 10, Compression::Lz4), plain(1, 1, 70_000)].concat();
+        bench.reply((0..40).map(|index| data(index, records.clone())));
+        let jobs = bench.jobs.take().unwrap();
+        assert!(
+            jobs.len().abs_diff(expected) <= usize::from(expected < CPU_JOBS),
+            "{}",
+            jobs.len()
+        );
+        let set_aside: usize = jobs.iter().map(|job| job.allowance).sum();
+        assert!(bench.budget.usage().held + set_aside <= budget);
+    }
+}
+
+#[test]
+fn a_small_reply_needs_no_job_and_a_large_one_is_left_to_another_thread() {
+    let mut bench = Bench::new(2, STREAMS, |_| {});
+    bench.jobs = Some(Vec::new());
+    bench.reply([data(0, plain(0, 30, 1000))]);
+    bench.reply([data(1, plain(0, 300, 1000))]);
+    assert_eq!([0, 1].map(|index| bench.read(index)), [Some(0), None]);
+    assert_eq!(Vec::from_iter(bench.jobs.unwrap().iter().map(UnpackJob::is_heavy)), [true]);
+}
+
+#[test]
+fn small_batches_are_handed_out_together_up_to_one_that_is_corrupt() {
+    let mut bench = Bench::new(1, STREAMS, |_| {});
+    let mut batches = [0, 2, 4, 6, 8].map(|first| plain(first, 2, 10));
+    batches[3][70] ^= 1;
+    bench.reply([data(0, batches.concat())]);
+    let mut take = || bench.queues[0].take_chunk(ChunkSize(64), &bench.budget, bench.turn.now);
+    let chunk = take().unwrap().unwrap();
+    assert!(chunk.part.records.iter().map(|record| record.offset).eq(0..6));
+    assert_eq!(take().err().unwrap().offset(), Some(6));
 }

@@ -8,22 +8,26 @@ use crate::base::buffers::release_if_drained;
 use crate::base::machine::Versioned;
 use crate::consumer::partition_queue::{Item, Update};
 use crate::fetch::position::Ownership;
-use crate::fetch::unpack::{Job, MAX_STEP, Step, Unpacked};
+use crate::fetch::unpack::{Job, MAX_STEP, Packed, Step, Unpacked};
 
-const MAX_JOBS: usize = 4;
+/// With few threads, some jobs wait in line, so that a thread that is done finds the next at once.
+const LEAST_JOB_LIMIT: usize = 4;
 /// A job takes partitions until it has about this much to produce.
 const JOB_SIZE: usize = 2 * MAX_STEP;
+/// Checking is this many times as quick as decompressing, so a job takes that much more of it.
+const PLAIN_SPEED: usize = 4;
 const MAX_ALLOWANCE: usize = 4 * JOB_SIZE;
 
 /// Each step names its partition, and the version of the queue that it is for.
 pub(crate) type UnpackJob = Job<(Ownership, Versioned<()>)>;
 
-#[derive(Default)]
 pub(super) struct Unpacking {
     /// The partitions that are ready for a step, in turn.
     line: VecDeque<Ownership>,
     in_line: BTreeSet<Ownership>,
-    pub(super) jobs: usize,
+    jobs: usize,
+    /// The budget may allow fewer, since each job that decompresses sets memory aside.
+    max_jobs: usize,
     /// The partition whose last batch was allowed past the budget, until that batch has been read.
     overdrawn_by: Option<Ownership>,
 }
@@ -39,6 +43,16 @@ enum Fit {
 }
 
 impl Unpacking {
+    pub(super) fn new(max_cpu_jobs: usize) -> Self {
+        Self {
+            line: VecDeque::new(),
+            in_line: BTreeSet::new(),
+            jobs: 0,
+            max_jobs: max_cpu_jobs.max(LEAST_JOB_LIMIT),
+            overdrawn_by: None,
+        }
+    }
+
     /// Lines a partition up if it is due for a step. Returns the unpacked size of its queue below
     /// which to look again, or 0.
     pub(super) fn review(&mut self, id: Ownership, cursor: &Cursor) -> usize {
@@ -67,7 +81,7 @@ impl Unpacking {
 impl Fetcher {
     pub(super) fn start_jobs(&mut self, turn: &mut Turn) {
         let mut passed_over = Vec::new();
-        while self.unpacking.jobs < MAX_JOBS
+        while self.unpacking.jobs < self.unpacking.max_jobs
             && let Some(job) = self.next_job(&mut passed_over)
         {
             self.unpacking.jobs += 1;
@@ -98,8 +112,10 @@ impl Fetcher {
             }
             self.unpacking.in_line.remove(&id);
             if let Some(step) = self.cursors.get_mut(&id).and_then(|it| it.start_step(id)) {
-                size += step.size;
-                decompressed += if step.packed.compressed { step.size } else { 0 };
+                match step.packed.compressed {
+                    true => (size, decompressed) = (size + step.size, decompressed + step.size),
+                    false => size += step.size / PLAIN_SPEED,
+                }
                 steps.push(step);
             }
         }
@@ -157,6 +173,20 @@ impl Fetcher {
 }
 
 impl Cursor {
+    /// Takes uncompressed batches to the queue with no job. Nothing may be pending.
+    pub(super) fn check_at_once(
+        &mut self,
+        id: Ownership,
+        packed: Packed,
+        check_crcs: bool,
+        turn: &mut Turn,
+    ) {
+        let mut step = Step::new((), packed, 0);
+        step.check_plain(check_crcs);
+        let items = self.end_step(step);
+        self.update(id, Update::Items(items), turn);
+    }
+
     fn start_step(&mut self, id: Ownership) -> Option<Step<(Ownership, Versioned<()>)>> {
         if self.is_unpacking || !matches!(self.pending.front(), Some(Pending::Packed(_))) {
             return None;
@@ -189,7 +219,7 @@ impl Cursor {
         }
         release_if_drained(&mut self.pending);
         let sizes = self.pending.iter().map(|pending| match pending {
-            Pending::Packed(packed) => packed.bytes,
+            Pending::Packed(packed) => packed.batches.len(),
             Pending::Item(_) => 0,
         });
         self.packed_bytes = sizes.sum();

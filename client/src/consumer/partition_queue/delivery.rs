@@ -126,7 +126,7 @@ impl PartitionQueue {
         let Some(mut part) = self.take_part(most) else { return Ok(None) };
         let _hold = shared.unwrap_or_else(|| {
             part.records = part.records.copied();
-            budget.hold(part.records.byte_len())
+            budget.hold(part.records.bytes().len())
         });
         let tally = Arc::new(Tally::new(&part.records, part.leader_epoch));
         let handout = self.hand_out(start, part.records.len(), Some(tally.clone()));

@@ -166,7 +166,7 @@ impl PartitionQueue {
             Some((records, FetchPosition { offset, epoch: part.leader_epoch }))
         });
         let rest: Vec<_> = rest.collect();
-        let bytes: usize = rest.iter().map(|(records, _)| records.byte_len()).sum();
+        let bytes: usize = rest.iter().map(|(records, _)| records.bytes().len()).sum();
         if budget.usage().held + bytes > self.settings.prefetch_bytes {
             return false;
         }
@@ -174,7 +174,7 @@ impl PartitionQueue {
         fetched.items.push_front(Item::Skip(left_off));
         for (records, end) in rest.into_iter().rev() {
             // A copy, since a slice would keep its whole reply alive outside the budget.
-            let (len, records) = (records.byte_len(), records.copied());
+            let (len, records) = (records.bytes().len(), records.copied());
             fetched.waiting.fetched += len;
             fetched.waiting.unpacked += len;
             let (size, charge) = (Size { fetched: len, unpacked: len }, budget.charge(len));

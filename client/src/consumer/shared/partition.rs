@@ -38,9 +38,24 @@ impl Partition {
     }
 
     pub(crate) fn with<T>(&self, change: impl FnOnce(&mut PartitionQueue) -> T) -> T {
+        let mut has_news = false;
+        let result = self.with_many(&mut has_news, change);
+        if has_news {
+            self.signals.wake_reader();
+        }
+        result
+    }
+
+    /// The same, for one of many changes. If it sets `has_news`, the caller must
+    /// [wake the reader](Signals::wake_reader) after the last, so that one wake-up serves all.
+    pub(crate) fn with_many<T>(
+        &self,
+        has_news: &mut bool,
+        change: impl FnOnce(&mut PartitionQueue) -> T,
+    ) -> T {
         let mut locked = self.locked.lock();
         let result = change(&mut locked.queue);
-        self.unlock(locked, None);
+        *has_news |= self.unlock(locked, None);
         result
     }
 
@@ -53,7 +68,9 @@ impl Partition {
         let mut locked = self.locked.lock();
         let taken = take(&mut locked.queue);
         locked.stream = None;
-        self.unlock(locked, taken.is_none().then_some(waker));
+        if self.unlock(locked, taken.is_none().then_some(waker)) {
+            self.signals.wake_reader();
+        }
         taken.map_or(Poll::Pending, Poll::Ready)
     }
 
@@ -63,7 +80,9 @@ impl Partition {
         stream.into_iter().for_each(Waker::wake);
     }
 
-    fn unlock(&self, mut locked: MutexGuard<'_, Locked>, waiting_stream: Option<&Waker>) {
+    /// Returns whether the reader is to be woken.
+    #[must_use]
+    fn unlock(&self, mut locked: MutexGuard<'_, Locked>, waiting_stream: Option<&Waker>) -> bool {
         let wake = locked.queue.wakeups();
         let stream = locked.stream.take_if(|_| wake.stream);
         if let Some(waker) = waiting_stream {
@@ -82,7 +101,7 @@ impl Partition {
 
         stream.into_iter().for_each(Waker::wake);
         if wake.reader {
-            self.signals.wake_reader(Some(self.id));
+            self.signals.visit_last(self.id);
         }
         if wake.fetcher || (wake.fetcher_if_short && budget.is_short()) {
             fetcher.wake.notify_one();
@@ -93,5 +112,6 @@ impl Partition {
         if wake.watchers {
             watchers.notify_waiters();
         }
+        wake.reader
     }
 }

@@ -93,10 +93,18 @@ impl Signals {
         self.fetcher.wake.notify_one();
     }
 
-    /// Has the reader visit `id` after those that are listed, or only wakes it.
-    pub(super) fn wake_reader(&self, id: Option<Ownership>) {
+    /// Has the reader visit `id` after those that are listed, once it is woken.
+    pub(super) fn visit_last(&self, id: Ownership) {
+        self.rotation.lock().partitions.push_back(id);
+    }
+
+    /// How many partitions wait for a visit.
+    pub(super) fn listed(&self) -> usize {
+        self.rotation.lock().partitions.len()
+    }
+
+    pub(crate) fn wake_reader(&self) {
         let mut rotation = self.rotation.lock();
-        rotation.partitions.extend(id);
         if let Readers::One { is_waiting } = &mut rotation.readers {
             *is_waiting = false;
         }

@@ -1,6 +1,7 @@
 //! The task that drives the [`Fetcher`].
 
 use std::collections::BTreeMap;
+use std::mem::{replace, take};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use ottla_codec::Decompressor;
-use ottla_codec::messages::FetchResponse;
+use ottla_codec::fetch::FetchResponse;
 use tokio::time::Instant;
 
 use super::fetch_calls;
@@ -26,10 +27,8 @@ use crate::fetch::position::{FetchPosition, Ownership};
 use crate::fetch::session::SessionRequest;
 use crate::net::Pool;
 
-/// Below this many compressed bytes, handing a job to another thread costs more than the job.
-const WORTH_A_THREAD: usize = 32 << 10;
-/// From this many bytes on, the next fetch is written before a job runs on this thread.
-const WORTH_A_YIELD: usize = 128 << 10;
+/// The room for actions that is kept between turns.
+const KEPT_ACTIONS: usize = 256;
 /// A broker drops a forgotten session by itself, so closing one is not worth a long wait.
 const SESSION_CLOSE_WAIT: Duration = Duration::from_millis(500);
 
@@ -51,6 +50,10 @@ pub(super) struct FetchTask {
     /// What has ended since the last turn.
     inputs: Vec<Input>,
     decompressors: Vec<Decompressor>,
+    /// Empty. It trades places with a turn's actions while those are carried out.
+    spare_actions: Vec<Action>,
+    /// A queue has news for `poll`, or for the outer stream, which has not been woken for it.
+    has_news_for_reader: bool,
 }
 
 impl FetchTask {
@@ -58,13 +61,16 @@ impl FetchTask {
         let (context, settings) = (shared.cluster.context(), shared.settings.clone());
         let buffers = BufferPool::new(settings.prefetch_bytes);
         let (rng, now) = (context.fork_rng(), context.runtime.now());
+        let max_cpu_jobs = context.runtime.max_cpu_jobs();
         Self {
-            fetcher: Fetcher::new(settings, rng, shared.cluster.snapshot(), now),
+            fetcher: Fetcher::new(settings, max_cpu_jobs, rng, shared.cluster.snapshot(), now),
             partitions: BTreeMap::new(),
             fetches: Pool::with_buffers(context.clone(), buffers.clone()),
             pending: FuturesUnordered::new(),
             inputs: Vec::new(),
             decompressors: Vec::new(),
+            spare_actions: Vec::new(),
+            has_news_for_reader: false,
             buffers,
             shared,
         }
@@ -77,7 +83,7 @@ impl FetchTask {
         let mut has_new_snapshot = true;
         loop {
             turn.restart(Instant::now());
-            if std::mem::take(&mut has_new_snapshot) || snapshots.has_changed().is_ok_and(|it| it) {
+            if take(&mut has_new_snapshot) || snapshots.has_changed().is_ok_and(|it| it) {
                 let snapshot = snapshots.borrow_and_update().clone();
                 match &snapshot.fatal {
                     Some(fatal) => self.fail(fatal.clone()),
@@ -110,7 +116,7 @@ impl FetchTask {
         let (signals, budget) = (&*shared.signals, &shared.signals.budget);
         // First, so that an answer for a partition that has moved or gone is known to be stale.
         for id in signals.fetcher.take() {
-            self.exchange(id, None, turn);
+            self.exchange(id, [], turn);
         }
         while let Some(input) = self.inputs.pop() {
             self.handle(input, turn);
@@ -166,21 +172,44 @@ impl FetchTask {
     fn carry_out(&mut self, turn: &mut Turn) {
         // A queue's answer to an update can cause further actions.
         while !turn.actions.is_empty() {
-            for action in std::mem::take(&mut turn.actions) {
-                self.start(action, turn);
+            let mut taken = replace(&mut turn.actions, take(&mut self.spare_actions));
+            let mut actions = taken.drain(..).peekable();
+            while let Some(action) = actions.next() {
+                let Action::Update(id, first) = action else {
+                    self.start(action, turn);
+                    continue;
+                };
+                // Neighbours for one queue share a visit.
+                let is_next = |it: &Action| matches!(it, Action::Update(other, _) if *other == id);
+                match actions.next_if(is_next) {
+                    Some(Action::Update(_, second)) => self.exchange(id, [first, second], turn),
+                    _ => self.exchange(id, [first], turn),
+                }
             }
+            drop(actions);
+            taken.shrink_to(KEPT_ACTIONS);
+            self.spare_actions = taken;
+        }
+        // Woken any sooner, it would run dry and be woken again for each partition of a reply.
+        if take(&mut self.has_news_for_reader) {
+            self.shared.signals.wake_reader();
         }
     }
 
-    /// Gives a partition's queue the `update`, and the fetcher that queue's demand.
-    fn exchange(&mut self, id: Ownership, update: Option<Versioned<Update>>, turn: &mut Turn) {
-        if update.is_none() && !self.partitions.contains_key(&id) {
+    /// Gives a partition's queue the `updates`, and the fetcher that queue's demand.
+    fn exchange<const N: usize>(
+        &mut self,
+        id: Ownership,
+        updates: [Versioned<Update>; N],
+        turn: &mut Turn,
+    ) {
+        if N == 0 && !self.partitions.contains_key(&id) {
             let new = self.shared.with(|assignment| assignment.get(id).cloned());
             self.partitions.extend(new.map(|partition| (id, partition)));
         }
         let Some(partition) = self.partitions.get(&id) else { return };
-        let demand = partition.with(|queue| {
-            update.into_iter().for_each(|update| queue.handle_update(update));
+        let demand = partition.with_many(&mut self.has_news_for_reader, |queue| {
+            updates.into_iter().for_each(|update| queue.handle_update(update));
             queue.demand()
         });
         self.fetcher.handle_demand(id, &partition.name, demand, turn);
@@ -192,7 +221,7 @@ impl FetchTask {
     fn start(&mut self, action: Action, turn: &mut Turn) {
         let Shared { cluster, lookups, settings, .. } = &*self.shared;
         let pending = match action {
-            Action::Update(id, update) => return self.exchange(id, Some(update), turn),
+            Action::Update(id, update) => return self.exchange(id, [update], turn),
             Action::RefreshMetadata => return cluster.refresh(),
             Action::HintLeaders(hints, brokers) => return cluster.hint_leaders(&hints, brokers),
             Action::Unpack(job) => return self.unpack(job),
@@ -230,8 +259,7 @@ impl FetchTask {
     }
 
     fn unpack(&mut self, mut job: UnpackJob) {
-        let (bytes, compressed) = job.weight();
-        let is_heavy = compressed >= WORTH_A_THREAD || job.overdraws;
+        let is_heavy = job.is_heavy();
         let mut decompressor = self.decompressors.pop().unwrap_or_default();
         let buffers = self.buffers.clone();
         let run = move || {
@@ -240,11 +268,10 @@ impl FetchTask {
         };
         if is_heavy {
             let runtime = self.shared.runtime().clone();
-            self.pending.push(Box::pin(async move { Input::Unpacked(runtime.run_job(run).await) }));
-        } else if bytes >= WORTH_A_YIELD {
             self.pending.push(Box::pin(async move {
+                // The next fetch is written first, in case the job takes this thread or its core.
                 tokio::task::yield_now().await;
-                Input::Unpacked(Ok(run()))
+                Input::Unpacked(runtime.run_job(run).await)
             }));
         } else {
             self.inputs.push(Input::Unpacked(Ok(run())));

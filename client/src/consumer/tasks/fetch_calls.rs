@@ -2,25 +2,26 @@
 
 use std::sync::Arc;
 
-use ottla_codec::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
+use ottla_codec::fetch::{
+    FIRST_VERSION_WITH_IDS, FetchPartition, FetchRequest, FetchResponse, FetchTopic,
+};
 use ottla_codec::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use ottla_codec::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
-use ottla_codec::messages::{
-    FetchRequest, FetchResponse, ListOffsetsRequest, OffsetForLeaderEpochRequest,
-};
+use ottla_codec::messages::{ListOffsetsRequest, OffsetForLeaderEpochRequest};
+use uuid::Uuid;
 
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::ids::TopicPartition;
 use crate::base::settings::millis;
 use crate::cluster::wire::{Answers, by_topic};
 use crate::consumer::fetcher::{Fetch, Question};
 use crate::consumer::settings::Settings;
 use crate::consumer::types::Target;
 use crate::fetch::position::FetchPosition;
-use crate::net::{Connection, wire_string};
+use crate::net::Connection;
 
-const LAST_FETCH_VERSION_WITH_NAMES: i16 = 12;
 /// Earlier versions need the right to act as a broker.
 const FIRST_EPOCH_VERSION_FOR_CONSUMERS: i16 = 3;
 const CONSUMER_REPLICA_ID: i32 = -1;
@@ -37,45 +38,47 @@ pub(super) async fn fetch(
 ) -> Result<FetchResponse> {
     let mut version = connection.version::<FetchRequest>()?;
     if !session.has_ids {
-        version = version.min(LAST_FETCH_VERSION_WITH_NAMES);
+        version = version.min(FIRST_VERSION_WITH_IDS - 1);
     }
-    let name = |topic: &str| match version <= LAST_FETCH_VERSION_WITH_NAMES {
-        true => wire_string(topic).into(),
-        false => Default::default(),
-    };
     let size = |bytes: usize| i32::try_from(bytes).unwrap_or(i32::MAX);
-    // The order decides who gets room in the reply, so only neighbours share a topic's entry.
-    let topics = session.partitions.chunk_by(|a, b| a.0.topic == b.0.topic).map(|run| {
-        let partitions = run.iter().map(|(partition, entry)| {
-            FetchPartition::default()
-                .with_partition(partition.partition)
-                .with_current_leader_epoch(entry.leader_epoch)
-                .with_fetch_offset(entry.offset)
-                .with_partition_max_bytes(size(entry.max_bytes))
-        });
-        FetchTopic::default()
-            .with_topic(name(&run[0].0.topic))
-            .with_topic_id(run[0].1.topic_id)
-            .with_partitions(partitions.collect())
+    let topics = in_runs(
+        &session.partitions,
+        |it| it.topic_id,
+        |index, entry| FetchPartition {
+            index,
+            leader_epoch: entry.leader_epoch,
+            offset: entry.offset,
+            max_bytes: size(entry.max_bytes),
+        },
+    );
+    let request = FetchRequest {
+        max_wait_ms: millis(max_wait),
+        min_bytes: size(settings.fetch_min_bytes.min(max_bytes)),
+        max_bytes: size(max_bytes),
+        isolation_level: settings.isolation_level as i8,
+        session_id: session.session_id,
+        session_epoch: session.session_epoch,
+        topics,
+        forgotten: in_runs(&session.forgotten, |&id| id, |index, _| index),
+        rack_id: settings.client_rack.clone().filter(|_| names_rack).unwrap_or_default(),
+    };
+    let reply = connection.send(&request, version, settings.request_timeout + max_wait);
+    drop((request, session));
+    reply.await
+}
+
+/// The order decides who gets room in the reply, so only neighbours share a topic's entry.
+fn in_runs<T, P>(
+    entries: &[(TopicPartition, T)],
+    topic_id: impl Fn(&T) -> Uuid,
+    partition: impl Fn(i32, &T) -> P,
+) -> Vec<FetchTopic<P>> {
+    let runs = entries.chunk_by(|a, b| a.0.topic == b.0.topic).map(|run| FetchTopic {
+        name: run[0].0.topic.clone(),
+        id: topic_id(&run[0].1).into_bytes(),
+        partitions: run.iter().map(|(at, entry)| partition(at.partition, entry)).collect(),
     });
-    let forgotten = session.forgotten.chunk_by(|a, b| a.0.topic == b.0.topic).map(|run| {
-        ForgottenTopic::default()
-            .with_topic(name(&run[0].0.topic))
-            .with_topic_id(run[0].1)
-            .with_partitions(run.iter().map(|(partition, _)| partition.partition).collect())
-    });
-    let rack = settings.client_rack.as_deref().filter(|_| names_rack);
-    let request = FetchRequest::default()
-        .with_max_wait_ms(millis(max_wait))
-        .with_min_bytes(size(settings.fetch_min_bytes.min(max_bytes)))
-        .with_max_bytes(size(max_bytes))
-        .with_isolation_level(settings.isolation_level as i8)
-        .with_session_id(session.session_id)
-        .with_session_epoch(session.session_epoch)
-        .with_topics(topics.collect())
-        .with_forgotten_topics_data(if version >= 7 { forgotten.collect() } else { Vec::new() })
-        .with_rack_id(rack.map(wire_string).unwrap_or_default());
-    connection.send(&request, version, settings.request_timeout + max_wait).await
+    runs.collect()
 }
 
 /// One offset for each question.

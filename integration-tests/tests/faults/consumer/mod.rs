@@ -15,6 +15,7 @@ mod starts;
 mod streams;
 mod topic_ids;
 mod unfinished;
+mod wakeups;
 
 use std::time::Duration;
 

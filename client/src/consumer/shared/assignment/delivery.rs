@@ -19,6 +19,9 @@ use crate::consumer::types::{Lost, Mode, Reset};
 use crate::fetch::position::Ownership;
 use crate::fetch::record::Part;
 
+/// A poll makes room at once for the partitions that have records, up to this many.
+const MAX_EXPECTED_PARTITIONS: usize = 16;
+
 /// What `poll` returns, before it is tied to the consumer.
 pub(crate) enum Next {
     Records(Taken),
@@ -188,6 +191,11 @@ impl Assignment {
             && let Some(partition) = self.next_to_read(now, (taken.len == 0).then_some(waker))
         {
             let first_part = taken.parts.len();
+            if first_part == 0 {
+                let expected = (1 + self.signals.listed()).min(MAX_EXPECTED_PARTITIONS);
+                taken.parts.reserve(expected);
+                taken.handouts.reserve(expected);
+            }
             match partition.with(|queue| visit(queue, most, &mut taken, now)) {
                 Visit::Later => {
                     self.signals.visit_first(partition.id);

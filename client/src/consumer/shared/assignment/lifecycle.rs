@@ -71,7 +71,7 @@ impl Assignment {
         self.iter().for_each(|partition| drop(partition.with(|queue| queue.stop())));
         self.signals.is_closing.store(true, SeqCst);
         self.signals.fetcher.wake.notify_one();
-        self.signals.wake_reader(None);
+        self.signals.wake_reader();
         self.signals.watchers.notify_waiters();
     }
 }

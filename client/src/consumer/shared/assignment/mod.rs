@@ -161,7 +161,7 @@ impl Assignment {
 
     fn notify(&mut self, notice: Notice) {
         self.notices.push_back(notice);
-        self.signals.wake_reader(None);
+        self.signals.wake_reader();
     }
 
     fn unreported_losses(&self) -> impl Iterator<Item = &Lost> {

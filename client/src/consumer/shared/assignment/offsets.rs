@@ -133,7 +133,7 @@ impl Assignment {
         self.notices.retain(|notice| !matches!(notice, Notice::Reset(id, _) if have_jumped(*id)));
         self.polling.has_reported_end = false;
         if self.settings.stop_at_end {
-            self.signals.wake_reader(None);
+            self.signals.wake_reader();
         }
     }
 

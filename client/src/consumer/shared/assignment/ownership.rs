@@ -50,7 +50,7 @@ impl Assignment {
             Change::Assign(grants) => self.assign(grants),
             Change::NothingAssigned => {
                 self.partitions.are_none_coming = true;
-                self.signals.wake_reader(None);
+                self.signals.wake_reader();
             }
             Change::Revoke(partitions) => self.revoke(partitions),
             Change::FinishRevocation => self.finish_revocation(),
@@ -190,13 +190,13 @@ impl Assignment {
         self.signals.watchers.notify_waiters();
         if self.settings.stop_at_end {
             // Those that are left may all be at their ends.
-            self.signals.wake_reader(None);
+            self.signals.wake_reader();
         }
     }
 
     fn set_lease(&mut self, until: Option<Instant>) {
         if self.signals.set_lease(until) {
-            self.signals.wake_reader(None);
+            self.signals.wake_reader();
             self.iter().for_each(|partition| partition.wake_stream());
         }
     }
