@@ -24,6 +24,7 @@ struct Inner {
     handle: Handle,
     /// `None` runs jobs inline.
     job_slots: Option<Arc<Semaphore>>,
+    max_cpu_jobs: usize,
     thread: Option<OwnThread>,
 }
 
@@ -41,7 +42,7 @@ impl Runtime {
                 (thread.handle().clone(), Some(thread))
             }
         };
-        Ok(Self(Arc::new(Inner { handle, job_slots, thread })))
+        Ok(Self(Arc::new(Inner { handle, job_slots, max_cpu_jobs, thread })))
     }
 
     /// Makes this tokio's current runtime, until the guard is dropped.
@@ -113,6 +114,10 @@ impl Runtime {
             work();
             drop(keep_alive);
         });
+    }
+
+    pub(crate) fn max_cpu_jobs(&self) -> usize {
+        self.0.max_cpu_jobs
     }
 
     /// Runs CPU work off the protocol's thread, so that it delays no heartbeat.
