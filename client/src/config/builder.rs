@@ -207,8 +207,8 @@ impl ClientBuilder {
         self
     }
 
-    /// How many threads may compress and decompress at once. With 0 that work runs inline, on the
-    /// thread that speaks to the brokers. Default: the number of cores, up to 4.
+    /// How many threads may compress, decompress and check batches at once. With 0 that work runs
+    /// inline, on the client's own thread. Default: the number of cores, up to 8.
     pub fn max_cpu_jobs(mut self, jobs: usize) -> Self {
         self.max_cpu_jobs = Some(jobs);
         self
@@ -239,7 +239,7 @@ impl ClientBuilder {
             Some(_) => 0,
             None => self.io_threads.unwrap_or(if cores > 1 { cores.min(16) } else { 0 }),
         };
-        let runtime = Runtime::new(self.runtime, self.max_cpu_jobs.unwrap_or(cores.min(4)))?;
+        let runtime = Runtime::new(self.runtime, self.max_cpu_jobs.unwrap_or(cores.min(8)))?;
         let context = Context {
             settings,
             security,

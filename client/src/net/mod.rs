@@ -2,12 +2,14 @@
 //!
 //! A [`Connector`] opens a socket, and `connection` takes it through `tls`, versions, `sasl` and a
 //! check of the cluster's `identity`. A [`Pool`] keeps one [`Connection`] a broker for one kind of
-//! traffic. Busy connections move to I/O `threads`, and their `tcp` sockets follow.
+//! traffic. Busy connections move to I/O `threads`, and their `tcp` sockets follow. `low_water`
+//! lets a socket sleep through the pieces of a reply.
 
 mod connection;
 mod connector;
 mod context;
 mod identity;
+mod low_water;
 mod pool;
 pub(crate) mod sasl;
 mod security;

@@ -170,7 +170,8 @@ async fn greet(
     deadline: Instant,
 ) -> Result<(Connection, bool)> {
     let (orders, queued) = mpsc::unbounded_channel();
-    let reader = FrameReader::new(context.settings.max_response_bytes, buffers);
+    let reader = FrameReader::new(context.settings.max_response_bytes, buffers)
+        .over_tls(context.security.is_encrypted());
     let driver = Driver::new(context.clone(), broker.clone(), socket, reader, queued);
     ConnectionTask::start(context.clone(), driver);
 

@@ -11,11 +11,14 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::base::buffers::BufferPool;
+use crate::net::low_water;
 
 /// A frame up to this size is read together with its prefix and copied out, since a copy costs
 /// less than two more system calls. A larger one is read into a buffer of its own.
 const SMALL_FRAME: usize = 60 << 10;
 const FIRST_READ_AHEAD: usize = 4 << 10;
+/// TLS may have taken this much of a frame from the socket, in a record that is not whole yet.
+const TLS_RECORD: usize = 17 << 10;
 
 #[derive(Debug)]
 pub(super) enum ReadError {
@@ -35,6 +38,8 @@ pub(super) struct FrameReader {
     buffers: BufferPool,
     limit: usize,
     received: u64,
+    /// How many bytes of a frame a layer below may hold.
+    held_below: usize,
 }
 
 impl FrameReader {
@@ -46,7 +51,12 @@ impl FrameReader {
             buffers,
             limit,
             received: 0,
+            held_below: 0,
         }
+    }
+
+    pub(super) fn over_tls(self, is_encrypted: bool) -> Self {
+        Self { held_below: if is_encrypted { TLS_RECORD } else { 0 }, ..self }
     }
 
     pub(super) fn received(&self) -> u64 {
@@ -68,8 +78,9 @@ impl FrameReader {
             if let Some((frame, _)) = self.large.take_if(|(frame, size)| frame.len() == *size) {
                 return Poll::Ready(Ok(self.buffers.share(frame)));
             }
+            let mut missing = 0;
             let mut room = if let Some((frame, size)) = &mut self.large {
-                let missing = *size - frame.len();
+                missing = *size - frame.len();
                 (frame as &mut dyn BufMut).limit(missing.min(*allowance))
             } else {
                 match self.next_size(expected)? {
@@ -86,6 +97,7 @@ impl FrameReader {
                         continue;
                     }
                     Some(size) => {
+                        missing = size + 4 - self.small.len();
                         self.read_ahead = self.read_ahead.max((size + 5).next_power_of_two());
                     }
                     None => {}
@@ -96,7 +108,9 @@ impl FrameReader {
             if *allowance == 0 {
                 return Poll::Pending;
             }
-            let read = ready!(pin!(socket.read_buf(&mut room)).poll(cx)).map_err(ReadError::Io)?;
+            let lacking = missing.saturating_sub(self.held_below);
+            let read = low_water::lacking(lacking, || pin!(socket.read_buf(&mut room)).poll(cx));
+            let read = ready!(read).map_err(ReadError::Io)?;
             if read == 0 {
                 return Poll::Ready(Err(ReadError::Closed));
             }
