@@ -98,13 +98,19 @@ impl Rig {
 
     /// Gives the brokers' JIT some work, and has them create their topic of offsets.
     async fn warm_up(&mut self) -> Result {
-        let mut row = rows::small("", "");
-        (row.job.role, row.job.batch_size) = ("consume".into(), 4 << 10);
-        row.job.records = 1_000_000;
-        let job = self.prepare(&row).await?;
-        let report = Process::start(&self.feeder, &job)?.finish(limit(&job)).await;
-        report.map_err(|fault| format!("cannot warm the broker up: {fault}"))?;
-        self.clear().await
+        let mut small = rows::small("", "");
+        (small.job.batch_size, small.job.records) = (4 << 10, 1_000_000);
+        let mut large = rows::large("", "");
+        (large.job.batch_size, large.job.records) = (1_000_000, 1_000_000);
+        // Large batches take other paths, and make the heap grow.
+        for mut row in [small, large] {
+            row.job.role = "consume".into();
+            let job = self.prepare(&row).await?;
+            let report = Process::start(&self.feeder, &job)?.finish(limit(&job)).await;
+            report.map_err(|fault| format!("cannot warm the broker up: {fault}"))?;
+            self.clear().await?;
+        }
+        Ok(())
     }
 
     /// The inner error is the client's, and the outer one the rig's.

@@ -76,7 +76,7 @@ pub(crate) fn small(name: &str, title: &str) -> Row {
     Row::new(name, title, 100, 2_000_000)
 }
 
-fn large(name: &str, title: &str) -> Row {
+pub(crate) fn large(name: &str, title: &str) -> Row {
     Row::new(name, title, 1024, 400_000)
 }
 

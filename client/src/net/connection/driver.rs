@@ -129,11 +129,11 @@ impl Driver {
     pub(super) async fn close(mut self, cause: Error) {
         self.orders.close();
         self.report_end(&cause);
-        let written = self.writer.written();
+        let exposed = self.writer.exposed();
         drop((self.socket, self.writer));
         for pending in self.awaiting_reply.into_iter().chain(self.awaiting_flush) {
             // A broker cannot act on part of a frame.
-            pending.waiter.fail(cause.clone().with_doubt(pending.end <= written));
+            pending.waiter.fail(cause.clone().with_doubt(pending.end <= exposed));
         }
         let unsent = |call: Call| call.waiter.fail(cause.clone().with_doubt(false));
         self.gate.into_calls().for_each(unsent);
@@ -178,12 +178,16 @@ impl Driver {
         self.take_orders(cx, now)?;
         let has_more_to_write =
             self.throttled_until.is_none() && self.write_requests(cx, max_bytes)?;
+        // A reply that waits in the socket is not late.
+        if has_more_to_read {
+            return Poll::Ready(Ok(()));
+        }
         let due = self.next_deadline(now)?;
         let due = wake_by.map_or(due, |by| by.min(due));
         if due < self.timer.deadline() || self.timer.is_elapsed() {
             self.timer.as_mut().reset(due);
         }
-        match has_more_to_read || has_more_to_write {
+        match has_more_to_write {
             true => Poll::Ready(Ok(())),
             false => self.timer.as_mut().poll(cx).map(Ok),
         }

@@ -26,6 +26,7 @@ pub(super) struct FrameWriter {
     taken: u64,
     written: u64,
     flushed: u64,
+    has_failed: bool,
 }
 
 impl FrameWriter {
@@ -38,6 +39,11 @@ impl FrameWriter {
 
     pub(super) fn written(&self) -> u64 {
         self.written
+    }
+
+    /// The bytes that the peer may have. A TLS socket can send some in a write that then fails.
+    pub(super) fn exposed(&self) -> u64 {
+        if self.has_failed { self.taken } else { self.written }
     }
 
     pub(super) fn flushed(&self) -> u64 {
@@ -59,7 +65,8 @@ impl FrameWriter {
             for (slice, chunk) in slices.iter_mut().zip(&self.chunks) {
                 *slice = IoSlice::new(chunk);
             }
-            match ready!(socket.as_mut().poll_write_vectored(cx, &slices[..self.chunks.len()]))? {
+            let write = socket.as_mut().poll_write_vectored(cx, &slices[..self.chunks.len()]);
+            match ready!(write).inspect_err(|_| self.has_failed = true)? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                 bytes => self.advance(bytes),
             }
@@ -121,6 +128,17 @@ mod tests {
         let request =
             ProduceRequest { transactional_id: None, acks: 1, timeout_ms: 1, topics: vec![topic] };
         request.encode_frame(12, "").unwrap()
+    }
+
+    #[test]
+    fn what_a_failed_write_was_offered_may_have_been_sent() {
+        let (mut writer, (mut socket, peer)) = (FrameWriter::default(), tokio::io::duplex(1));
+        let end = writer.queue(frame(1, 2000));
+        let cx = &mut Context::from_waker(Waker::noop());
+        assert!(writer.poll_write(cx, &mut socket, 9000).is_pending() && writer.exposed() == 1);
+        drop(peer);
+        assert!(matches!(writer.poll_write(cx, &mut socket, 9000), Poll::Ready(Err(_))));
+        assert_eq!(writer.exposed(), end);
     }
 
     #[test]

@@ -54,6 +54,9 @@ impl Sender {
         metrics.retries += batches.iter().filter(|batch| batch.is_retry).count() as u64;
         drop(metrics);
         let connection = &self.connections[&broker];
+        if !connection.is_open() {
+            self.dispatch.handle_unsent(broker);
+        }
         let v2 = self.transactions.as_ref().map(TransactionDriver::is_v2);
         let answer =
             produce::send(&self.shared, connection, v2, batches, |queue_id| self.queue(queue_id));

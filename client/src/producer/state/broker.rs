@@ -106,6 +106,11 @@ impl Broker {
         self.requests.push_back(Request { sent: now, bytes, batches, was_first });
     }
 
+    /// The newest request met a connection that had closed, so its size tells nothing.
+    pub(super) fn note_unsent(&mut self) {
+        self.requests.back_mut().into_iter().for_each(|request| request.bytes = 0);
+    }
+
     /// Ends the oldest request. `timeout` is the time that it had.
     pub(super) fn note_reply(&mut self, now: Instant, connection_failed: bool, timeout: Duration) {
         let Some(request) = self.requests.pop_front() else { return };

@@ -17,6 +17,8 @@ const LATE_DIVISOR: u32 = 4;
 /// How long sizes stay down after a lost connection. It grows with each one.
 const FIRST_CAUTION: Duration = Duration::from_secs(10);
 const LONGEST_CAUTION: Duration = Duration::from_secs(600);
+/// After a batch that may be written had to be split, which leaves its result unknown.
+const CAUTION_AFTER_SPLIT: Duration = Duration::from_secs(3600);
 
 pub(super) struct Capacity {
     /// What should arrive well within the request timeout.
@@ -25,19 +27,20 @@ pub(super) struct Capacity {
     answered: usize,
     ceiling: Option<Ceiling>,
     caution: Duration,
+    /// The size of the last request that set a ceiling.
+    lost: usize,
 }
 
 #[derive(Clone, Copy)]
 struct Ceiling {
     bytes: usize,
-    /// `None` for ever.
-    until: Option<Instant>,
+    until: Instant,
 }
 
 impl Default for Capacity {
     fn default() -> Self {
         let in_time = GROWTH * SMALL_BATCH;
-        Self { in_time, answered: SMALL_BATCH, ceiling: None, caution: FIRST_CAUTION }
+        Self { in_time, answered: SMALL_BATCH, ceiling: None, caution: FIRST_CAUTION, lost: 0 }
     }
 }
 
@@ -56,8 +59,8 @@ impl Capacity {
         bytes > self.ceiling() && self.caution == LONGEST_CAUTION
     }
 
-    pub(super) fn keep_ceiling(&mut self) {
-        self.ceiling.iter_mut().for_each(|ceiling| ceiling.until = None);
+    pub(super) fn keep_ceiling(&mut self, now: Instant) {
+        self.ceiling.iter_mut().for_each(|ceiling| ceiling.until = now + CAUTION_AFTER_SPLIT);
     }
 
     pub(super) fn handle_answered(
@@ -67,9 +70,10 @@ impl Capacity {
         took: Duration,
         timeout: Duration,
     ) {
-        self.ceiling.take_if(|it| {
-            bytes > it.bytes.max(self.answered) || it.until.is_some_and(|until| until <= now)
-        });
+        self.ceiling.take_if(|it| bytes > it.bytes.max(self.answered) || it.until <= now);
+        if bytes >= self.lost {
+            self.caution = FIRST_CAUTION;
+        }
         self.answered = self.answered.max(bytes);
         if took < timeout / PROMPT_DIVISOR {
             self.in_time = self.in_time.max(bytes.saturating_mul(GROWTH));
@@ -87,10 +91,10 @@ impl Capacity {
     ) {
         self.slow_down_if_late(bytes, took, timeout);
         if bytes > self.answered {
-            let is_kept = self.ceiling.is_some_and(|ceiling| ceiling.until.is_none());
-            let until = (!is_kept).then(|| now + self.caution);
+            let until = self.ceiling.map_or(now, |it| it.until).max(now + self.caution);
             self.ceiling = Some(Ceiling { bytes: (bytes / 2).max(self.answered), until });
             self.caution = (self.caution * 4).min(LONGEST_CAUTION);
+            self.lost = bytes;
         }
     }
 
@@ -133,5 +137,28 @@ mod tests {
         assert_eq!(capacity.request_limit(), 1_500_000);
         capacity.handle_answered(now + FIRST_CAUTION, 1000, took, TIMEOUT);
         assert_eq!(capacity.request_limit(), 6_000_000);
+    }
+
+    #[test]
+    fn an_answer_at_the_size_that_was_lost_shows_that_size_was_not_the_cause() {
+        let (mut capacity, now, took) = (Capacity::default(), Instant::now(), Duration::ZERO);
+        (0..3).for_each(|_| capacity.handle_lost(now, 60_000, took, TIMEOUT));
+        assert!(capacity.is_hopeless(60_000));
+        capacity.handle_answered(now, 60_000, took, TIMEOUT);
+        capacity.handle_lost(now, 200_000, took, TIMEOUT);
+        assert!(!capacity.is_hopeless(200_000));
+    }
+
+    #[test]
+    fn a_ceiling_that_cost_a_split_lasts_an_hour() {
+        let (mut capacity, now, took) = (Capacity::default(), Instant::now(), Duration::ZERO);
+        capacity.handle_lost(now, 60_000, took, TIMEOUT);
+        capacity.keep_ceiling(now);
+        capacity.handle_lost(now, 40_000, took, TIMEOUT);
+        let limits = [LONGEST_CAUTION, CAUTION_AFTER_SPLIT].map(|later| {
+            capacity.handle_answered(now + later, 1000, took, TIMEOUT);
+            capacity.batch_limit()
+        });
+        assert_eq!(limits, [20_000, GROWTH * SMALL_BATCH]);
     }
 }

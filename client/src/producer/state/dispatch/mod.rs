@@ -197,6 +197,12 @@ impl Dispatch {
         }
     }
 
+    /// The broker's newest request found its connection closed. Its failure follows as any other.
+    pub(crate) fn handle_unsent(&mut self, id: i32) {
+        let slot = self.slot(id);
+        self.brokers[slot].note_unsent();
+    }
+
     pub(crate) fn handle_reply(
         &mut self,
         now: Instant,

@@ -160,7 +160,7 @@ impl Dispatch {
     fn split(&mut self, now: Instant, slot: Slot, queue_id: QueueId) -> Option<Action> {
         let partition = &mut self.partitions[queue_id].partition;
         if partition.next_sealed().is_some_and(|(_, doubt)| doubt) {
-            self.brokers[slot].capacity.keep_ceiling();
+            self.brokers[slot].capacity.keep_ceiling(now);
         }
         let (id, batch) = partition.start_splitting()?;
         self.refile(now, queue_id);
