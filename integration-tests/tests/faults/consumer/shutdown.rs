@@ -241,7 +241,9 @@ async fn one_budget_bounds_memory_through_lag_pauses_and_seeks(brokers: Brokers)
     const BUDGET: usize = 200_000;
     for codec in [Compression::None, Compression::Lz4] {
         let case = brokers.case(40).await;
-        let producer = case.client.producer().compression(codec).build().await.unwrap();
+        // One batch may pass the budget, so they are small.
+        let producer = case.client.producer().compression(codec).batch_size(16_384);
+        let producer = producer.build().await.unwrap();
         for n in 0..4000 {
             producer.send(Record::to(case.name).partition(n % 40).value(&[7; 1000])).await.unwrap();
         }

@@ -10,7 +10,7 @@ use ottla::producer::{Acks, Producer, ProducerBuilder};
 use ottla::{Client, Connector, Record, Socket};
 use ottla_codec::ResponseError;
 use ottla_testkit::{Api, Fault, MockCluster};
-use support::{Brokers, Case, mock, ms, refuse, values};
+use support::{Brokers, Case, eventually, mock, ms, refuse, values};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, duplex, split};
 use tokio::time::{Instant, sleep};
 
@@ -53,6 +53,8 @@ async fn batches_grow_under_load_unless_their_size_is_set_or_nothing_is_acknowle
         producer.close().await.unwrap();
         let mean = producer.metrics().bytes_per_batch().unwrap();
         assert!(sizes.contains(&mean), "{mean}");
+        // Under acks=0 the close does not wait for the broker.
+        eventually("all have come", async || case.values(0).await.len() == 3000).await;
         assert_flooded(&case, 3 * MB).await;
     }
 }
