@@ -53,7 +53,7 @@ async fn batches_grow_under_load_unless_their_size_is_set_or_nothing_is_acknowle
         producer.close().await.unwrap();
         let mean = producer.metrics().bytes_per_batch().unwrap();
         assert!(sizes.contains(&mean), "{mean}");
-        // Under acks=0 the close does not wait for the broker.
+        // Under acks=0 the close does not wait for the replicas.
         eventually("all have come", async || case.values(0).await.len() == 3000).await;
         assert_flooded(&case, 3 * MB).await;
     }
