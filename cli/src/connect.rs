@@ -53,7 +53,9 @@ impl Connection {
         properties.set("enable.auto.offset.store", "")?;
         // Each command closes what it opens, and a second Ctrl-C must end the process at once.
         let client = Client::builder().exit_timeout(std::time::Duration::ZERO);
-        Ok(Connected { client: client.properties(&properties).build().await?, properties })
+        let client = client.properties(&properties).connect_in_background(false).build().await?;
+        crate::unreachable::watch(client.clone(), note);
+        Ok(Connected { client, properties })
     }
 }
 

@@ -1,5 +1,6 @@
 //! The `ottla` binary: console tools and a lag monitor, on the library's public API alone.
 
+mod check;
 mod connect;
 mod consume;
 mod destination;
@@ -15,6 +16,7 @@ mod reset;
 mod stop;
 mod text;
 mod topics;
+mod unreachable;
 
 use std::io;
 use std::process::ExitCode;
@@ -44,6 +46,8 @@ struct Cli {
 
 #[derive(Debug, clap::Subcommand)]
 enum Command {
+    /// Go through DNS, TCP, TLS and the login for every broker, and say which step fails
+    Check(check::Args),
     /// List, describe, create and delete topics
     #[command(subcommand)]
     Topics(topics::Command),
@@ -88,6 +92,7 @@ async fn main() -> ExitCode {
 async fn run(command: Command, connection: &Connection, out: &mut Output) -> Result<()> {
     let admin = async || anyhow::Ok(connection.open().await?.client.admin());
     match command {
+        Command::Check(args) => check::run(args, connection, out).await,
         Command::Topics(command) => topics::run(command, admin().await?, out).await,
         Command::Produce(args) => produce::run(args, connection.open().await?, out).await,
         Command::Consume(args) => consume::run(args, connection, out).await,

@@ -2,14 +2,18 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::admin::Admin;
+use crate::base::effective::EffectiveSettings;
 use crate::base::error::Result;
+use crate::base::settings::capped;
 use crate::cluster::Cluster;
 use crate::config::{ClientBuilder, Properties};
 use crate::consumer::ConsumerBuilder;
-use crate::net::ClientMetrics;
+use crate::net::{ClientMetrics, Pool};
 use crate::producer::ProducerBuilder;
+use crate::telemetry::Health;
 
 /// A handle to one Kafka cluster, from which producers, consumers and admin calls are made.
 ///
@@ -27,6 +31,7 @@ pub struct Client {
     cluster: Cluster,
     /// What each new producer and consumer starts from.
     properties: Arc<Properties>,
+    probes: Pool,
 }
 
 impl Client {
@@ -57,6 +62,33 @@ impl Client {
         Admin::new(self.cluster.clone())
     }
 
+    /// Finds out which brokers answer, for a readiness probe. It takes at most 2 s.
+    ///
+    /// A broker that has answered within the last second counts as reachable. Each other one is
+    /// sent a small request, on a connection that only probes use. Dropping the future is harmless.
+    ///
+    /// ```no_run
+    /// # async fn ready(client: &ottla::Client) -> (u16, String) {
+    /// match client.health().await.error() {
+    ///     None => (200, "ready".to_owned()),
+    ///     Some(error) => (503, error.to_string()),
+    /// }
+    /// # }
+    /// ```
+    pub async fn health(&self) -> Health {
+        self.health_within(Duration::from_secs(2)).await
+    }
+
+    /// Like [`health`](Self::health), with another limit.
+    pub async fn health_within(&self, limit: Duration) -> Health {
+        Health::probe(&self.cluster, &self.probes, capped(limit)).await
+    }
+
+    /// The client's settings with their defaults filled in, and with secrets hidden.
+    pub fn settings(&self) -> EffectiveSettings {
+        self.cluster.context().describe()
+    }
+
     /// What all connections of this client have done so far.
     pub fn metrics(&self) -> ClientMetrics {
         let context = self.cluster.context();
@@ -71,11 +103,13 @@ impl ClientBuilder {
     ///
     /// It fails at once if no server speaks Kafka's protocol or one refuses us, and after the
     /// [bootstrap timeout](Self::bootstrap_timeout) if none can be reached. Dropping the future
-    /// abandons the attempt.
+    /// abandons the attempt. To start while Kafka is down, see
+    /// [`connect_in_background`](Self::connect_in_background).
     pub async fn build(self) -> Result<Client> {
         let (context, properties) = self.into_parts()?;
         let cluster = Cluster::connect(Arc::new(context)).await?;
-        Ok(Client { cluster, properties: Arc::new(properties) })
+        let probes = Pool::new(cluster.context().clone());
+        Ok(Client { cluster, properties: Arc::new(properties), probes })
     }
 }
 

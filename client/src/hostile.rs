@@ -10,9 +10,15 @@ pub trait Parser {
     fn check(input: &[u8]) -> bool;
 }
 
+#[cfg(feature = "aws")]
+pub struct AwsSources;
 pub struct Frames;
 pub struct Properties;
 pub struct Scram;
+#[cfg(feature = "key-stores")]
+pub struct Stores;
+#[cfg(feature = "oidc")]
+pub struct TokenReplies;
 
 #[cfg(test)]
 #[path = "../../codec/tests/codec/damage.rs"]
@@ -31,6 +37,19 @@ mod tests {
     #[test]
     fn damaged_scram_messages_prove_nothing() {
         survives_damage(Scram::seeds(), Scram::check);
+    }
+
+    #[cfg(feature = "key-stores")]
+    #[test]
+    fn a_damaged_store_is_refused_in_one_sentence() {
+        survives_damage(Stores::seeds(), Stores::check);
+    }
+
+    #[cfg(all(feature = "aws", feature = "oidc"))]
+    #[test]
+    fn damaged_credentials_are_read_or_refused() {
+        survives_damage(AwsSources::seeds(), AwsSources::check);
+        survives_damage(TokenReplies::seeds(), TokenReplies::check);
     }
 
     #[test]

@@ -45,11 +45,13 @@ mod net;
 mod processing;
 mod telemetry;
 
+pub use base::effective::EffectiveSettings;
 pub use base::error::{BoxError, Error, ErrorKind, Result};
 pub use base::ids::TopicPartition;
 pub use base::offsets::{GroupMetadata, OffsetAndMetadata};
 pub use base::record::{Header, Record};
 pub use client::Client;
 pub use config::{ClientBuilder, Properties};
-pub use net::{ClientMetrics, Connector, RequestMetrics, Socket};
+pub use net::{BrokerMetrics, ClientMetrics, ConnectionStep, Connector, RequestMetrics, Socket};
 pub use processing::ExactlyOnce;
+pub use telemetry::{BrokerHealth, ConnectionCheck, Health};

@@ -1,7 +1,8 @@
 //! Encryption and logging in.
 //!
 //! [`Sasl`] says how a client logs in. `Tls`, under the feature `tls`, says whom it trusts and which
-//! certificate it shows. [`Properties`](crate::Properties) can set up both.
+//! certificate it shows. [`Properties`](crate::Properties) can set up both. The features `oidc`, `aws`
+//! and `kerberos` add logins, `key-stores` adds formats, and `openssl` a second back end.
 //!
 //! ```no_run
 //! # #[cfg(feature = "tls")]
@@ -18,7 +19,13 @@
 //! # Ok(()) }
 //! ```
 
-pub use crate::net::sasl::{OAuthToken, Sasl, SaslExchange, SaslMechanism};
+#[cfg(feature = "kerberos")]
+pub use crate::net::sasl::Kerberos;
+#[cfg(feature = "oidc")]
+pub use crate::net::sasl::{Assertion, Oidc};
+#[cfg(feature = "aws")]
+pub use crate::net::sasl::{AwsCredentials, MskIam};
+pub use crate::net::sasl::{LoginRefused, OAuthToken, Sasl, SaslExchange, SaslMechanism};
 #[cfg(feature = "tls")]
 pub use crate::net::tls::Tls;
 /// The version of rustls that [`Tls::rustls`] takes.

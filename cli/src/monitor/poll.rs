@@ -126,7 +126,10 @@ impl Poller<'_> {
             .request_timeout(self.timeout * 2 / 3)
             .api_timeout(self.timeout)
             .properties(&self.cluster.settings.properties);
-        Ok(self.admin.insert(builder.build().await?.admin()).clone())
+        let (client, name) = (builder.build().await?, self.cluster.settings.name.clone());
+        let report = move |warning| log(format_args!("cluster {name:?}: {warning}"));
+        crate::unreachable::watch(client.clone(), report);
+        Ok(self.admin.insert(client.admin()).clone())
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ottla_codec::messages::FetchRequest;
 use ottla_codec::messages::fetch_request::{FetchPartition, FetchTopic};
 use ottla_codec::messages::fetch_response::PartitionData;
-use ottla_codec::{CheckedRecords, Compression, Decompressor, RawBatch};
+use ottla_codec::{CheckedRecords, Decompressor, RawBatch};
 
 use super::call::{Answers, Item, Link, Subject, Target};
 use super::{Admin, ListedOffset};
@@ -159,18 +159,9 @@ fn scan(data: &PartitionData, mut offset: i64, limit: usize) -> Result<Scan, ott
         let header = batch.header;
         if !aborted.hides(&batch)? {
             batch.check_crc()?;
-            let mut payload = batch.payload();
-            if header.compression != Compression::None {
-                let mut plain = Vec::new();
-                Decompressor::default().decompress(
-                    header.compression,
-                    &payload,
-                    limit,
-                    &mut plain,
-                )?;
-                payload = plain.into();
-            }
-            let records = CheckedRecords::check(&header, payload)?;
+            let mut plain = Vec::new();
+            let header = batch.unpack(&mut Decompressor::default(), limit, &mut plain)?;
+            let records = CheckedRecords::check(&header, plain.into())?;
             if let Some(record) = records.iter().find(|record| record.offset >= offset) {
                 let found = ListedOffset { offset: record.offset, timestamp: record.timestamp };
                 return Ok(Scan::Done(Unread::Record(found)));

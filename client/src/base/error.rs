@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use ottla_codec::ResponseError;
 
+use crate::base::cure::cure;
 use crate::base::ids::TopicPartition;
 
 /// A result whose error is Ottla's [`Error`].
@@ -85,6 +86,8 @@ struct Inner {
     kind: ErrorKind,
     message: String,
     code: Option<i16>,
+    /// What the broker was asked to do when it gave `code`.
+    asked: String,
     topic: Option<Arc<str>>,
     partition: Option<i32>,
     offset: Option<i64>,
@@ -169,6 +172,7 @@ impl Error {
             kind,
             message: message.into(),
             code: None,
+            asked: String::new(),
             topic: None,
             partition: None,
             offset: None,
@@ -210,6 +214,14 @@ impl Error {
             e.fatal = self.0.fatal;
             e.source = Some(Source::Ours(self));
         })
+    }
+
+    /// Says which request a broker's code answered, unless that is known.
+    pub(crate) fn asked_to(self, what: &str) -> Self {
+        match self.0.code.is_some() && self.0.asked.is_empty() {
+            true => self.edit(|e| e.asked = what.to_owned()),
+            false => self,
+        }
     }
 
     pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
@@ -288,6 +300,12 @@ impl Error {
             out.push_str(": ");
         }
         out.push_str(&inner.message);
+        if !inner.asked.is_empty() {
+            write!(out, " (asked to {})", inner.asked)?;
+        }
+        if let Some(cure) = inner.code.and_then(|code| cure(code, &inner.asked)) {
+            write!(out, "; {cure}")?;
+        }
         match &inner.source {
             Some(Source::Ours(cause)) => {
                 out.push_str(if inner.kind == ErrorKind::Timeout {
@@ -451,6 +469,18 @@ mod tests {
         let error = Error::from_code(29, None).with_doubt(true).fatal().context("sending");
         assert_eq!(error.kind(), ErrorKind::Authorization);
         assert!(error.may_be_written() && error.is_fatal());
+    }
+
+    #[test]
+    fn a_refusal_says_what_was_asked_and_what_would_cure_it() {
+        let text = |code, what| Error::from_code(code, None).asked_to(what).to_string();
+        assert_eq!(
+            text(29, "write records"),
+            "the broker answered TOPIC_AUTHORIZATION_FAILED (asked to write records); \
+             allow this principal Write on the topic"
+        );
+        assert!(text(31, "get a producer id").contains("IdempotentWrite"));
+        assert!(text(29, "describe configs").ends_with("DescribeConfigs on the topic"));
     }
 
     #[test]

@@ -4,6 +4,8 @@ pub(crate) mod address;
 pub(crate) mod alarm;
 pub(crate) mod backoff;
 pub(crate) mod buffers;
+pub(crate) mod cure;
+pub(crate) mod effective;
 pub(crate) mod error;
 pub(crate) mod exit;
 pub(crate) mod ids;

@@ -6,10 +6,13 @@ use std::time::Duration;
 
 use super::address::Address;
 use super::backoff::Backoff;
+use super::effective::EffectiveSettings;
 use super::error::{Error, Result};
 
 /// The least `metadata.max.idle.ms`, as in the Java client.
 pub(crate) const MIN_METADATA_IDLE: Duration = Duration::from_secs(5);
+
+pub(crate) const DEFAULT_MAX_RESPONSE_BYTES: usize = 128 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) struct ClientSettings {
@@ -18,6 +21,8 @@ pub(crate) struct ClientSettings {
     pub(crate) bootstrap_timeout: Duration,
     pub(crate) connection_setup_timeout: Duration,
     pub(crate) request_timeout: Duration,
+    /// librdkafka's `request.timeout.ms`: how long a leader waits for its replicas.
+    pub(crate) ack_timeout: Option<Duration>,
     pub(crate) api_timeout: Duration,
     pub(crate) unknown_topic_timeout: Duration,
     pub(crate) exit_timeout: Duration,
@@ -27,6 +32,7 @@ pub(crate) struct ClientSettings {
     pub(crate) retry_backoff: Backoff,
     pub(crate) max_response_bytes: usize,
     pub(crate) allow_auto_create_topics: bool,
+    pub(crate) connects_in_background: bool,
 }
 
 impl Default for ClientSettings {
@@ -38,6 +44,7 @@ impl Default for ClientSettings {
             bootstrap_timeout: 10 * second,
             connection_setup_timeout: 10 * second,
             request_timeout: 30 * second,
+            ack_timeout: None,
             api_timeout: 60 * second,
             unknown_topic_timeout: 5 * second,
             exit_timeout: 10 * second,
@@ -45,9 +52,34 @@ impl Default for ClientSettings {
             metadata_max_age: 300 * second,
             reconnect_backoff: Backoff { initial: second / 20, max: second },
             retry_backoff: Backoff { initial: second / 10, max: second },
-            max_response_bytes: 128 << 20,
+            max_response_bytes: DEFAULT_MAX_RESPONSE_BYTES,
             allow_auto_create_topics: false,
+            connects_in_background: false,
         }
+    }
+}
+
+impl ClientSettings {
+    pub(crate) fn describe(&self, others: EffectiveSettings) -> EffectiveSettings {
+        let servers = Vec::from_iter(self.bootstrap_servers.iter().map(Address::to_string));
+        others
+            .with("bootstrap.servers", servers.join(","))
+            .with("client.id", &self.client_id)
+            .with("bootstrap.in.background", self.connects_in_background)
+            .time("bootstrap.timeout.ms", self.bootstrap_timeout)
+            .time("socket.connection.setup.timeout.ms", self.connection_setup_timeout)
+            .time("request.timeout.ms", self.ack_timeout.unwrap_or(self.request_timeout))
+            .time("socket.timeout.ms", self.request_timeout)
+            .time("default.api.timeout.ms", self.api_timeout)
+            .time("topic.metadata.propagation.max.ms", self.unknown_topic_timeout)
+            .time("connections.max.idle.ms", self.connections_max_idle)
+            .time("metadata.max.age.ms", self.metadata_max_age)
+            .time("reconnect.backoff.ms", self.reconnect_backoff.initial)
+            .time("reconnect.backoff.max.ms", self.reconnect_backoff.max)
+            .time("retry.backoff.ms", self.retry_backoff.initial)
+            .time("retry.backoff.max.ms", self.retry_backoff.max)
+            .with("receive.message.max.bytes", self.max_response_bytes)
+            .with("allow.auto.create.topics", self.allow_auto_create_topics)
     }
 }
 
@@ -88,6 +120,12 @@ pub(crate) fn require_positive(name: &str, value: Duration) -> Result<()> {
 
 pub(crate) fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::config(otherwise())) }
+}
+
+/// `what` starts the sentence.
+#[allow(dead_code, reason = "a build with every feature lacks none")]
+pub(crate) fn needs_feature(what: impl std::fmt::Display, feature: &str) -> Error {
+    Error::config(format!("{what} needs the cargo feature `{feature}`"))
 }
 
 /// For names that travel as the protocol's strings.

@@ -3,7 +3,10 @@
 //! An invalid byte becomes [`INVALID`] and changes nothing around it. The reader of each format
 //! decides whether it matters: not in a comment, but in a key or a value.
 
+use std::path::Path;
+
 use super::error::{Error, Result};
+use super::settings::read_small_file;
 
 /// What stands in the text for a byte that is not valid.
 pub(crate) const INVALID: char = char::REPLACEMENT_CHARACTER;
@@ -23,6 +26,14 @@ pub(crate) fn decode(name: &str, bytes: &[u8]) -> Result<(String, bool)> {
         return Ok((text.into_owned(), has_invalid));
     };
     Err(Error::config(format!("{name} {fault}; save it as UTF-8")))
+}
+
+/// A file that holds one token, without the blanks around it.
+pub(crate) fn read_token(path: &Path) -> Result<String> {
+    let name = path.display().to_string();
+    let (token, _) = decode(&name, &read_small_file(path)?)?;
+    require_valid(&name, &token, &token, "the token")?;
+    Ok(token.trim().to_owned())
 }
 
 /// Fails if `part`, which is cut from `text` and holds only ASCII when sound, has an invalid byte.

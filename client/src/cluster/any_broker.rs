@@ -30,7 +30,7 @@ struct Rotation {
     timeouts: u32,
 }
 
-pub(super) fn bootstrap_servers(context: &Context) -> impl Iterator<Item = Broker> {
+pub(crate) fn bootstrap_servers(context: &Context) -> impl Iterator<Item = Broker> {
     let servers = (1..).zip(&context.settings.bootstrap_servers);
     servers.map(|(number, address)| Broker { id: -number, address: address.clone(), rack: None })
 }
@@ -48,7 +48,9 @@ impl AnyBroker {
         let mut rotation = self.rotation.lock();
         let known = rotation.candidates.iter().filter(|broker| broker.id >= 0);
         let is_listed = |broker: &Broker| snapshot.brokers.get(&broker.id) == Some(broker);
-        if known.clone().count() == snapshot.brokers.len() && known.clone().all(is_listed) {
+        let is_same =
+            known.clone().count() == snapshot.brokers.len() && known.clone().all(is_listed);
+        if is_same && !rotation.candidates.is_empty() {
             return;
         }
         let mut candidates: Vec<_> = snapshot.brokers.values().cloned().collect();

@@ -10,6 +10,7 @@ use ottla_codec::messages::MetadataRequest;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::Shared;
 use super::any_broker::bootstrap_servers;
 use super::merge::merge;
 use super::schedule::Query;
@@ -23,10 +24,40 @@ const STAGGER: Duration = Duration::from_millis(100);
 /// After one server has refused us, how long the others have to disagree. Dead ones never will.
 const SECOND_OPINION: Duration = Duration::from_secs(1);
 
-pub(super) async fn first_snapshot(context: &Arc<Context>) -> Result<Snapshot> {
+/// Tries until a server answers, while the client is in use already. Its waiters see each failure.
+pub(super) async fn join_in_background(shared: &Shared) {
+    let context = &shared.context;
+    let note = |error: &Error| {
+        shared.snapshot.send_modify(|old| Arc::make_mut(old).last_failure = Some(error.clone()));
+    };
+    let mut failures = 0_u32;
+    let snapshot = loop {
+        match first_snapshot(context, note).await {
+            Ok(snapshot) => break snapshot,
+            // Its cause has been noted.
+            Err(error) if error.kind() == ErrorKind::Timeout => {}
+            Err(refusal) => {
+                failures = failures.saturating_add(1);
+                if failures.is_power_of_two() {
+                    tracing::warn!(error = %refusal, failures, "cannot join the cluster");
+                }
+                note(&refusal);
+                tokio::time::sleep(SECOND_OPINION + context.retry_delay(failures)).await;
+            }
+        }
+    };
+    shared.any_broker.learn(&snapshot);
+    shared.snapshot.send_replace(Arc::new(snapshot));
+}
+
+/// Makes the cluster that answers first the client's own. `note` hears of faults that are retried.
+pub(super) async fn first_snapshot(
+    context: &Arc<Context>,
+    note: impl Fn(&Error),
+) -> Result<Snapshot> {
     let (runtime, timeout) = (&context.runtime, context.settings.bootstrap_timeout);
     let (pool, start) = (&Pool::new(context.clone()), runtime.now());
-    let last_cause = &Mutex::new(None);
+    let (last_cause, note) = (&Mutex::new(None), &note);
     let mut servers: Vec<_> = bootstrap_servers(context).collect();
     context.fork_rng().shuffle(&mut servers);
     let stagger = STAGGER.min(timeout / (2 * servers.len() as u32));
@@ -38,7 +69,7 @@ pub(super) async fn first_snapshot(context: &Arc<Context>) -> Result<Snapshot> {
         let mut failures = 0;
         loop {
             match ask(context, pool, &servers[place]).await {
-                Err(error) if may_pass(&error) => *last_cause.lock() = Some(error),
+                Err(error) if may_pass(&error) => note(last_cause.lock().insert(error)),
                 result => return (place, result),
             }
             failures += 1;
@@ -50,7 +81,13 @@ pub(super) async fn first_snapshot(context: &Arc<Context>) -> Result<Snapshot> {
     let (mut refusal, mut refused, mut deadline) = (None, BTreeSet::new(), start + timeout);
     while let Some((place, ended)) = runtime.until(deadline, attempts.next()).await.flatten() {
         let error = match ended {
-            Ok(snapshot) => return Ok(snapshot),
+            Ok(snapshot) => {
+                snapshot
+                    .cluster_id
+                    .iter()
+                    .for_each(|id| context.cluster_identity.start_with(id.clone()));
+                return Ok(snapshot);
+            }
             Err(error) => error,
         };
         refused.insert(place);

@@ -27,6 +27,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use self::any_broker::AnyBroker;
+pub(crate) use self::any_broker::bootstrap_servers;
 use self::coordinator::CoordinatorCache;
 pub(crate) use self::coordinator::CoordinatorKind;
 pub(crate) use self::merge::LeaderHint;
@@ -69,10 +70,10 @@ impl Shared {
 
 impl Cluster {
     pub(crate) async fn connect(context: Arc<Context>) -> Result<Self> {
-        let snapshot = bootstrap::first_snapshot(&context).await?;
-        if let Some(id) = &snapshot.cluster_id {
-            context.cluster_identity.start_with(id.clone());
-        }
+        let snapshot = match context.settings.connects_in_background {
+            true => Snapshot::default(),
+            false => bootstrap::first_snapshot(&context, |_| ()).await?,
+        };
         let shared = Shared::new(context.clone(), snapshot);
         let (stop, stopped) = tokio::sync::oneshot::channel();
         let survivor = shared.clone();

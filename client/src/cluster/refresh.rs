@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use tracing::{debug, error};
 
 use super::Shared;
+use super::bootstrap::join_in_background;
 use super::merge::merge;
 use super::recovery::Recovery;
 use super::replacement::Replacement;
@@ -33,6 +34,9 @@ pub(super) async fn run(shared: Arc<Shared>, stopped: oneshot::Receiver<()>) {
 /// Ends only with an error that finishes the client.
 async fn keep_fresh(shared: &Shared) -> Error {
     let (context, settings) = (&shared.context, &shared.context.settings);
+    if settings.connects_in_background {
+        join_in_background(shared).await;
+    }
     let (max_age, backoff) = (settings.metadata_max_age, settings.retry_backoff);
     let mut schedule = Schedule::new(Instant::now(), max_age, backoff, context.fork_rng());
     let mut replacement = Replacement::default();

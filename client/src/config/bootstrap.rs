@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use super::security::layers;
+use super::properties::layers;
 use crate::base::error::{Error, Result};
 use crate::base::settings::require;
 use crate::net::Address;

@@ -13,8 +13,10 @@ use crate::base::settings::{
     ClientSettings, capped, put, require, require_positive, require_short,
 };
 use crate::net::sasl::Sasl;
-use crate::net::{Connector, TcpConnector};
-use crate::net::{Context, IoThreads, Security, WallClock};
+use crate::net::{Connector, Context, IoThreads, Rewrite, Security, WallClock};
+
+/// Azure closes a connection after four idle minutes, and tells neither end.
+const MAX_IDLE_ON_AZURE: Duration = Duration::from_secs(230);
 
 /// The settings of a [`Client`](crate::Client), which all its producers and consumers share.
 ///
@@ -24,9 +26,11 @@ use crate::net::{Context, IoThreads, Security, WallClock};
 pub struct ClientBuilder {
     settings: ClientSettings,
     bootstrap_servers: String,
+    has_max_idle: bool,
     properties: Properties,
     security: Chosen,
     connector: Option<Arc<dyn Connector>>,
+    rewrite: Option<Rewrite>,
     runtime: Option<Handle>,
     io_threads: Option<usize>,
     max_cpu_jobs: Option<usize>,
@@ -42,9 +46,10 @@ impl ClientBuilder {
     /// [warnings](Properties::warnings) are logged.
     pub fn properties(mut self, properties: &Properties) -> Self {
         properties.log_warnings();
-        self.settings.apply(properties);
-        put(&mut self.bootstrap_servers, properties.parsed("bootstrap.servers"));
         self.properties.merge(properties.clone());
+        self.settings.apply(properties, &self.properties);
+        put(&mut self.bootstrap_servers, properties.parsed("bootstrap.servers"));
+        self.has_max_idle |= properties.get("connections.max.idle.ms").is_some();
         self
     }
 
@@ -87,6 +92,18 @@ impl ClientBuilder {
         self
     }
 
+    /// Lets a service start while Kafka is down: `build` checks the settings and returns at once,
+    /// and the client keeps trying to reach the cluster. Default: false.
+    ///
+    /// The `build` of its producers and consumers does not wait either, though
+    /// `build_transactional` must. Calls then wait as in any outage, and
+    /// [`Client::health`](crate::Client::health) says why.
+    #[doc(alias = "bootstrap.in.background", alias = "lazy")]
+    pub fn connect_in_background(mut self, in_background: bool) -> Self {
+        self.settings.connects_in_background = in_background;
+        self
+    }
+
     /// How long one connection may take, from the DNS lookup to the end of the handshake.
     /// Default: 10 s.
     #[doc(alias = "socket.connection.setup.timeout.ms")]
@@ -97,7 +114,7 @@ impl ClientBuilder {
 
     /// How long one request may take before its connection is closed and it is tried again.
     /// Default: 30 s.
-    #[doc(alias = "request.timeout.ms")]
+    #[doc(alias = "request.timeout.ms", alias = "socket.timeout.ms")]
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.settings.request_timeout = capped(timeout);
         self
@@ -137,10 +154,11 @@ impl ClientBuilder {
         self
     }
 
-    /// How long an unused connection stays open. Default: 9 minutes.
+    /// How long an unused connection stays open. Default: 9 minutes, or 230 s if a bootstrap server
+    /// is named as Azure names its own.
     #[doc(alias = "connections.max.idle.ms")]
     pub fn connections_max_idle(mut self, idle: Duration) -> Self {
-        self.settings.connections_max_idle = capped(idle);
+        (self.settings.connections_max_idle, self.has_max_idle) = (capped(idle), true);
         self
     }
 
@@ -174,6 +192,24 @@ impl ClientBuilder {
     #[doc(alias = "receive.message.max.bytes")]
     pub fn max_response_bytes(mut self, bytes: usize) -> Self {
         self.settings.max_response_bytes = bytes;
+        self
+    }
+
+    /// Sends connections elsewhere than to the host and port that a broker advertises, or that a
+    /// bootstrap server has: to a tunnel, say, or to a private link. Certificates and Kerberos
+    /// still go by the advertised name. The function runs for each dial, and must not block.
+    ///
+    /// ```
+    /// let builder = ottla::Client::builder().rewrite_addresses(|host, port| match host {
+    ///     "kafka-1.internal" => ("127.0.0.1".to_owned(), 19092),
+    ///     _ => (host.to_owned(), port),
+    /// });
+    /// ```
+    pub fn rewrite_addresses(
+        mut self,
+        rewrite: impl Fn(&str, u16) -> (String, u16) + Send + Sync + 'static,
+    ) -> Self {
+        self.rewrite = Some(Arc::new(rewrite));
         self
     }
 
@@ -231,6 +267,11 @@ impl ClientBuilder {
     pub(crate) fn into_parts(self) -> Result<(Context, Properties)> {
         let mut settings = self.settings;
         settings.bootstrap_servers = bootstrap::parse(&self.bootstrap_servers)?;
+        let mut hosts = settings.bootstrap_servers.iter().map(|it| it.host.to_ascii_lowercase());
+        if !self.has_max_idle && hosts.any(|it| it.contains("azure") || it.contains(".servicebus."))
+        {
+            settings.connections_max_idle = MAX_IDLE_ON_AZURE;
+        }
         check(&settings)?;
         let security = Security::resolve(self.security, &self.properties)?;
         bootstrap::check_prefixes(&self.bootstrap_servers, security.protocol())?;
@@ -245,10 +286,12 @@ impl ClientBuilder {
             security,
             cluster_identity: Default::default(),
             stats: Mutex::default(),
+            faults: Mutex::default(),
             built: runtime.now(),
             runtime,
             io_threads: IoThreads::new(io_threads),
-            connector: self.connector.unwrap_or_else(|| Arc::new(TcpConnector)),
+            connector: self.connector,
+            rewrite: self.rewrite,
             wall_clock: self.wall_clock,
             rng: Mutex::new(fastrand::Rng::with_seed(self.seed.unwrap_or_else(random_seed))),
         };

@@ -52,7 +52,7 @@ pub use api::stream_record::StreamRecord;
 pub(crate) use membership::RENEW_EVERY;
 pub use settings::{GroupProtocol, IsolationLevel, OffsetReset};
 pub(crate) use shared::MAX_RETURNS;
-pub use types::{ConsumerMetrics, Lost, LostReason, Reset, ResetReason};
+pub use types::{ConsumedTopicMetrics, ConsumerMetrics, Lost, LostReason, Reset, ResetReason};
 
 pub use crate::fetch::record::{ConsumerRecord, Headers, OwnedRecord, TimestampType};
 pub use crate::fetch::typed::DeserializeError;

@@ -5,9 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-use ottla_codec::{
-    BatchHeader, BatchRun, CheckedRecords, Compression, Decompressor, RawBatch, RecordIndex,
-};
+use ottla_codec::{BatchHeader, BatchRun, CheckedRecords, Decompressor, RawBatch, RecordIndex};
 
 use super::aborted::AbortedTransactions;
 use super::budget::Charge;
@@ -160,14 +158,14 @@ impl<T> Job<T> {
 impl Output<'_> {
     /// Returns whether there was room for the batch.
     fn add(&mut self, batch: &RawBatch<&[u8]>, index: usize) -> Result<bool, ottla_codec::Error> {
-        let (header, start) = (batch.header, self.buffer.len());
+        let start = self.buffer.len();
         let limit = match self.overdraws && start == 0 {
             true => self.batch_limit,
             false => self.batch_limit.min(self.room.saturating_sub(start)),
         };
         let out = &mut self.buffer;
-        match self.decompressor.decompress(header.compression, batch.records(), limit, out) {
-            Ok(()) => {
+        match batch.unpack(self.decompressor, limit, out) {
+            Ok(header) => {
                 let (fetched, records) = (batch.bytes().len(), start..out.len());
                 self.batches.push(Decompressed { index, header, fetched, records });
             }
@@ -219,14 +217,15 @@ impl<T> Step<T> {
                 batch.check_crc()?;
             }
             let is_shown = !aborted.hides(batch)? && header.count > 0;
-            if is_shown
+            let is_plain = is_shown && batch.is_plain();
+            if is_plain
                 && let Some(run) = &mut run
                 && run.add(batch)?
             {
                 return Ok(true);
             }
             end_run(&mut run, unpacked);
-            if is_shown && header.compression == Compression::None {
+            if is_plain {
                 run = Some(BatchRun::start(buffer, batch)?);
                 return Ok(true);
             }

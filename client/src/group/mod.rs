@@ -6,5 +6,6 @@
 
 pub(crate) mod coordinator;
 pub(crate) mod heartbeat_loop;
+mod pattern;
 pub(crate) mod subscription;
 pub(crate) mod topics;

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use regex_lite::Regex;
 use tokio::time::Instant;
 
+use super::pattern::Pattern;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::ids::{TopicPartition, check_topic_name};
 use crate::cluster::{Cluster, Snapshot, TopicWatch};
@@ -19,7 +19,7 @@ pub(crate) struct Subscription {
 
 pub(crate) enum Selection {
     Topics(BTreeSet<Arc<str>>),
-    Pattern(Regex),
+    Pattern(Pattern),
     Partitions(BTreeSet<TopicPartition>),
 }
 
@@ -48,6 +48,22 @@ impl SubscriptionRequest {
         matches!(self, Self::Topics { by_group: true, .. } | Self::Pattern(_))
     }
 
+    /// The checks that need no broker.
+    pub(crate) fn check_form(&self) -> Result<()> {
+        match self {
+            Self::Topics { names, .. } => names.iter().try_for_each(|name| {
+                check_topic_name(name).map_err(|error| match name.starts_with('^') {
+                    true => error.context("a pattern goes to subscribe_pattern"),
+                    false => error,
+                })
+            }),
+            Self::Partitions(partitions) => partitions
+                .iter()
+                .try_for_each(|it| check_index(it).and_then(|()| check_topic_name(&it.topic))),
+            Self::Pattern(pattern) => Pattern::new(pattern).map(drop),
+        }
+    }
+
     /// Waits for its topics' metadata. The watches keep those topics in the cluster's snapshot.
     pub(crate) async fn check(
         self,
@@ -62,17 +78,15 @@ impl SubscriptionRequest {
                 (names.iter().map(|name| (name.clone(), None)).collect(), Selection::Topics(names))
             }
             Self::Partitions(partitions) => {
-                partitions.iter().try_for_each(check_index)?;
                 let needs = partitions.iter().map(|it| (it.topic.clone(), Some(it.partition)));
                 (needs.collect(), Selection::Partitions(partitions))
             }
             Self::Pattern(pattern) => {
-                let selection = Selection::Pattern(compile(&pattern)?);
+                let selection = Selection::Pattern(Pattern::new(&pattern)?);
                 let watch = watch_all(cluster, deadline).await?;
                 return Ok((Subscription { selection, by_group }, vec![watch]));
             }
         };
-        needs.keys().try_for_each(|name| check_topic_name(name))?;
         let watches = needs.keys().map(|name| cluster.watch_topic(name.clone())).collect();
         for (name, partition) in needs {
             if allow_missing {
@@ -116,11 +130,4 @@ pub(crate) fn check_index(partition: &TopicPartition) -> Result<()> {
     }
     let error = Error::new(ErrorKind::UnknownPartition, "a partition's index cannot be negative");
     Err(error.with_partition(partition))
-}
-
-fn compile(pattern: &str) -> Result<Regex> {
-    // Compiled alone first, so that it cannot close the group that anchors it.
-    Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$"))).map_err(|cause| {
-        Error::config(format!("the topic pattern {pattern:?} is not valid")).with_source(cause)
-    })
 }

@@ -28,11 +28,14 @@ pub(crate) struct SubscribedTopics {
     version: u64,
     /// How often to ask again, since a topic has left the pattern: a broker that lags may omit it.
     rechecks: u8,
+    /// That the pattern matches nothing.
+    has_warned: bool,
 }
 
 impl SubscribedTopics {
     pub(crate) fn new(snapshot: Arc<Snapshot>) -> Self {
-        Self { subscription: None, snapshot, names: Arc::default(), version: 1, rechecks: 0 }
+        let (subscription, names) = (None, Arc::default());
+        Self { subscription, snapshot, names, version: 1, rechecks: 0, has_warned: false }
     }
 
     /// It is the same `Arc` for as long as the names are the same.
@@ -77,7 +80,7 @@ impl SubscribedTopics {
     /// Returns the topics that this adds.
     pub(crate) fn replace(&mut self, subscription: Subscription) -> BTreeSet<Arc<str>> {
         let before = self.names.clone();
-        self.subscription = Some(subscription);
+        (self.subscription, self.has_warned) = (Some(subscription), false);
         self.resolve();
         self.names.difference(&before).cloned().collect()
     }
@@ -121,7 +124,13 @@ impl SubscribedTopics {
                     !is_gone && !topic.partitions.is_empty()
                 };
                 let topics = self.snapshot.topics.values().filter(|it| !it.internal && exists(it));
-                topics.filter(|it| pattern.is_match(&it.name)).map(|it| it.name.clone()).collect()
+                let topics = Vec::from_iter(topics.map(|it| &it.name));
+                let matched = topics.iter().copied().filter(|it| pattern.is_match(it));
+                let names = BTreeSet::from_iter(matched.cloned());
+                if !std::mem::replace(&mut self.has_warned, names.is_empty()) && names.is_empty() {
+                    tracing::warn!("{}", pattern.explain_miss(topics.iter().map(|it| &***it)));
+                }
+                names
             }
         };
         if names != *self.names {

@@ -1,16 +1,22 @@
 //! What every task of one client shares.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
+use crate::base::address::{Address, Broker};
+use crate::base::effective::EffectiveSettings;
+use crate::base::error::Error;
 use crate::base::runtime::Runtime;
 use crate::base::settings::ClientSettings;
 use crate::base::wall_clock;
 use crate::net::{ClientMetrics, ClusterIdentity, Connector, IoThreads, Security};
 
 pub(crate) type WallClock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
+pub(crate) type Rewrite = Arc<dyn Fn(&str, u16) -> (String, u16) + Send + Sync>;
 
 /// The settings, and the client's only ways to the network, time and chance.
 pub(crate) struct Context {
@@ -18,15 +24,34 @@ pub(crate) struct Context {
     pub(crate) security: Security,
     pub(crate) cluster_identity: ClusterIdentity,
     pub(crate) stats: Mutex<ClientMetrics>,
-    pub(crate) built: tokio::time::Instant,
+    /// By broker id: why a dial or a connection last failed, and when.
+    pub(crate) faults: Mutex<BTreeMap<i32, (Error, Instant)>>,
+    pub(crate) built: Instant,
     pub(crate) runtime: Runtime,
     pub(crate) io_threads: IoThreads,
-    pub(crate) connector: Arc<dyn Connector>,
+    /// `None` is DNS and TCP.
+    pub(crate) connector: Option<Arc<dyn Connector>>,
+    pub(crate) rewrite: Option<Rewrite>,
     pub(crate) wall_clock: Option<WallClock>,
     pub(crate) rng: Mutex<fastrand::Rng>,
 }
 
 impl Context {
+    pub(crate) fn describe(&self) -> EffectiveSettings {
+        self.settings.describe(self.security.description.clone())
+    }
+
+    /// Where connections to `address` go.
+    pub(crate) fn route(&self, address: &Address) -> Address {
+        let Some(rewrite) = &self.rewrite else { return address.clone() };
+        let (host, port) = rewrite(&address.host, address.port);
+        Address { host: host.into(), port }
+    }
+
+    pub(super) fn note_fault(&self, broker: &Broker, error: &Error) {
+        self.faults.lock().insert(broker.id, (error.clone(), Instant::now()));
+    }
+
     /// A generator for one task or state machine.
     pub(crate) fn fork_rng(&self) -> fastrand::Rng {
         self.rng.lock().fork()

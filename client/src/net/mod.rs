@@ -3,11 +3,13 @@
 //! A [`Connector`] opens a socket, and `connection` takes it through `tls`, versions, `sasl` and a
 //! check of the cluster's `identity`. A [`Pool`] keeps one [`Connection`] a broker for one kind of
 //! traffic. Busy connections move to I/O `threads`, and their `tcp` sockets follow. `low_water`
-//! lets a socket sleep through the pieces of a reply.
+//! lets a socket sleep through the pieces of a reply. `http` serves logins that fetch credentials.
 
 mod connection;
 mod connector;
 mod context;
+#[cfg(any(feature = "aws", feature = "oidc"))]
+mod http;
 mod identity;
 mod low_water;
 mod pool;
@@ -21,16 +23,16 @@ pub(crate) mod tls;
 
 pub(crate) use crate::base::address::{Address, Broker};
 pub(crate) use connection::Connection;
+pub use connection::handshake::ConnectionStep;
 pub(crate) use connection::handshake::{
-    FIRST_METADATA_VERSION_WITH_TOPIC_IDS, Peer, identify, missing_login,
+    FIRST_METADATA_VERSION_WITH_TOPIC_IDS, Peer, identify, missing_login, open_step_by_step,
 };
-pub(crate) use connector::TcpConnector;
 pub use connector::{Connector, Socket};
-pub(crate) use context::{Context, WallClock};
+pub(crate) use context::{Context, Rewrite, WallClock};
 pub(crate) use identity::ClusterIdentity;
 pub(crate) use pool::Pool;
-pub(crate) use security::{STORES, Security};
-pub use stats::{ClientMetrics, RequestMetrics};
+pub(crate) use security::Security;
+pub use stats::{BrokerMetrics, ClientMetrics, RequestMetrics};
 pub(crate) use threads::IoThreads;
 
 /// An owned string in the form that messages carry.

@@ -137,7 +137,9 @@ fn report_dial(context: &Context, broker: &Broker, error: Option<&Error>, earlie
     let mut stats = context.stats.lock();
     stats.failed_dials += 1;
     stats.failed_authentications += u64::from(error.kind() == ErrorKind::Authentication);
+    stats.of_broker(broker.id).failed_dials += 1;
     drop(stats);
+    context.note_fault(broker, error);
     // A long outage fills no log.
     let failures = earlier_failures.saturating_add(1);
     if failures.is_power_of_two() {

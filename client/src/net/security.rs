@@ -6,17 +6,13 @@ use std::sync::Arc;
 use super::sasl::Sasl;
 #[cfg(feature = "tls")]
 use super::tls::Encryptor;
-
-/// The advice for someone who gives us one of Java's key stores.
-pub(crate) const STORES: &str = "JKS and PKCS12 stores cannot be read. Convert one to PEM with \
-    `keytool -importkeystore -srckeystore FILE -destkeystore store.p12 -deststoretype PKCS12` and \
-    `openssl pkcs12 -in store.p12 -nodes -out store.pem`. If the brokers' CA is a public one, \
-    leave the trust store out";
+use crate::base::effective::EffectiveSettings;
 
 pub(crate) struct Security {
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<Arc<Encryptor>>,
     pub(crate) sasl: Option<Sasl>,
+    pub(crate) description: EffectiveSettings,
 }
 
 impl Security {

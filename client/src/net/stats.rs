@@ -1,7 +1,10 @@
 //! What a client's connections have done.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
+
+use tokio::time::Instant;
 
 use crate::base::rates::subtract;
 
@@ -27,6 +30,19 @@ pub struct ClientMetrics {
     pub(crate) bytes_received: u64,
     pub(crate) throttle_time: Duration,
     pub(crate) requests: BTreeMap<&'static str, RequestMetrics>,
+    /// With the bootstrap servers, under negative ids.
+    pub(crate) brokers: BTreeMap<i32, BrokerMetrics>,
+}
+
+/// One broker's part of [`ClientMetrics`].
+#[derive(Clone, Debug, Default)]
+pub struct BrokerMetrics {
+    pub(crate) connections_open: u64,
+    pub(crate) failed_dials: u64,
+    pub(crate) bytes_sent: u64,
+    pub(crate) bytes_received: u64,
+    pub(crate) requests: RequestMetrics,
+    pub(crate) last_answer: Option<Instant>,
 }
 
 /// What became of the requests of one kind.
@@ -38,16 +54,38 @@ pub struct RequestMetrics {
 }
 
 impl ClientMetrics {
-    pub(super) fn answered(&mut self, api: &'static str, latency: Duration) {
-        let requests = self.requests.entry(api).or_default();
-        let micros = latency.as_micros();
-        requests.buckets[LATENCY_BOUNDS_MICROS.partition_point(|&end| u128::from(end) < micros)] +=
-            1;
-        requests.total_latency += latency;
+    pub(super) fn of_broker(&mut self, id: i32) -> &mut BrokerMetrics {
+        self.brokers.entry(id).or_default()
     }
 
-    pub(super) fn unanswered(&mut self, api: &'static str) {
+    pub(super) fn sent(&mut self, broker: i32, bytes: u64) {
+        self.bytes_sent += bytes;
+        self.of_broker(broker).bytes_sent += bytes;
+    }
+
+    /// `times` runs from the request to its reply.
+    pub(super) fn answered(
+        &mut self,
+        broker: i32,
+        api: &'static str,
+        bytes: u64,
+        times: Range<Instant>,
+    ) {
+        let latency = times.end - times.start;
+        self.bytes_received += bytes;
+        self.requests.entry(api).or_default().count(latency);
+        let broker = self.of_broker(broker);
+        broker.bytes_received += bytes;
+        broker.requests.count(latency);
+        // A broker answers these even to a client that it will not let in.
+        if api != "ApiVersions" && !api.starts_with("Sasl") {
+            broker.last_answer = Some(times.end);
+        }
+    }
+
+    pub(super) fn unanswered(&mut self, broker: i32, api: &'static str) {
         self.requests.entry(api).or_default().failed += 1;
+        self.of_broker(broker).requests.failed += 1;
     }
 
     /// What has happened since an earlier snapshot. Open connections and threads stay as they are
@@ -69,10 +107,12 @@ impl ClientMetrics {
         );
         for (api, now) in &mut difference.requests {
             let Some(before) = earlier.requests.get(api) else { continue };
-            *now = subtract!(now, before, failed, total_latency);
-            for (count, earlier) in now.buckets.iter_mut().zip(before.buckets) {
-                *count = count.saturating_sub(earlier);
-            }
+            *now = now.since(before);
+        }
+        for (id, now) in &mut difference.brokers {
+            let Some(before) = earlier.brokers.get(id) else { continue };
+            *now = subtract!(now, before, failed_dials, bytes_sent, bytes_received);
+            now.requests = now.requests.since(&before.requests);
         }
         difference
     }
@@ -87,7 +127,8 @@ impl ClientMetrics {
         self.io_threads
     }
 
-    /// Connections that are open now.
+    /// Connections that are open now, whether or not their brokers answer. For that, see
+    /// [`Client::health`](crate::Client::health).
     #[doc(alias = "connection-count")]
     pub fn connections_open(&self) -> u64 {
         self.connections_open
@@ -148,9 +189,55 @@ impl ClientMetrics {
     pub fn request(&self, api: &str) -> Option<&RequestMetrics> {
         self.requests.get(api)
     }
+
+    /// Each broker that was dialled, by its id. Bootstrap servers count only in the totals.
+    pub fn brokers(&self) -> impl Iterator<Item = (i32, &BrokerMetrics)> {
+        self.brokers.range(0..).map(|(id, metrics)| (*id, metrics))
+    }
+}
+
+impl BrokerMetrics {
+    /// Connections that are open now.
+    pub fn connections_open(&self) -> u64 {
+        self.connections_open
+    }
+
+    /// Attempts to connect that failed, at any step from DNS to the login.
+    pub fn failed_dials(&self) -> u64 {
+        self.failed_dials
+    }
+
+    /// Bytes of requests, before encryption.
+    pub fn bytes_sent(&self) -> u64 {
+        self.bytes_sent
+    }
+
+    /// Bytes of replies, after decryption.
+    pub fn bytes_received(&self) -> u64 {
+        self.bytes_received
+    }
+
+    /// Requests of all kinds together.
+    pub fn requests(&self) -> &RequestMetrics {
+        &self.requests
+    }
 }
 
 impl RequestMetrics {
+    fn count(&mut self, latency: Duration) {
+        let micros = latency.as_micros();
+        self.buckets[LATENCY_BOUNDS_MICROS.partition_point(|&end| u128::from(end) < micros)] += 1;
+        self.total_latency += latency;
+    }
+
+    fn since(&self, earlier: &Self) -> Self {
+        let mut difference = subtract!(self, earlier, failed, total_latency);
+        for (count, earlier) in difference.buckets.iter_mut().zip(earlier.buckets) {
+            *count = count.saturating_sub(earlier);
+        }
+        difference
+    }
+
     /// Requests that got a reply, whatever it said.
     pub fn answered(&self) -> u64 {
         self.buckets.iter().sum()

@@ -31,6 +31,8 @@ mod state;
 mod transaction;
 
 pub use accumulator::{KeyHash, PartitionQuery, Partitioner, Partitioning};
-pub use api::{Acks, Compression, Producer, ProducerBuilder, ProducerMetrics};
+pub use api::{
+    Acks, Compression, ProducedTopicMetrics, Producer, ProducerBuilder, ProducerMetrics,
+};
 pub use delivery::{Delivery, RecordMetadata};
 pub use transaction::{Transaction, TransactionalProducer};

@@ -16,6 +16,7 @@ use super::exit::CALLBACK_PATIENCE;
 use super::sender::Sender;
 use super::state::{Piece, Pieces, Serial};
 use super::transaction::Coordinator;
+use crate::base::effective::EffectiveSettings;
 use crate::base::error::{Error, Result};
 use crate::base::exit::ExitGuard;
 use crate::base::runtime::Runtime;
@@ -71,11 +72,13 @@ impl Running {
         settings: Settings,
         partitioner: Option<Arc<dyn Partitioner>>,
     ) -> Result<Arc<Self>> {
-        settings.check()?;
+        let settings = settings.complete()?;
         let last_fault = LastFault::default();
         let coordinator = Coordinator::new(cluster.clone(), &settings, last_fault.clone());
-        let registration = match settings.idempotence {
-            true => Some(coordinator.register(cluster.context().settings.api_timeout).await?),
+        let client = &cluster.context().settings;
+        let waits = settings.transactional_id.is_some() || !client.connects_in_background;
+        let registration = match settings.idempotence && waits {
+            true => Some(coordinator.register(client.api_timeout).await?),
             false => None,
         };
         let runtime = cluster.context().runtime.clone();
@@ -151,6 +154,10 @@ impl Shared {
         ProducerMetrics { elapsed, buffer_bytes_used, ..self.metrics.lock().clone() }
     }
 
+    pub(crate) fn describe(&self) -> EffectiveSettings {
+        self.settings.describe(self.cluster.context().describe())
+    }
+
     /// Waits until every record accepted so far is settled, and its callbacks have run.
     pub(crate) async fn flush(&self) -> Result<()> {
         let mut settled_below = self.settled_below.subscribe();
@@ -218,10 +225,10 @@ impl Shared {
             None => (0, None),
         };
         self.budget.note_result(&queue.account, failed == 0);
+        let bytes = memory.as_ref().map_or(0, Bytes::len) as u64;
+        let (written, failed) = (u64::from(records - failed), u64::from(failed));
+        self.metrics.lock().count(&queue.partition.topic, written, failed, bytes);
         outcome.settle(pieces, failure, memory);
-        let mut metrics = self.metrics.lock();
-        metrics.records_written += u64::from(records - failed);
-        metrics.records_failed += u64::from(failed);
     }
 
     /// Fails whatever the sender left behind. With `doubt`, some of it may have been sent.

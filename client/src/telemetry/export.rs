@@ -10,8 +10,9 @@ use crate::net::stats::LATENCY_BOUNDS_MICROS;
 use crate::producer::ProducerMetrics;
 
 impl ClientMetrics {
-    /// Sets the `ottla_client_*` and `ottla_request_*` series of the installed [`metrics`]
-    /// recorder, with the label `client` set to `name`. Call it at each scrape, or on a timer.
+    /// Sets the `ottla_client_*`, `ottla_broker_*` and `ottla_request_*` series of the installed
+    /// [`metrics`] recorder, with the label `client` set to `name`. Call it at each scrape, or on a
+    /// timer.
     ///
     /// The feature `metrics` always means version 0.25 of that crate, whose recorder is its own.
     pub fn export(&self, name: &str) {
@@ -26,6 +27,16 @@ impl ClientMetrics {
         client.total("ottla_client_sent_bytes_total", self.bytes_sent());
         client.total("ottla_client_received_bytes_total", self.bytes_received());
         client.time("ottla_client_throttle_seconds_total", self.throttle_time());
+        for (id, broker) in self.brokers() {
+            let (series, requests) = (client.with("broker", &id.to_string()), broker.requests());
+            series.level("ottla_broker_connections", broker.connections_open() as f64);
+            series.total("ottla_broker_failed_dials_total", broker.failed_dials());
+            series.total("ottla_broker_sent_bytes_total", broker.bytes_sent());
+            series.total("ottla_broker_received_bytes_total", broker.bytes_received());
+            series.total("ottla_broker_replies_total", requests.answered());
+            series.time("ottla_broker_reply_seconds_total", requests.total_latency);
+            series.total("ottla_broker_request_failures_total", requests.failed());
+        }
         for (api, requests) in self.requests() {
             let series = client.with("api", api);
             series.total("ottla_request_failures_total", requests.failed());
@@ -54,6 +65,12 @@ impl ProducerMetrics {
         series.total("ottla_producer_requests_total", self.requests());
         series.total("ottla_producer_retries_total", self.retries());
         series.level("ottla_producer_buffer_bytes", self.buffer_bytes_used() as f64);
+        for (name, topic) in self.topics() {
+            let series = series.with("topic", name);
+            series.total("ottla_producer_topic_records_written_total", topic.records_written());
+            series.total("ottla_producer_topic_records_failed_total", topic.records_failed());
+            series.total("ottla_producer_topic_bytes_total", topic.bytes());
+        }
     }
 }
 
@@ -84,6 +101,12 @@ impl ConsumerMetrics {
         let lags = || self.lags().map(|(_, lag)| lag as f64);
         series.level("ottla_consumer_records_lag_max", lags().reduce(f64::max).unwrap_or(f64::NAN));
         series.level("ottla_consumer_records_lag", lags().fold(0.0, |sum, lag| sum + lag));
+        for (name, topic) in self.topics() {
+            let series = series.with("topic", name);
+            series.total("ottla_consumer_topic_records_total", topic.records());
+            series.total("ottla_consumer_topic_bytes_total", topic.bytes());
+            series.level("ottla_consumer_topic_records_lag", topic.lag().unwrap_or(0) as f64);
+        }
     }
 }
 

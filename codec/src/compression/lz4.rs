@@ -72,10 +72,10 @@ struct Descriptor {
 
 impl Descriptor {
     fn take(input: &mut &[u8]) -> Result<Self, Error> {
+        let start = *input;
         if take_array(input)? != MAGIC {
             return Err(Error::malformed("a frame starts with the wrong magic number"));
         }
-        let start = *input;
         let [flags, sizes] = take_array(input)?;
         let size_code = sizes >> 4;
         if flags & VERSION_MASK != VERSION_1 || !(4..=7).contains(&size_code) {
@@ -85,8 +85,11 @@ impl Descriptor {
             return Err(Error::unsupported("a frame needs a dictionary"));
         }
         let content_size = (flags & CONTENT_SIZE != 0).then(|| take_array(input)).transpose()?;
-        let hash = XxHash32::oneshot(0, &start[..start.len() - input.len()]);
-        if take_array(input)? != [(hash >> 8) as u8] {
+        let read = &start[..start.len() - input.len()];
+        let [stored] = take_array(input)?;
+        let is_hash_of = |bytes| stored == (XxHash32::oneshot(0, bytes) >> 8) as u8;
+        // In message format v0, Kafka hashed the magic number too (KIP-57).
+        if !is_hash_of(&read[MAGIC.len()..]) && !is_hash_of(read) {
             return Err(Error::new(ErrorKind::Checksum, "a frame header fails its checksum"));
         }
         let max_block_len = 1 << (8 + 2 * size_code);

@@ -2,12 +2,14 @@
 //!
 //! Writing goes [`BatchBuilder`], then [`SealedBatch`]; reading goes [`RawBatch`], then
 //! [`CheckedRecords`], then [`RecordView`]. Neither allocates per record. A [`BatchRun`] makes one
-//! `CheckedRecords` of several small batches.
+//! `CheckedRecords` of several small batches. A message in the older formats is a `RawBatch` too, and
+//! `legacy` turns it into v2 records as it is unpacked.
 
 mod builder;
 mod checked;
 mod headers;
 mod layout;
+mod legacy;
 mod raw;
 mod run;
 mod sealed;

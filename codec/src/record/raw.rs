@@ -6,11 +6,12 @@ use std::ops::Deref;
 use bytes::{Buf, Bytes};
 
 use super::layout::prefetch_after;
+use super::legacy;
 use super::{
     ATTRIBUTES_AT, BATCH_HEADER_LEN, COMPRESSION_MASK, CONTROL, CRC_AT, LOG_APPEND_TIME,
     LOG_OVERHEAD, MAGIC, MAGIC_AT, TRANSACTIONAL,
 };
-use crate::{Compression, Error, ErrorKind};
+use crate::{Compression, Decompressor, Error, ErrorKind};
 
 /// The header of a fetched batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,12 +109,13 @@ impl<'a> RawBatch<&'a [u8]> {
         let mut fields = &start[..];
         let (offset, length, magic) = (fields.get_i64(), fields.get_i32(), start[MAGIC_AT]);
         // Too short for any format means damage, such as a run of zeros, and not format v0.
-        if magic < MAGIC && length >= 14 {
-            let cause = format!(
-                "is in message format v{magic} (magic {magic}), from before Kafka 0.11; \
-                 only v2 is supported"
-            );
-            return Err(batch_error(ErrorKind::Unsupported, offset, cause));
+        if magic < MAGIC && length >= legacy::MIN_LENGTH {
+            let Some((bytes, rest)) = input.split_at_checked(LOG_OVERHEAD + length as usize) else {
+                return Ok(None);
+            };
+            let header = legacy::header(bytes)?;
+            *input = rest;
+            return Ok(Some(Self { header, bytes }));
         }
         if length < (BATCH_HEADER_LEN - LOG_OVERHEAD) as i32 {
             let cause = format!("has the impossible length {length}");
@@ -154,15 +156,47 @@ impl RawBatch {
     /// The [records](Self::records) as a share of their buffer.
     #[inline]
     pub fn payload(&self) -> Bytes {
-        self.bytes.slice(BATCH_HEADER_LEN..)
+        self.bytes.slice_ref(self.records())
     }
 }
 
 impl<B: Deref<Target = [u8]>> RawBatch<B> {
-    /// Checks the CRC-32C, which covers the header from its attributes on, and the payload.
+    /// Whether it is one message in format v0 or v1, from before Kafka 0.11. If that is compressed
+    /// it wraps others, and its header has only the last one's offset.
+    #[inline]
+    pub fn is_legacy(&self) -> bool {
+        self.bytes[MAGIC_AT] < MAGIC
+    }
+
+    /// Whether its [records](Self::records) can be read where they lie.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.header.compression == Compression::None && !self.is_legacy()
+    }
+
+    /// Appends its records to `out`, uncompressed and in format v2, or nothing if it fails. Returns
+    /// the header that goes with them. `limit` is as for [`Decompressor::decompress`].
+    pub fn unpack(
+        &self,
+        decompressor: &mut Decompressor,
+        limit: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<BatchHeader, Error> {
+        if self.is_legacy() {
+            return legacy::convert(&self.bytes, decompressor, limit, out);
+        }
+        decompressor.decompress(self.header.compression, self.records(), limit, out)?;
+        Ok(self.header)
+    }
+
+    /// Checks the CRC, which covers the header from its attributes on, and the payload.
     pub fn check_crc(&self) -> Result<(), Error> {
-        let stored = (&self.bytes[CRC_AT..]).get_u32();
-        let computed = crc32c::crc32c(&self.bytes[ATTRIBUTES_AT..]);
+        let (stored, computed) = match self.is_legacy() {
+            true => legacy::checksums(&self.bytes),
+            false => {
+                ((&self.bytes[CRC_AT..]).get_u32(), crc32c::crc32c(&self.bytes[ATTRIBUTES_AT..]))
+            }
+        };
         if stored == computed {
             return Ok(());
         }
@@ -170,10 +204,10 @@ impl<B: Deref<Target = [u8]>> RawBatch<B> {
         Err(batch_error(ErrorKind::Checksum, self.header.base_offset, cause))
     }
 
-    /// The records, compressed as the header says.
+    /// The records, compressed as the header says. A [legacy](Self::is_legacy) message has none here.
     #[inline]
     pub fn records(&self) -> &[u8] {
-        &self.bytes[BATCH_HEADER_LEN..]
+        if self.is_legacy() { &[] } else { &self.bytes[BATCH_HEADER_LEN..] }
     }
 
     /// The whole batch, with its header.

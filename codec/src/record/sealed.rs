@@ -10,6 +10,9 @@ use super::{
 };
 use crate::{Compression, Decompressor, Error};
 
+/// Some of a batch's records, as [`BatchBuilder::finish`] gives them.
+type Piece = (Vec<u8>, BatchInfo);
+
 /// The producer identity and sequence under which a batch is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
@@ -73,22 +76,26 @@ impl SealedBatch {
     /// Two uncompressed halves with every record's timestamp, key, value and headers kept.
     ///
     /// The first half holds `count / 2` records. A batch of fewer than two is an error.
-    pub fn split(&self) -> Result<[(Vec<u8>, BatchInfo); 2], Error> {
+    pub fn split(&self) -> Result<[Piece; 2], Error> {
         if self.info.count < 2 {
             return Err(Error::too_large("a batch of fewer than two records cannot be split"));
         }
         let mut second = self.records()?;
         let first = second.split_to(second.len() / 2);
-        Ok([first, second].map(|half| {
-            let mut builder = BatchBuilder::new(Vec::with_capacity(half.byte_len()));
-            for RecordView { timestamp, key, value, headers, .. } in half.iter() {
-                builder.append(&RecordFields { timestamp, key, value, headers });
-            }
-            // New base timestamps can lengthen the deltas, and so double the buffer.
-            let (mut records, info) = builder.finish();
-            records.shrink_to_fit();
-            (records, info)
-        }))
+        Ok([first, second].map(rebuild))
+    }
+
+    /// The uncompressed runs of records between the indexes in `left_out`, which must rise. Each
+    /// has the index of its first record.
+    pub fn without(&self, left_out: &[u32]) -> Result<Vec<(u32, Piece)>, Error> {
+        let (mut rest, mut first, mut runs) = (self.records()?, 0, Vec::new());
+        for &end in left_out.iter().chain([&self.info.count]) {
+            let run = rest.split_to(end.saturating_sub(first) as usize);
+            runs.extend((!run.is_empty()).then(|| (first, rebuild(run))));
+            rest.split_to(1);
+            first = end + 1;
+        }
+        Ok(runs)
     }
 
     fn last_offset_delta(&self) -> i32 {
@@ -105,6 +112,17 @@ impl SealedBatch {
         }
         CheckedRecords::check(&BatchHeader::parse(&self.header(Stamp::NONE))?, records)
     }
+}
+
+fn rebuild(records: CheckedRecords) -> Piece {
+    let mut builder = BatchBuilder::new(Vec::with_capacity(records.byte_len()));
+    for RecordView { timestamp, key, value, headers, .. } in records.iter() {
+        builder.append(&RecordFields { timestamp, key, value, headers });
+    }
+    // New base timestamps can lengthen the deltas, and so double the buffer.
+    let (mut records, info) = builder.finish();
+    records.shrink_to_fit();
+    (records, info)
 }
 
 impl fmt::Debug for SealedBatch {

@@ -215,8 +215,8 @@ fn a_flipped_bit_under_the_crc_is_caught() {
 #[test]
 fn bad_batch_headers_name_their_fault() {
     let cases: [(usize, &[u8], ErrorKind, &str); 12] = [
-        (MAGIC_AT, &[0], Unsupported, "format v0"),
-        (MAGIC_AT, &[1], Unsupported, "format v1"),
+        (MAGIC_AT, &[0], Malformed, "format v0 or v1"),
+        (MAGIC_AT, &[1], Malformed, "format v0 or v1"),
         (MAGIC_AT, &[3], Malformed, "magic byte 3"),
         (0, &[0; 17], Malformed, "length 0"),
         (LENGTH_AT, &[0xff; 4], Malformed, "length -1"),

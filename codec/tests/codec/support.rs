@@ -107,8 +107,9 @@ pub(crate) fn first_batch(bytes: &[u8]) -> Result<Option<RawBatch>, Error> {
 }
 
 pub(crate) fn unpack(batch: &RawBatch) -> Result<CheckedRecords, Error> {
-    let plain = decompress(batch.header.compression, &batch.payload(), 1 << 20)?;
-    CheckedRecords::check(&batch.header, plain.into())
+    let mut plain = Vec::new();
+    let header = batch.unpack(&mut Decompressor::default(), 1 << 20, &mut plain)?;
+    CheckedRecords::check(&header, plain.into())
 }
 
 pub(crate) fn read(bytes: &[u8]) -> Result<CheckedRecords, Error> {

@@ -50,10 +50,14 @@ impl Broker {
         if !version.needs_zookeeper() {
             format_storage(&node, &file, cluster_id, host, builder).await?;
         }
+        let mut java = host.java(builder.for_benchmarks);
+        java.extend(
+            builder.system_properties.iter().map(|(key, value)| format!("-D{key}={value}")),
+        );
         Ok(Self {
             node,
             host: host.clone(),
-            java: host.java(builder.for_benchmarks),
+            java,
             state: Mutex::new(State::Down),
             changing: tokio::sync::Mutex::new(Instant::now()),
             id_lingers: if version.needs_zookeeper() {

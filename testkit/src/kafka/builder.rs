@@ -17,6 +17,7 @@ pub struct KafkaBuilder {
     pub(super) version: Option<String>,
     pub(super) backend: Option<Backend>,
     pub(super) config: BTreeMap<String, String>,
+    pub(super) system_properties: BTreeMap<String, String>,
     pub(super) features: BTreeMap<String, i16>,
     pub(super) advertised: BTreeMap<i32, SocketAddr>,
     pub(super) racks: BTreeMap<i32, String>,
@@ -33,6 +34,7 @@ impl Default for KafkaBuilder {
             version: None,
             backend: None,
             config: BTreeMap::new(),
+            system_properties: BTreeMap::new(),
             features: BTreeMap::new(),
             advertised: BTreeMap::new(),
             racks: BTreeMap::new(),
@@ -66,6 +68,13 @@ impl KafkaBuilder {
     /// Sets a property on every broker, over testkit's own defaults.
     pub fn config(mut self, key: impl Into<String>, value: impl ToString) -> Self {
         self.config.insert(key.into(), value.to_string());
+        self
+    }
+
+    /// Sets a system property of every broker's JVM, such as `java.security.krb5.conf`. Only on the
+    /// [JVM back end](Backend::Jvm) can it name a file of this machine.
+    pub fn system_property(mut self, key: impl Into<String>, value: impl ToString) -> Self {
+        self.system_properties.insert(key.into(), value.to_string());
         self
     }
 

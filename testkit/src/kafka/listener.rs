@@ -10,7 +10,7 @@ const MODULES: &str = "org.apache.kafka.common.security";
 /// One more port on every broker. Add it with
 /// [`KafkaBuilder::listener`](crate::KafkaBuilder::listener).
 ///
-/// Brokers advertise it at `127.0.0.1`, so a certificate must name that address.
+/// By default brokers advertise it at `127.0.0.1`, so a certificate must name that address.
 ///
 /// ```no_run
 /// # async fn example(chain: &str, key: &str) -> Result<(), ottla_testkit::Error> {
@@ -25,6 +25,7 @@ const MODULES: &str = "org.apache.kafka.common.security";
 #[must_use]
 pub struct Listener {
     pub(super) name: String,
+    pub(super) host: Option<String>,
     has_sasl: bool,
     config: BTreeMap<String, String>,
 }
@@ -32,7 +33,12 @@ pub struct Listener {
 impl Listener {
     /// A plaintext listener. Its name is of ASCII letters, digits and `_`.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into().to_ascii_uppercase(), has_sasl: false, config: BTreeMap::new() }
+        Self {
+            name: name.into().to_ascii_uppercase(),
+            host: None,
+            has_sasl: false,
+            config: BTreeMap::new(),
+        }
     }
 
     /// Speaks TLS with this certificate chain and PKCS #8 key, both PEM.
@@ -53,6 +59,12 @@ impl Listener {
     /// [users](crate::KafkaBuilder::user), or OAUTHBEARER with an unsigned token.
     pub fn sasl(mut self) -> Self {
         self.has_sasl = true;
+        self
+    }
+
+    /// Advertises this host name in place of `127.0.0.1`, where it listens all the same.
+    pub fn advertise_as(mut self, host: impl Into<String>) -> Self {
+        self.host = Some(host.into());
         self
     }
 

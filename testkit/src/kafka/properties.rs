@@ -62,7 +62,8 @@ pub(super) fn render(
     let mut of_listeners = Vec::new();
     for (listener, (name, address)) in builder.listeners.iter().zip(added) {
         listeners += &format!(",{name}://{bind}:{}", address.port());
-        advertised += &format!(",{name}://{address}");
+        let host = listener.host.clone().unwrap_or_else(|| address.ip().to_string());
+        advertised += &format!(",{name}://{host}:{}", address.port());
         protocols += &format!(",{name}:{}", listener.protocol());
         of_listeners.extend(listener.properties(&builder.users));
     }

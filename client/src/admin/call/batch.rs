@@ -129,7 +129,7 @@ impl Admin {
                 ItemState::Settled(result) => result,
                 ItemState::Open(cause) => Err(Error::timeout(self.too_late(I::WHAT), cause)),
             };
-            result.map_err(|error| item.subject().blame(error))
+            result.map_err(|error| item.subject().blame(error.asked_to(I::WHAT)))
         });
         results.collect()
     }
@@ -142,7 +142,8 @@ impl Admin {
     ) -> Result<T> {
         let context = self.cluster.context();
         let deadline = context.runtime.now() + context.settings.api_timeout;
-        self.cluster.retry(deadline, || self.too_late(what), attempt).await
+        let result = self.cluster.retry(deadline, || self.too_late(what), attempt).await;
+        result.map_err(|error| error.asked_to(what))
     }
 
     pub(in crate::admin) async fn link(&self, broker: Broker) -> Result<Link> {

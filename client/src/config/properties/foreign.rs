@@ -1,13 +1,9 @@
 //! Keys of other clients that Ottla does not act on.
 
-use crate::net::STORES;
+use super::keys::without_topic_prefix;
 
-pub(super) const KERBEROS: &str = "Kerberos is not built in; use SCRAM or mutual TLS, or implement the trait ottla::security::SaslMechanism";
-pub(super) const MSK_IAM: &str = "MSK also takes IAM over OAUTHBEARER, so give \
-    Sasl::oauth_bearer a source of tokens signed for MSK, or use SCRAM-SHA-512";
-pub(super) const OWN_TOKENS: &str = "Ottla calls no token endpoint itself, so give \
-    Sasl::oauth_bearer a source of tokens, or keep a token in a file and set \
-    sasl.oauthbearer.token.endpoint.url=file:PATH";
+pub(super) const OWN_TOKENS: &str = "give Sasl::oauth_bearer a source of tokens, or keep a token \
+    in a file and set sasl.oauthbearer.token.endpoint.url=file:PATH";
 const OWN_TLS: &str = "build a rustls ClientConfig that does this, and pass it to Tls::rustls";
 
 #[derive(Clone, Copy)]
@@ -33,9 +29,9 @@ const fn rule(keys: &'static str, ours: &'static [&'static str], otherwise: Verd
     Rule { keys, ours, otherwise }
 }
 
-/// `None` if no client that we know has this key.
+/// `None` if no client that we know has this key, which is in lower case.
 pub(super) fn judge(name: &str, value: &str) -> Option<Verdict> {
-    let name = name.to_ascii_lowercase();
+    let name = without_topic_prefix(name);
     let covers =
         |key: &str| key.strip_suffix('*').map_or(key == name, |start| name.starts_with(start));
     let rule = RULES.iter().find(|rule| rule.keys.split_whitespace().any(covers))?;
@@ -44,7 +40,6 @@ pub(super) fn judge(name: &str, value: &str) -> Option<Verdict> {
         |ours: &&str| ours.eq_ignore_ascii_case(value) || ours.eq_ignore_ascii_case(last_part);
     Some(match rule.otherwise {
         _ if value.is_empty() || rule.ours.iter().any(is_ours) => AlreadySo,
-        _ if value.starts_with("software.amazon.msk") => Refused(MSK_IAM),
         verdict => verdict,
     })
 }
@@ -55,47 +50,57 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
 
 /// The first rule that covers a key decides.
 const RULES: &[Rule] = &[
-    rule("ssl.truststore.type ssl.keystore.type", &["PEM"], Refused(STORES)),
-    rule("sasl.kerberos.service.name", &["kafka"], Refused(KERBEROS)),
-    rule("sasl.kerberos.*", &[], Refused(KERBEROS)),
+    // A file's first bytes tell its format.
     rule(
-        "sasl.login.callback.handler.class sasl.client.callback.handler.class sasl.login.class",
-        &["OAuthBearerLoginCallbackHandler"],
+        "ssl.truststore.type ssl.keystore.type",
+        &["PEM", "JKS", "PKCS12"],
+        Refused("export the store as PKCS12; for a hardware key, use Tls::rustls"),
+    ),
+    rule(
+        "sasl.kerberos.*",
+        &[],
+        Ignored("tickets come from the keytab or the cache at each login"),
+    ),
+    rule(
+        "sasl.login.class",
+        &["DefaultLogin", "KerberosLogin", "OAuthBearerRefreshingLogin"],
         Refused("Java classes cannot run here; use Sasl::oauth_bearer or the trait SaslMechanism"),
     ),
-    rule("sasl.oauthbearer.method", &["default"], Refused(OWN_TOKENS)),
-    rule("enable.sasl.oauthbearer.unsecure.jwt", &["false"], Refused(OWN_TOKENS)),
+    rule("sasl.oauthbearer.method", &["default", "oidc"], Refused("it must be default or oidc")),
     rule(
-        "sasl.oauthbearer.client.* sasl.oauthbearer.assertion.* sasl.oauthbearer.config
-         sasl.oauthbearer.grant.type sasl.oauthbearer.scope sasl.oauthbearer.metadata.*
-         sasl.oauthbearer.jwt.retriever.class",
-        &[],
+        "enable.sasl.oauthbearer.unsecure.jwt sasl.oauthbearer.metadata.*",
+        &["false", "none"],
         Refused(OWN_TOKENS),
     ),
     rule(
-        "sasl.login.* sasl.oauthbearer.clock.skew.seconds sasl.oauthbearer.expected.*
+        "sasl.login.*",
+        &[],
+        Ignored("a token is renewed at half its life, within socket.connection.setup.timeout.ms"),
+    ),
+    rule(
+        "sasl.oauthbearer.clock.skew.seconds sasl.oauthbearer.expected.* sasl.oauthbearer.allow.*
          sasl.oauthbearer.jwks.* sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name
-         sasl.oauthbearer.header.urlencode sasl.oauthbearer.jwt.validator.class https.ca.*",
+         sasl.oauthbearer.jwt.validator.class",
         &[],
-        Ignored("a token is asked of its source for each login, and passed on unread"),
+        Ignored("only the broker checks a token"),
+    ),
+    rule("sasl.oauthbearer.config", &[], Ignored("it is for librdkafka's callbacks")),
+    rule("ssl.crl.location ssl.engine.* ssl.cipher.suites", &["dynamic"], Refused(OWN_TLS)),
+    rule(
+        "ssl.protocol ssl.provider ssl.providers ssl.curves.list ssl.sigalgs.list
+         ssl.keymanager.algorithm ssl.trustmanager.algorithm ssl.secure.random.implementation
+         ssl.ca.certificate.stores security.providers",
+        &[],
+        Ignored("TLS 1.2 and 1.3 are offered, with the back end's own choice of algorithms"),
     ),
     rule(
-        "enable.ssl.certificate.verification",
-        &["true"],
-        Refused("certificates are always checked; name your CA's file in ssl.ca.location"),
-    ),
-    rule("ssl.crl.location ssl.engine.* ssl.cipher.suites", &[], Refused(OWN_TLS)),
-    rule(
-        "ssl.protocol ssl.enabled.protocols ssl.provider ssl.providers ssl.curves.list
-         ssl.sigalgs.list ssl.keymanager.algorithm ssl.trustmanager.algorithm
-         ssl.secure.random.implementation ssl.ca.certificate.stores security.providers",
+        "error_cb throttle_cb stats_cb log_cb background_event_cb socket_cb connect_cb
+         closesocket_cb open_cb resolve_cb consume_cb rebalance_cb offset_commit_cb dr_cb dr_msg_cb
+         partitioner_cb oauthbearer_token_refresh_cb ssl.certificate.verify_cb msg_order_cmp opaque
+         default_topic_conf interceptors enabled_events ssl_key ssl_certificate ssl_ca
+         ssl_engine_callback_data",
         &[],
-        Ignored("rustls offers TLS 1.2 and 1.3, with its own choice of algorithms"),
-    ),
-    rule(
-        "ssl.key.password ssl.keystore.password ssl.truststore.password",
-        &[],
-        Ignored("only PEM files that are not encrypted are read"),
+        Ignored("it is for librdkafka's C functions"),
     ),
     rule(
         "interceptor.classes plugin.library.paths config.providers config.providers.*",
@@ -183,7 +188,22 @@ const RULES: &[Rule] = &[
         Ignored("a pattern never matches an internal topic"),
     ),
     rule("bootstrap.controllers", &[], Refused("Ottla talks to brokers, so set bootstrap.servers")),
-    rule("share.*", &[], Refused("there is no share consumer; use a consumer group")),
+    rule("share.*", &[], Ignored("it is for a share consumer")),
+    rule(
+        "metadata.cluster.check.enable",
+        &["true"],
+        Ignored("each connection is always checked to reach the client's own cluster"),
+    ),
+    rule(
+        "partitioner.rack.aware",
+        &["false"],
+        Ignored("records without a key go to leaders in any rack"),
+    ),
+    rule(
+        "bootstrap.resolve.timeout.ms",
+        &["0"],
+        Ignored("names are looked up until bootstrap.timeout.ms, or see bootstrap.in.background"),
+    ),
     rule("topic.blacklist", &[], Refused("subscribe to a list or a pattern without those topics")),
     rule(
         "socket.connection.setup.timeout.max.ms socket.max.fails
@@ -194,7 +214,8 @@ const RULES: &[Rule] = &[
          delivery.report.only.error produce.offset.report queuing.strategy offset.store.method
          offset.store.path offset.store.sync.interval.ms consume.callback.max.messages
          group.protocol.type internal.termination.signal enable.random.seed builtin.features
-         client.software.name client.software.version internal.leave.group.on.close",
+         client.software.name client.software.version internal.leave.group.on.close
+         internal.throw.on.fetch.stable.offset.unsupported buffer.memory.allocation.strategy",
         &[],
         Ignored("it tunes a part of another client that Ottla does not have"),
     ),

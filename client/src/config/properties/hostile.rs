@@ -3,9 +3,11 @@
 use super::Properties;
 use crate::hostile::{self, Parser};
 
-const FILES: [&str; 3] = [
+const FILES: [&str; 4] = [
     "# A producer\r\nbootstrap.servers = a:9092,\\\n  [::1]:9093\nacks: -1\nlinger.ms 0.5\n\
      client.id=caf\\u00e9\\t\ncompression.type=lz4\nbatch.size=16384\nenable.idempotence=TRUE\n",
+    "sasl.jaas.config=Krb5LoginModule /* a */ required keyTab=/a 'principal'='\\\\101'; // b\n\
+     ssl.enabled.protocols=TLSv1.3\ntopic.acks=1\nssl.keystore.type=PKCS11\n",
     "security.protocol=sasl_ssl\nsasl.mechanism=SCRAM-SHA-512\nssl.ca.location=C:\\ca.pem\n\
      sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \\\n\
      username=\"app\" password='a\\\\'b';\n",
@@ -31,7 +33,8 @@ impl Parser for hostile::Properties {
         properties.warnings().iter().for_each(|warning| assert_printable(warning));
         drop(crate::Client::builder().properties(&properties));
         // A login module's options go in unchecked. Every other value is in its one spelling.
-        for (key, value) in properties.values.iter().filter(|(key, _)| !key.starts_with("sasl.")) {
+        let is_checked = |key: &str| !key.starts_with("sasl.") && !key.starts_with("https.");
+        for (key, value) in properties.values.iter().filter(|(key, _)| is_checked(key)) {
             assert_eq!(&Properties::from_pairs([(key, value)]).unwrap().values[key], value);
         }
         true

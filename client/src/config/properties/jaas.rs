@@ -1,94 +1,221 @@
 //! `sasl.jaas.config`: one login module, its flag, and its options.
+//!
+//! It takes what Java's `StreamTokenizer` does, and also bare values that Java would want in quotes,
+//! and a missing semicolon.
 
-use super::foreign::{KERBEROS, MSK_IAM, OWN_TOKENS};
+use std::collections::BTreeMap;
+
+use super::foreign::OWN_TOKENS;
 
 const FORM: &str = "must read: MODULE required username=\"...\" password=\"...\";";
 
-/// The plain keys that the entry stands for. A fault completes a sentence about the key, and
-/// repeats nothing of the value.
-pub(super) fn settings(entry: &str) -> Result<Vec<(&'static str, String)>, String> {
-    let (module, rest) = word(entry);
-    let unsupported = |fix| Err(format!("names a login module that is not supported: {fix}"));
-    let takes_password = match module.rsplit('.').next().unwrap_or_default() {
-        "PlainLoginModule" | "ScramLoginModule" => true,
-        "OAuthBearerLoginModule" => false,
-        "Krb5LoginModule" => return unsupported(KERBEROS),
-        "IAMLoginModule" => return unsupported(MSK_IAM),
-        _ => {
-            return unsupported("use PlainLoginModule, ScramLoginModule or OAuthBearerLoginModule");
-        }
+/// For each module, its options and the keys that they stand for. Java's names come first, and then
+/// those of Strimzi.
+const MODULES: &[(&str, &[(&str, &str)])] = &[
+    ("PlainLoginModule", &[("username", "sasl.username"), ("password", "sasl.password")]),
+    ("ScramLoginModule", &[("username", "sasl.username"), ("password", "sasl.password")]),
+    (
+        "OAuthBearerLoginModule",
+        &[
+            ("clientId", "sasl.oauthbearer.client.credentials.client.id"),
+            ("clientSecret", "sasl.oauthbearer.client.credentials.client.secret"),
+            ("scope", "sasl.oauthbearer.scope"),
+            ("ssl.truststore.location", "https.ca.location"),
+            ("ssl.truststore.password", "https.ca.password"),
+            ("ssl.truststore.certificates", "https.ca.pem"),
+            ("oauth.token.endpoint.uri", "sasl.oauthbearer.token.endpoint.url"),
+            ("oauth.client.id", "sasl.oauthbearer.client.credentials.client.id"),
+            ("oauth.client.secret", "sasl.oauthbearer.client.credentials.client.secret"),
+            ("oauth.client.assertion.location", "sasl.oauthbearer.assertion.file"),
+            ("oauth.scope", "sasl.oauthbearer.scope"),
+            ("oauth.ssl.truststore.location", "https.ca.location"),
+            ("oauth.ssl.truststore.password", "https.ca.password"),
+            ("awsProfileName", "sasl.aws.profile"),
+        ],
+    ),
+    (
+        "Krb5LoginModule",
+        &[
+            ("serviceName", "sasl.kerberos.service.name"),
+            ("principal", "sasl.kerberos.principal"),
+            ("keyTab", "sasl.kerberos.keytab"),
+            ("ticketCache", "sasl.kerberos.ticket.cache"),
+        ],
+    ),
+    ("IAMLoginModule", &[("awsProfileName", "sasl.aws.profile")]),
+];
+
+/// Each text completes a sentence about the key, and repeats no value.
+#[derive(Default)]
+pub(super) struct Entry {
+    pub(super) settings: BTreeMap<&'static str, String>,
+    pub(super) doubts: Vec<String>,
+}
+
+/// A fault is like a doubt.
+pub(super) fn read(text: &str) -> Result<Entry, String> {
+    let (module, options) = parse(text)?;
+    let module = module.rsplit('.').next().unwrap_or_default();
+    let (_, known) = MODULES.iter().find(|(name, _)| *name == module).ok_or(
+        "names a login module that is not supported: implement the trait \
+         ottla::security::SaslMechanism",
+    )?;
+    let is = |name: &str, value: &str| {
+        options.get(name).is_some_and(|it| it.eq_ignore_ascii_case(value))
     };
-    let (flag, rest) = word(rest);
+    let (mut entry, mut extensions) = (Entry::default(), Vec::new());
+    for (name, value) in &options {
+        if let Some((_, key)) = known.iter().find(|(option, _)| option == name) {
+            entry.settings.insert(key, value.clone());
+            if value.ends_with(['\n', '\r']) && !name.ends_with("certificates") {
+                entry.doubts.push(format!("has a {name} that ends in a line break"));
+            }
+        } else if let Some(extension) = name.strip_prefix("extension_") {
+            extensions.push(format!("{extension}={value}"));
+        } else if name.starts_with("awsRole") {
+            return Err(
+                "asks to assume a role: give MskIam::credentials the AWS SDK's provider".into()
+            );
+        } else if name.starts_with("unsecuredLogin") {
+            return Err(format!("asks for an unsigned token: {OWN_TOKENS}"));
+        } else if name.starts_with("oauth.") && !name.ends_with(".type") {
+            entry.doubts.push(format!("has the option {name:.60}, which has no effect"));
+        }
+        // Java passes over the rest too, such as a broker's `user_alice`.
+    }
+    let settings = &mut entry.settings;
+    settings.extend(
+        (!extensions.is_empty()).then(|| ("sasl.oauthbearer.extensions", extensions.join(","))),
+    );
+    match module {
+        "PlainLoginModule" | "ScramLoginModule" => {
+            if !(options.contains_key("username") && options.contains_key("password")) {
+                return Err(FORM.to_owned());
+            }
+            let is_token = if is("tokenauth", "true") { "true" } else { "" };
+            settings.insert("sasl.scram.tokenauth", is_token.to_owned());
+        }
+        "Krb5LoginModule" => {
+            let keytab =
+                settings.remove("sasl.kerberos.keytab").filter(|_| !is("useKeyTab", "false"));
+            let keytab = keytab.map(|it| it.strip_prefix("file:").unwrap_or(&it).to_owned());
+            settings.insert("sasl.kerberos.keytab", keytab.unwrap_or_default());
+        }
+        _ => {}
+    }
+    Ok(entry)
+}
+
+/// The module and its options, of which the last under each name holds.
+fn parse(text: &str) -> Result<(String, BTreeMap<String, String>), &'static str> {
+    let mut rest = Tokens(text);
+    let (module, flag) = (rest.word().ok_or(FORM)?, rest.word().ok_or(FORM)?);
     let flags = ["required", "requisite", "sufficient", "optional"];
-    if !flags.iter().any(|known| known.eq_ignore_ascii_case(flag)) {
-        return Err(FORM.to_owned());
+    flags.iter().find(|known| known.eq_ignore_ascii_case(&flag)).ok_or(FORM)?;
+    let mut options = BTreeMap::new();
+    while !rest.take(';') && !rest.0.is_empty() {
+        let name = rest.word().filter(|_| rest.take('=')).ok_or(FORM)?;
+        options.insert(name, rest.value().ok_or(FORM)?);
     }
-    let (mut settings, mut extensions) = (Vec::new(), Vec::new());
-    for (name, value) in options(rest).ok_or(FORM)? {
-        match (name, name.strip_prefix("extension_")) {
-            ("username", _) if takes_password => settings.push(("sasl.username", value)),
-            ("password", _) if takes_password => settings.push(("sasl.password", value)),
-            ("tokenauth", _) if value.eq_ignore_ascii_case("true") => {
-                return Err("asks for a delegation token, which is not supported: log in as a \
-                            SCRAM user, or implement the trait ottla::security::SaslMechanism"
-                    .to_owned());
-            }
-            (_, Some(extension)) => extensions.push(format!("{extension}={value}")),
-            // Java passes over the rest too, such as a broker's `user_alice`.
-            _ if takes_password => {}
-            _ => return Err(format!("has options for fetching a token: {OWN_TOKENS}")),
-        }
+    rest.skip_blanks();
+    match rest.0.is_empty() {
+        true => Ok((module, options)),
+        false => Err("goes on after its semicolon; a client has one login module"),
     }
-    let has = |key| settings.iter().any(|(name, _)| *name == key);
-    if takes_password && !(has("sasl.username") && has("sasl.password")) {
-        return Err(FORM.to_owned());
-    }
-    if !extensions.is_empty() {
-        settings.push(("sasl.oauthbearer.extensions", extensions.join(",")));
-    }
-    Ok(settings)
 }
 
-/// `name=value` pairs up to the closing semicolon, which may be missing.
-fn options(mut rest: &str) -> Option<Vec<(&str, String)>> {
-    let mut options = Vec::new();
-    while !matches!(rest.trim(), "" | ";") {
-        let (name, after) = word(rest);
-        let after = after.trim_start().strip_prefix('=').filter(|_| !name.is_empty())?.trim_start();
-        let (value, after) = match after.chars().next()? {
-            quote @ ('"' | '\'') => quoted(&after[1..], quote)?,
-            // Typographic quotes would become part of the password.
-            first if !first.is_ascii() => return None,
+struct Tokens<'a>(&'a str);
+
+impl Tokens<'_> {
+    /// With comments, which for Java start at any other slash too.
+    fn skip_blanks(&mut self) {
+        loop {
+            self.0 = self.0.trim_start();
+            let (comment, end) = match self.0.strip_prefix("/*") {
+                Some(comment) => (comment, "*/"),
+                None if self.0.starts_with('/') => (self.0, "\n"),
+                None => return,
+            };
+            self.0 = comment.split_once(end).map_or("", |(_, after)| after);
+        }
+    }
+
+    fn take(&mut self, mark: char) -> bool {
+        self.skip_blanks();
+        self.0.strip_prefix(mark).map(|after| self.0 = after).is_some()
+    }
+
+    fn word(&mut self) -> Option<String> {
+        self.skip_blanks();
+        self.quoted_or(|text| text.find(|c| !is_of_word(c)))
+    }
+
+    fn value(&mut self) -> Option<String> {
+        // A bare path is no comment here.
+        if ["//", "/*"].iter().any(|mark| self.0.trim_start().starts_with(mark)) {
+            self.skip_blanks();
+        }
+        self.0 = self.0.trim_start();
+        self.quoted_or(|text| {
+            let word = text.find(|c| !is_of_word(c))?;
+            let has_comment = ["//", "/*"].iter().any(|mark| text[word..].starts_with(mark));
+            if has_comment {
+                Some(word)
+            } else {
+                text.find(|c: char| c == ';' || c.is_whitespace())
+            }
+        })
+    }
+
+    /// `end` finds where a token without quotes ends.
+    fn quoted_or(&mut self, end: impl FnOnce(&str) -> Option<usize>) -> Option<String> {
+        match self.0.chars().next()? {
+            quote @ ('"' | '\'') => self.quoted(quote),
+            // They would become part of the password.
+            '\u{2018}'..='\u{201f}' | '«' | '»' => None,
             _ => {
-                let end = after.find(|c: char| c == ';' || c.is_whitespace());
-                let (value, after) = after.split_at(end.unwrap_or(after.len()));
-                (value.to_owned(), after)
+                let (token, after) = self.0.split_at(end(self.0).unwrap_or(self.0.len()));
+                self.0 = after;
+                (!token.is_empty()).then(|| token.to_owned())
             }
-        };
-        options.push((name, value));
-        rest = after;
-    }
-    Some(options)
-}
-
-fn word(text: &str) -> (&str, &str) {
-    let text = text.trim_start();
-    let end = text.find(|c: char| c == '=' || c == ';' || c.is_whitespace());
-    text.split_at(end.unwrap_or(text.len()))
-}
-
-fn quoted(text: &str, quote: char) -> Option<(String, &str)> {
-    let (mut value, mut rest) = (String::new(), text.chars());
-    loop {
-        match rest.next()? {
-            c if c == quote => return Some((value, rest.as_str())),
-            '\\' => value.push(match rest.next()? {
-                'n' => '\n',
-                'r' => '\r',
-                't' => '\t',
-                other => other,
-            }),
-            c => value.push(c),
         }
     }
+
+    fn quoted(&mut self, quote: char) -> Option<String> {
+        let (mut value, mut rest) = (String::new(), self.0[1..].chars());
+        loop {
+            let c = match rest.next()? {
+                c if c == quote => break,
+                '\\' => match rest.next()? {
+                    'a' => '\x07',
+                    'b' => '\x08',
+                    'f' => '\x0c',
+                    'n' => '\n',
+                    'r' => '\r',
+                    't' => '\t',
+                    'v' => '\x0b',
+                    first @ '0'..='7' => {
+                        let mut code = first.to_digit(8)?;
+                        for _ in 0..if first <= '3' { 2 } else { 1 } {
+                            let Some(digit) = rest.clone().next()?.to_digit(8) else { break };
+                            code = code * 8 + digit;
+                            rest.next();
+                        }
+                        char::from_u32(code)?
+                    }
+                    other => other,
+                },
+                c => c,
+            };
+            value.push(c);
+        }
+        self.0 = rest.as_str();
+        Some(value)
+    }
+}
+
+fn is_of_word(c: char) -> bool {
+    c.is_ascii_alphanumeric()
+        || matches!(c, '.' | '-' | '_' | '$')
+        || (c > '\u{a0}' && !c.is_whitespace())
 }

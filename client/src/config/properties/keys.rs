@@ -10,7 +10,16 @@ pub(super) struct Key {
 }
 
 pub(super) fn find(name: &str) -> Option<&'static Key> {
+    let name = without_topic_prefix(name);
     KEYS.iter().find(|key| key.names().any(|known| known.eq_ignore_ascii_case(name)))
+}
+
+/// librdkafka also takes the keys of a topic after `topic.`.
+pub(super) fn without_topic_prefix(name: &str) -> &str {
+    const OF_TOPICS: &str = "acks request. message.timeout. delivery.timeout. partitioner \
+        compression. auto. enable.auto.commit queuing. produce. offset.store. consume.";
+    let is_of_topic = |rest: &&str| OF_TOPICS.split_whitespace().any(|it| rest.starts_with(it));
+    name.strip_prefix("topic.").filter(is_of_topic).unwrap_or(name)
 }
 
 impl Key {
@@ -28,13 +37,16 @@ pub(super) const KEYS: &[Key] = &[
     key("bootstrap.servers", Servers, &["metadata.broker.list"]),
     key("client.id", Text, &[]),
     key("bootstrap.timeout.ms", Millis, &[]),
+    key("bootstrap.in.background", Bool, &[]),
     key("socket.connection.setup.timeout.ms", Millis, &[]),
-    key("request.timeout.ms", Millis, &["socket.timeout.ms"]),
+    key("request.timeout.ms", Millis, &[]),
+    key("socket.timeout.ms", Millis, &[]),
     key("default.api.timeout.ms", Millis, &[]),
     key("topic.metadata.propagation.max.ms", Millis, &[]),
     key("allow.auto.create.topics", Bool, &[]),
     key("connections.max.idle.ms", MillisOrNever, &[]),
-    key("metadata.max.age.ms", MillisOrNever, &["topic.metadata.refresh.interval.ms"]),
+    key("metadata.max.age.ms", MillisOrNever, &[]),
+    key("topic.metadata.refresh.interval.ms", MillisOrNever, &[]),
     key("reconnect.backoff.ms", Millis, &[]),
     key("reconnect.backoff.max.ms", Millis, &[]),
     key("retry.backoff.ms", Millis, &[]),
@@ -42,20 +54,65 @@ pub(super) const KEYS: &[Key] = &[
     key("receive.message.max.bytes", Bytes, &[]),
     // Security.
     key("security.protocol", Choice(PROTOCOLS), &[]),
-    key("ssl.truststore.location", PemPath, &["ssl.ca.location"]),
+    key("ssl.truststore.location", Path, &["ssl.ca.location"]),
+    key("ssl.truststore.password", Password, &[]),
     key("ssl.truststore.certificates", Pem, &["ssl.ca.pem"]),
-    key("ssl.keystore.location", PemPath, &[]),
-    key("ssl.certificate.location", PemPath, &[]),
-    key("ssl.key.location", PemPath, &[]),
+    key("ssl.keystore.location", Path, &[]),
+    key("ssl.keystore.password", Password, &[]),
+    key("ssl.certificate.location", Path, &[]),
+    key("ssl.key.location", Path, &[]),
+    key("ssl.key.password", Password, &[]),
     key("ssl.keystore.certificate.chain", Pem, &["ssl.certificate.pem"]),
     key("ssl.keystore.key", Pem, &["ssl.key.pem"]),
     key("ssl.endpoint.identification.algorithm", HostCheck, &[]),
+    key("enable.ssl.certificate.verification", Bool, &[]),
+    key("ssl.enabled.protocols", TlsVersions, &[]),
+    key("ssl.backend", Choice(&[&["rustls"], &["openssl"]]), &[]),
     key("sasl.mechanism", Choice(MECHANISMS), &["sasl.mechanisms"]),
     key("sasl.jaas.config", Jaas, &[]),
     key("sasl.username", Credential, &[]),
     key("sasl.password", Credential, &[]),
-    key("sasl.oauthbearer.token.endpoint.url", TokenFile, &[]),
+    key("sasl.scram.tokenauth", Bool, &[]),
+    key("sasl.login.callback.handler.class", Class(HANDLERS), &[]),
+    key("sasl.client.callback.handler.class", Class(HANDLERS), &[]),
+    key("sasl.kerberos.service.name", Text, &[]),
+    key("sasl.kerberos.principal", Text, &[]),
+    key("sasl.kerberos.keytab", Path, &[]),
+    key("sasl.kerberos.ticket.cache", Path, &[]),
+    key("sasl.aws.profile", Text, &[]),
+    key("sasl.aws.region", Text, &[]),
+    // OAuth.
+    key("sasl.oauthbearer.token.endpoint.url", Url, &[]),
+    key("sasl.oauthbearer.client.credentials.client.id", Text, &["sasl.oauthbearer.client.id"]),
+    key(
+        "sasl.oauthbearer.client.credentials.client.secret",
+        Password,
+        &["sasl.oauthbearer.client.secret"],
+    ),
+    key("sasl.oauthbearer.scope", Text, &[]),
     key("sasl.oauthbearer.extensions", Text, &[]),
+    key("sasl.oauthbearer.header.urlencode", Bool, &[]),
+    key("sasl.oauthbearer.grant.type", Choice(GRANTS), &[]),
+    key("sasl.oauthbearer.jwt.retriever.class", Class(RETRIEVERS), &[]),
+    key("sasl.oauthbearer.assertion.file", Path, &[]),
+    key("sasl.oauthbearer.assertion.private.key.file", Path, &[]),
+    key("sasl.oauthbearer.assertion.private.key.pem", Pem, &[]),
+    key("sasl.oauthbearer.assertion.private.key.passphrase", Password, &[]),
+    key("sasl.oauthbearer.assertion.algorithm", Choice(&[&["RS256"], &["ES256"]]), &[]),
+    key("sasl.oauthbearer.assertion.claim.iss", Text, &[]),
+    key("sasl.oauthbearer.assertion.claim.sub", Text, &[]),
+    key("sasl.oauthbearer.assertion.claim.aud", Text, &[]),
+    key("sasl.oauthbearer.assertion.claim.exp.seconds", Count, &[]),
+    key("sasl.oauthbearer.assertion.claim.nbf.seconds", Count, &[]),
+    key("sasl.oauthbearer.assertion.claim.jti.include", Bool, &[]),
+    key(
+        "sasl.oauthbearer.assertion.template.file",
+        Path,
+        &["sasl.oauthbearer.assertion.jwt.template.file"],
+    ),
+    key("https.ca.location", Path, &[]),
+    key("https.ca.password", Password, &[]),
+    key("https.ca.pem", Pem, &[]),
     // Producers.
     key("acks", Choice(ACKS), &["request.required.acks"]),
     key("enable.idempotence", Bool, &[]),
@@ -105,8 +162,25 @@ pub(super) const KEYS: &[Key] = &[
 pub(super) type Spellings = &'static [&'static [&'static str]];
 
 const PROTOCOLS: Spellings = &[&["PLAINTEXT"], &["SSL"], &["SASL_PLAINTEXT"], &["SASL_SSL"]];
-const MECHANISMS: Spellings =
-    &[&["PLAIN"], &["SCRAM-SHA-256"], &["SCRAM-SHA-512"], &["OAUTHBEARER"]];
+const MECHANISMS: Spellings = &[
+    &["PLAIN"],
+    &["SCRAM-SHA-256"],
+    &["SCRAM-SHA-512"],
+    &["OAUTHBEARER"],
+    &["GSSAPI"],
+    &["AWS_MSK_IAM"],
+];
+const HANDLERS: Spellings = &[
+    &["OAuthBearerLoginCallbackHandler", "JaasClientOauthLoginCallbackHandler"],
+    &["IAMClientCallbackHandler"],
+    &["IAMOAuthBearerLoginCallbackHandler"],
+];
+const RETRIEVERS: Spellings = &[
+    &["DefaultJwtRetriever", "ClientCredentialsJwtRetriever", "FileJwtRetriever"],
+    &["JwtBearerJwtRetriever"],
+];
+const GRANTS: Spellings =
+    &[&["client_credentials"], &["urn:ietf:params:oauth:grant-type:jwt-bearer"]];
 const ACKS: Spellings = &[&["all", "-1"], &["1"], &["0"]];
 const CODECS: Spellings = &[&["none"], &["gzip"], &["snappy"], &["lz4"], &["zstd"]];
 const JAVA_PARTITIONERS: Spellings = &[
@@ -114,8 +188,15 @@ const JAVA_PARTITIONERS: Spellings = &[
     &["UniformStickyPartitioner", "org.apache.kafka.clients.producer.UniformStickyPartitioner"],
     &["RoundRobinPartitioner", "org.apache.kafka.clients.producer.RoundRobinPartitioner"],
 ];
-const LIBRDKAFKA_PARTITIONERS: Spellings =
-    &[&["murmur2_random"], &["consistent_random"], &["random"]];
+const LIBRDKAFKA_PARTITIONERS: Spellings = &[
+    &["murmur2_random"],
+    &["murmur2"],
+    &["consistent_random"],
+    &["consistent"],
+    &["fnv1a_random"],
+    &["fnv1a"],
+    &["random"],
+];
 const ASSIGNORS: Spellings = &[
     &["range", "org.apache.kafka.clients.consumer.RangeAssignor"],
     &["roundrobin", "org.apache.kafka.clients.consumer.RoundRobinAssignor"],

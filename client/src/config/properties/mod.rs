@@ -2,17 +2,20 @@
 //!
 //! `syntax` cuts a file into entries, `keys` and `foreign` say what each key is, and `value` checks
 //! a value and puts it in its one spelling. So a [`Properties`] holds only values that the builders
-//! can take, and each builder reads its own keys.
+//! can take, and each builder reads its own keys. A key that cannot be honoured waits among the
+//! `refusals` until its part is used, and `usage` says which parts are.
 
 mod foreign;
 #[cfg(any(test, fuzzing))]
 mod hostile;
 mod jaas;
 mod keys;
+mod refusals;
 mod suggest;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod value;
 
 use std::collections::BTreeMap;
@@ -23,8 +26,10 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use self::foreign::Verdict;
-use self::keys::Key;
+pub(crate) use self::refusals::{Part, Refusals};
+pub(super) use self::usage::layers;
 use self::value::Kind;
+use crate::base::effective::{EffectiveSettings, HIDDEN};
 use crate::base::error::{Error, Result};
 use crate::base::settings::{capped, read_small_file};
 use crate::base::text::{self, HAS_INVALID};
@@ -47,13 +52,15 @@ use crate::base::text::{self, HAS_INVALID};
 /// # Ok(()) }
 /// ```
 ///
-/// Each key and value is checked as it is read. A misspelt key, a bad value and a key that Ottla
-/// cannot honour are errors. A known key that means nothing here is a [warning](Self::warnings).
-/// An empty value stands for the default. `Debug` hides secrets.
+/// Each key and value is checked as it is read. A misspelt key and a bad value are errors. A key
+/// for TLS or a login, or one that names a plug-in, is an error only from the `build` that would use
+/// it. A known key that means nothing here is a [warning](Self::warnings). An empty value stands for
+/// the default. `Debug` hides secrets.
 #[derive(Clone, Default)]
 pub struct Properties {
     /// By each key's main name. An empty value hides an earlier one.
     values: BTreeMap<&'static str, String>,
+    refusals: Refusals,
     warnings: Vec<String>,
 }
 
@@ -76,17 +83,25 @@ impl Properties {
     pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(
         pairs: impl IntoIterator<Item = (K, V)>,
     ) -> Result<Self> {
-        let mut properties = Self::new();
+        let (mut properties, mut names) = (Self::new(), BTreeMap::new());
         for (key, value) in pairs {
-            properties.set(key.as_ref(), value.as_ref())?;
+            let (key, value) = (key.as_ref(), value.as_ref());
+            let earlier = keys::find(key).and_then(|it| names.insert(it.name, key.to_owned()));
+            // A `HashMap` has no order, so which of two names wins would be chance.
+            if let (true, Some(earlier)) = (properties.take("", key, value)?, earlier)
+                && earlier != key
+            {
+                properties.warn(format!("{key} replaces the value of {earlier}, its other name"));
+            }
         }
         Ok(properties)
     }
 
     /// Reads the `KAFKA_*` environment variables: `KAFKA_LINGER_MS` is `linger.ms`.
     ///
+    /// A variable means what the same line of a file means, escapes and empty values included.
     /// Other software sets such variables too, so an unknown name is passed over, with a warning if
-    /// it is close to a known one. An empty variable counts as unset.
+    /// it is close to a known one.
     pub fn from_env() -> Result<Self> {
         Self::from_variables(std::env::vars_os())
     }
@@ -99,6 +114,7 @@ impl Properties {
     /// Adds the settings and warnings of `later`, whose values win.
     pub fn merge(&mut self, later: Self) {
         self.values.extend(later.values);
+        self.refusals.merge(&later.refusals);
         self.warnings.extend(later.warnings);
     }
 
@@ -114,12 +130,7 @@ impl Properties {
     /// A builder that is given the settings logs the same lines through `tracing`, at the level
     /// `WARN` and with the target `ottla::properties`.
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = self.warnings.clone();
-        warnings.extend(self.unused_security_keys().filter_map(|key| {
-            let protocol = self.get("security.protocol")?;
-            Some(format!("{key} has no effect, because security.protocol is {protocol}"))
-        }));
-        warnings
+        [self.warnings.clone(), self.unused_keys()].concat()
     }
 }
 
@@ -146,12 +157,29 @@ impl Properties {
         Some(capped(Duration::from_micros(micros.round() as u64)))
     }
 
-    /// Keys that are set for a layer which `security.protocol` leaves off.
-    pub(crate) fn unused_security_keys(&self) -> impl Iterator<Item = &'static str> {
-        let (tls, sasl) =
-            super::security::layers(self.get("security.protocol").unwrap_or_default());
-        let set = self.values.iter().filter(|(_, value)| !value.is_empty()).map(|(key, _)| *key);
-        set.filter(move |key| key.starts_with("ssl.") && !tls || key.starts_with("sasl.") && !sasl)
+    /// For a key that other clients take at 0, where a loop of ours would spin.
+    pub(crate) fn positive_duration(&self, key: &str) -> Option<Duration> {
+        Some(self.duration(key)?.max(Duration::from_millis(1)))
+    }
+
+    pub(crate) fn refusals(&self) -> &Refusals {
+        &self.refusals
+    }
+
+    /// Adds the keys of the login that is in use.
+    pub(super) fn describe_login(&self, others: EffectiveSettings) -> EffectiveSettings {
+        let is_used = |key| Part::of(key).is_some_and(|it| it != Part::Tls && self.uses(it));
+        let of_login = |key: &str| key.starts_with("sasl.") || key.starts_with("https.");
+        let used =
+            self.shown().filter(|(key, value)| of_login(key) && is_used(key) && !value.is_empty());
+        used.fold(others, |all, (key, value)| all.with(key, value))
+    }
+
+    fn shown(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        self.values.iter().map(|(&name, value)| {
+            let is_secret = keys::find(name).is_some_and(|key| key.is_secret(value));
+            (name, if is_secret && !value.is_empty() { HIDDEN } else { value })
+        })
     }
 
     fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self> {
@@ -170,13 +198,7 @@ impl Properties {
                 let what = if key.is_some() { &entry.key } else { "the entry" };
                 return Err(Error::config(format!("{line_prefix} {line}: {what} {HAS_INVALID}")));
             }
-            let value = match key {
-                Some(key) if key.keeps_backslashes(&entry.value) => entry.value,
-                Some(_) => syntax::unescape(&entry.value)
-                    .map_err(|fault| Error::config(format!("{place}{} {fault}", entry.key)))?,
-                None => entry.value,
-            };
-            let replaced = properties.take(&place, &entry.key, &value)?;
+            let replaced = properties.take_line(&place, &entry.key, &entry.value)?;
             let earlier = key.and_then(|key| lines.insert(key.name, entry.line));
             if let (true, Some(earlier)) = (replaced, earlier) {
                 properties
@@ -190,16 +212,17 @@ impl Properties {
         let mut properties = Self::new();
         // Sorted, so that the result does not depend on the environment's order.
         for (variable, value) in variables.collect::<BTreeMap<_, _>>() {
-            let Some(variable) = variable.to_str().filter(|_| !value.is_empty()) else { continue };
+            let Some(variable) = variable.to_str() else { continue };
             let Some(rest) = variable.strip_prefix("KAFKA_") else { continue };
             let key = rest.to_ascii_lowercase().replace('_', ".");
-            if keys::find(&key).is_some() || foreign::judge(&key, "").is_some() {
+            let known = keys::find(&key);
+            if known.is_some() || foreign::judge(&key, "").is_some() {
                 let not_text = || Error::config(format!("{variable} is not UTF-8 text"));
-                properties.take(
-                    &format!("{variable}: "),
-                    &key,
-                    value.to_str().ok_or_else(not_text)?,
-                )?;
+                let value = value.to_str().ok_or_else(not_text)?;
+                if known.is_some_and(|it| it.is_password()) && value.ends_with(['\n', '\r']) {
+                    properties.warn(format!("{variable} ends in a line break, which is dropped"));
+                }
+                properties.take_line(&format!("{variable}: "), &key, value.trim())?;
             } else if let Some(meant) = suggest::near_miss(&key) {
                 let meant = meant.to_ascii_uppercase().replace('.', "_");
                 properties.warn(format!("{variable} is ignored; did you mean KAFKA_{meant}?"));
@@ -208,36 +231,71 @@ impl Properties {
         Ok(properties)
     }
 
+    /// Like [`take`](Self::take), for a value with a file's escapes.
+    fn take_line(&mut self, place: &str, name: &str, value: &str) -> Result<bool> {
+        match keys::find(name).filter(|key| !key.keeps_backslashes(value)) {
+            None => self.take(place, name, value),
+            Some(key) => match syntax::unescape(value) {
+                Ok(value) => self.take(place, name, &value),
+                Err(fault) => self.refuse(key.name, format!("{place}{name} {fault}")),
+            },
+        }
+    }
+
     /// Returns whether another value was replaced. `place` starts every message.
     fn take(&mut self, place: &str, name: &str, value: &str) -> Result<bool> {
         let name = name.trim();
-        let refuse = |fault: &str| Error::config(format!("{place}{name} {fault}"));
-        let Some(key) = keys::find(name) else {
-            return match foreign::judge(name, value.trim()) {
-                None => Err(Error::config(format!("{place}{}", suggest::unknown(name)))),
-                Some(Verdict::Refused(fix)) => Err(refuse(&format!("is not supported: {fix}"))),
-                Some(Verdict::AlreadySo) => Ok(false),
-                Some(Verdict::Ignored(why)) => {
-                    self.warn(format!("{place}{name} has no effect: {why}"));
-                    Ok(false)
-                }
-            };
-        };
+        let Some(key) = keys::find(name) else { return self.take_foreign(place, name, value) };
+        // librdkafka's word for leaving a topic's codec to the client's.
+        if key.name == "compression.type" && value.trim() == "inherit" {
+            return Ok(false);
+        }
         let value = match key.normalize(name, value) {
+            Ok(value) => value,
             Err(fault) if key.kind == Kind::IdleMillis => {
                 self.warn(format!("{place}{name} has no effect: it {fault}"));
                 return Ok(false);
             }
-            value => value.map_err(|fault| refuse(&fault))?,
+            Err(fault) => return self.refuse(key.name, format!("{place}{name} {fault}")),
         };
+        self.refusals.set(key.name, None);
         if let Some(doubt) = key.doubt(&value) {
             self.warn(format!("{place}{name} {doubt}"));
         }
         if key.kind == Kind::Jaas && !value.is_empty() {
-            self.values.extend(jaas::settings(&value).map_err(|fault| refuse(&fault))?);
+            let entry = match jaas::read(&value) {
+                Ok(entry) => entry,
+                Err(fault) => return self.refuse(key.name, format!("{place}{name} {fault}")),
+            };
+            entry.doubts.iter().for_each(|doubt| self.warn(format!("{place}{name} {doubt}")));
+            self.values.extend(entry.settings);
             return Ok(false);
         }
         Ok(self.values.insert(key.name, value.clone()).is_some_and(|old| old != value))
+    }
+
+    fn take_foreign(&mut self, place: &str, name: &str, value: &str) -> Result<bool> {
+        let key = name.to_ascii_lowercase();
+        match foreign::judge(&key, value.trim()) {
+            None => return Err(Error::config(format!("{place}{}", suggest::unknown(name)))),
+            Some(Verdict::Refused(fix)) => {
+                return self.refuse(&key, format!("{place}{name} is not supported: {fix}"));
+            }
+            Some(Verdict::AlreadySo) => {}
+            Some(Verdict::Ignored(why)) => self.warn(format!("{place}{name} has no effect: {why}")),
+        }
+        self.refusals.set(&key, None);
+        Ok(false)
+    }
+
+    /// An error now, or from whatever uses the key's part.
+    fn refuse(&mut self, key: &str, message: String) -> Result<bool> {
+        let refusal = Error::config(message);
+        if Part::of(key).is_none() {
+            return Err(refusal);
+        }
+        self.refusals.set(key, Some(refusal));
+        Ok(false)
     }
 
     fn warn(&mut self, text: String) {
@@ -257,9 +315,6 @@ impl FromStr for Properties {
 
 impl fmt::Debug for Properties {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = self.values.iter().map(|(&name, value)| {
-            (name, if keys::find(name).is_some_and(Key::is_secret) { "<hidden>" } else { value })
-        });
-        f.debug_map().entries(shown).finish()
+        f.debug_map().entries(self.shown()).finish()
     }
 }

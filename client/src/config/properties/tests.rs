@@ -5,7 +5,9 @@ fn load(text: &str) -> Properties {
 }
 
 fn refusal(text: &str) -> String {
-    let error = text.parse::<Properties>().expect_err(text);
+    let parts = [Part::Tls, Part::Sasl, Part::OAuth, Part::Producer, Part::Consumer];
+    let used = |it: Properties| parts.into_iter().try_for_each(|part| it.refusals.check(part));
+    let error = text.parse().and_then(used).expect_err(text);
     assert_eq!(error.kind(), crate::ErrorKind::Config);
     error.to_string()
 }
@@ -164,12 +166,13 @@ fn a_refusal_names_the_line_and_the_way_out() {
         ("auto.offset.reset=by_duration:P1M", "PT1H30M"),
         ("bootstrap.servers=a:x", "line 1: bootstrap.servers has \"a:x\", which needs a port"),
         (r"client.id=\u12", "bad \\u escape"),
-        ("ssl.truststore.location=/etc/kafka.client.truststore.jks", "openssl pkcs12"),
-        ("ssl.keystore.type=PKCS12", "openssl pkcs12"),
-        ("sasl.mechanism=GSSAPI", "Kerberos"),
-        ("sasl.mechanism=AWS_MSK_IAM", "OAUTHBEARER, so"),
-        ("sasl.jaas.config=software.amazon.msk.auth.iam.IAMLoginModule required;", "MSK"),
-        ("enable.ssl.certificate.verification=false", "ssl.ca.location"),
+        ("ssl.keystore.type=PKCS11", "export the store as PKCS12"),
+        ("ssl.enabled.protocols=TLSv1.1", "TLSv1.2 or TLSv1.3"),
+        ("sasl.mechanism=DIGEST-MD5", "ottla::security::SaslMechanism"),
+        ("sasl.login.callback.handler.class=com.example.Mine", "Sasl::oauth_bearer"),
+        ("sasl.jaas.config=IAMLoginModule required awsRoleArn=\"a\";", "MskIam::credentials"),
+        ("sasl.jaas.config=IAMLoginModule required; IAMLoginModule required;", "one login module"),
+        ("interceptor.classes=com.example.Mine", "your own code"),
         ("partitioner.class=com.example.Mine", "ottla::producer::Partitioner"),
         ("partition.assignment.strategy=range,com.example.Mine", "ottla::consumer::Assignor"),
     ] {
@@ -185,7 +188,10 @@ fn a_key_that_means_nothing_here_is_a_warning() {
         ("schema.registry.url=https://registry.example", "line 1: schema.registry.url has no"),
         ("acks=1\nrequest.required.acks=all", "replaces the value on line 1"),
         ("security.protocol=SSL\nsasl.mechanism=PLAIN", "because security.protocol is SSL"),
-        ("ssl.endpoint.identification.algorithm=", "host name checks off"),
+        ("security.protocol=SSL\nssl.endpoint.identification.algorithm=", "host name checks off"),
+        ("security.protocol=SSL\nenable.ssl.certificate.verification=false", "pose as a broker"),
+        ("ssl.keystore.type=PKCS11", "because security.protocol is not set"),
+        ("compression.type=lz4\ncompression.level=3", "lz4 has no levels"),
         ("group.id=\"g\"", "in quotes"),
     ] {
         let warnings = load(text).warnings();
@@ -200,6 +206,8 @@ fn a_jaas_entry_gives_its_credentials() {
     for (options, username, password) in [
         (r#"required username="a" password="b";"#, "a", "b"),
         ("required \\\n  username='a' \\\n  password = 'b \"c'", "a", "b \"c"),
+        (r#"/* a */ required "username"=a/* b */ password="\\101\\7"; // staging"#, "a", "A\x07"),
+        (r#"required username=a\n// password="old" \npassword=/b//c;"#, "a", "/b//c"),
         (r#"REQUIRED username=a password="q\\"\\\\";"#, "a", "q\"\\"),
         (
             r#"required username="$Conn" password="Endpoint=sb://x/;Key=y=";"#,
@@ -229,6 +237,7 @@ fn secrets_reach_no_message() {
         "sasl.password=\nhunter2".to_owned(),
         "bootstrap.servers=app:hunter2@a:1".to_owned(),
         "ssl.key.location=-----BEGIN hunter2".to_owned(),
+        "ssl.key.password=hunter2\\u".to_owned(),
     ] {
         assert!(!refusal(&text).contains("hunter2"), "{text}");
     }
@@ -244,7 +253,6 @@ fn the_environment_may_hold_other_programs_variables() {
         ("KAFKA_PORT", "tcp://10.0.0.1:9092"),
         ("KAFKA_SERVICE_HOST", "10.0.0.1"),
         ("KAFKA_OPTS", "-Xmx1g"),
-        ("KAFKA_GROUP_ID", ""),
         ("KAFKA_LINGR_MS", "1"),
         ("ACKS", "0"),
     ])
@@ -252,6 +260,48 @@ fn the_environment_may_hold_other_programs_variables() {
     assert_eq!(loaded.values, load("bootstrap.servers=a:1").values);
     assert_eq!(loaded.warnings(), ["KAFKA_LINGR_MS is ignored; did you mean KAFKA_LINGER_MS?"]);
     assert!(read(&[("KAFKA_ACKS", "2")]).unwrap_err().to_string().starts_with("KAFKA_ACKS: "));
+}
+
+#[test]
+fn a_variable_means_what_the_same_line_of_a_file_means() {
+    for (key, value) in [
+        ("sasl.jaas.config", r#"PlainLoginModule required username="a" password="b\\\\c";"#),
+        ("sasl.password", r" a\b "),
+        ("ssl.key.password", r"caf\u00e9"),
+        ("ssl.ca.location", r"C:\certs\new.pem"),
+        ("ssl.endpoint.identification.algorithm", ""),
+        ("group.id", ""),
+        ("topic.auto.offset.reset", "earliest"),
+    ] {
+        let name = format!("KAFKA_{}", key.to_uppercase().replace('.', "_"));
+        let variable = Properties::from_variables([(name.into(), value.into())].into_iter());
+        assert_eq!(variable.unwrap().values, load(&format!("{key}={value}")).values, "{key}");
+    }
+}
+
+#[test]
+fn a_secret_that_ends_in_a_line_break_gets_a_warning() {
+    let variable = [("KAFKA_SASL_PASSWORD".into(), "hunter2\n".into())].into_iter();
+    let variable = Properties::from_variables(variable).unwrap();
+    assert_eq!(variable.get("sasl.password"), Some("hunter2"));
+    let pair = |key, value| Properties::from_pairs([(key, value)]).unwrap();
+    for loaded in [
+        variable,
+        pair("sasl.password", "hunter2\r\n"),
+        pair("sasl.oauthbearer.client.secret", "hunter2\n"),
+        pair("sasl.jaas.config", "PlainLoginModule required username=a password='hunter2\n';"),
+    ] {
+        let warning = &loaded.warnings()[0];
+        assert!(warning.contains("line break") && !warning.contains("hunter2"), "{warning}");
+    }
+}
+
+#[test]
+fn a_later_value_withdraws_a_refusal() {
+    let mut properties = load("ssl.keystore.type=PKCS11\nssl.backend=other");
+    assert!(properties.refusals.check(Part::Tls).is_err());
+    properties.merge(load("ssl.keystore.type=JKS\nssl.backend="));
+    properties.refusals.check(Part::Tls).unwrap();
 }
 
 #[test]

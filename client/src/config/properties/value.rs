@@ -1,10 +1,8 @@
 //! Checking a value, and giving it the one spelling that the builders read.
 
-use super::foreign::{KERBEROS, MSK_IAM, OWN_TOKENS};
 use super::keys::{Key, RESETS, Spellings};
 use crate::base::settings::MIN_METADATA_IDLE;
 use crate::config::bootstrap;
-use crate::net::STORES;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
@@ -23,22 +21,33 @@ pub(super) enum Kind {
     Choice(Spellings),
     /// A list of choices, in order.
     Choices(Spellings),
+    /// A Java class, which goes by the last part of its name.
+    Class(Spellings),
     Servers,
     Reset,
-    PemPath,
+    Path,
     Pem,
     HostCheck,
+    TlsVersions,
+    /// Taken as it is, also in a file.
     Credential,
+    /// Taken as it is, after a file's escapes.
+    Password,
     Jaas,
-    TokenFile,
+    Url,
 }
 
 /// Completes a sentence about the key.
 type Fault = String;
 
 impl Key {
-    pub(super) fn is_secret(&self) -> bool {
-        matches!(self.name, "sasl.password" | "sasl.jaas.config") || self.kind == Kind::Pem
+    pub(super) fn is_password(&self) -> bool {
+        self.name == "sasl.password" || self.kind == Kind::Password
+    }
+
+    pub(super) fn is_secret(&self, value: &str) -> bool {
+        let is_url_with_more = self.kind == Kind::Url && value.contains(['@', '?']);
+        self.is_password() || matches!(self.kind, Kind::Jaas | Kind::Pem) || is_url_with_more
     }
 
     /// Whether a file's backslashes are not escapes here: only librdkafka's tools read the
@@ -46,13 +55,13 @@ impl Key {
     pub(super) fn keeps_backslashes(&self, value: &str) -> bool {
         let starts_a_name = |after: &str| after.starts_with(char::is_alphanumeric);
         let lone = || value.replace("\\\\", "").split('\\').skip(1).any(starts_a_name);
-        self.kind == Kind::Credential || self.kind == Kind::PemPath && lone()
+        self.kind == Kind::Credential || self.kind == Kind::Path && lone()
     }
 
     /// `name` is the one that the value was given under.
     pub(super) fn normalize(&self, name: &str, given: &str) -> Result<String, Fault> {
         let value = match self.kind {
-            Kind::Credential => return Ok(given.to_owned()),
+            Kind::Credential | Kind::Password => return Ok(given.to_owned()),
             Kind::Text | Kind::Jaas => given.trim(),
             _ => unquoted(given.trim()).unwrap_or(given.trim()),
         };
@@ -66,7 +75,9 @@ impl Key {
         match self.kind {
             Kind::HostCheck if value.is_empty() => Ok("none".to_owned()),
             _ if value.is_empty() => Ok(String::new()),
-            Kind::Text | Kind::Credential | Kind::Jaas | Kind::Pem => Ok(value.to_owned()),
+            Kind::Text | Kind::Credential | Kind::Password | Kind::Jaas | Kind::Pem | Kind::Url => {
+                Ok(value.to_owned())
+            }
             Kind::Bool => choose(&[&["true", "t", "1"], &["false", "f", "0"]], value)
                 .ok_or_else(|| wrong("true or false")),
             Kind::Count => (value.parse::<u32>().map(|count| count.to_string()))
@@ -85,13 +96,22 @@ impl Key {
             Kind::Level => (value.parse::<i32>().map(|level| level.to_string()))
                 .map_err(|_| wrong("a whole number")),
             Kind::Choice(choices) => {
-                choose(choices, value).ok_or_else(|| wrong(&list(choices)) + &self.way_out(value))
+                choose(choices, value).ok_or_else(|| wrong(&list(choices)) + self.way_out())
+            }
+            Kind::Class(choices) => choose(choices, value.rsplit('.').next().unwrap_or_default())
+                .ok_or_else(|| wrong(&list(choices)) + self.way_out()),
+            Kind::TlsVersions => {
+                let listed = || value.split(',').map(|it| it.trim_matches([' ', '[', ']']));
+                let offered = ["TLSv1.2", "TLSv1.3"].into_iter();
+                let chosen = offered.filter(|it| listed().any(|one| one.eq_ignore_ascii_case(it)));
+                let chosen = Some(Vec::from_iter(chosen).join(",")).filter(|it| !it.is_empty());
+                chosen.ok_or_else(|| wrong("a list with TLSv1.2 or TLSv1.3"))
             }
             Kind::Choices(choices) => {
                 let items = value.trim_matches(['[', ']']).split(',').map(str::trim);
                 let chosen = items.filter(|item| !item.is_empty()).map(|item| {
                     choose(choices, item.strip_prefix("class ").unwrap_or(item))
-                        .ok_or_else(|| wrong(&list(choices)) + &self.way_out(item))
+                        .ok_or_else(|| wrong(&list(choices)) + self.way_out())
                 });
                 Ok(chosen.collect::<Result<Vec<_>, _>>()?.join(","))
             }
@@ -103,19 +123,11 @@ impl Key {
                 choose(&[&["https"], &["none"]], value).ok_or_else(|| wrong("https or none"))
             }
             // librdkafka's word for the system's roots, which are our default.
-            Kind::PemPath if value == "probe" => Ok(String::new()),
-            Kind::PemPath if value.contains("-----BEGIN") => {
+            Kind::Path if value == "probe" => Ok(String::new()),
+            Kind::Path if value.contains("-----BEGIN") => {
                 Err("takes the path of a file, not its contents".to_owned())
             }
-            Kind::PemPath => {
-                let extension = value.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
-                match extension.as_str() {
-                    "jks" | "p12" | "pfx" | "pkcs12" => Err(format!("is not a PEM file: {STORES}")),
-                    _ => Ok(value.to_owned()),
-                }
-            }
-            Kind::TokenFile if value.starts_with("file:") => Ok(value.to_owned()),
-            Kind::TokenFile => Err(format!("must be a file: URL: {OWN_TOKENS}")),
+            Kind::Path => Ok(value.to_owned()),
         }
     }
 
@@ -129,29 +141,42 @@ impl Key {
             Kind::HostCheck if value == "none" => {
                 Some("turns host name checks off: any certificate from a trusted CA will pass")
             }
-            Kind::Text | Kind::Credential | Kind::PemPath if value.contains(" #") => {
+            Kind::Bool
+                if self.name == "enable.ssl.certificate.verification" && value == "false" =>
+            {
+                Some("is false, so anyone on the network can pose as a broker")
+            }
+            Kind::Credential | Kind::Password if value.ends_with(['\n', '\r']) => {
+                Some("ends in a line break, which counts as part of its value")
+            }
+            Kind::Millis if self.name == "auto.commit.interval.ms" && value == "0" => {
+                Some("is 0, which commits every 100 ms; to commit less, set enable.auto.commit")
+            }
+            Kind::Text | Kind::Credential | Kind::Password | Kind::Path if value.contains(" #") => {
                 Some("has a '#' in its value; a comment needs a line of its own")
             }
-            Kind::Text | Kind::Credential if unquoted(value).is_some() => {
+            Kind::Text | Kind::Credential | Kind::Password if unquoted(value).is_some() => {
                 Some("is in quotes, which count as part of its value")
             }
             _ => None,
         }
     }
 
-    fn way_out(&self, value: &str) -> String {
-        let fix = match (self.name, value.to_ascii_uppercase().as_str()) {
-            ("sasl.mechanism", "GSSAPI") => KERBEROS,
-            ("sasl.mechanism", "AWS_MSK_IAM") => MSK_IAM,
-            ("partitioner" | "partitioner.class", _) => {
-                "for another rule, implement the trait ottla::producer::Partitioner"
+    fn way_out(&self) -> &'static str {
+        match self.name {
+            "partitioner" | "partitioner.class" => {
+                ": for another rule, implement the trait ottla::producer::Partitioner"
             }
-            ("partition.assignment.strategy", _) => {
-                "for another rule, implement the trait ottla::consumer::Assignor"
+            "partition.assignment.strategy" => {
+                ": for another rule, implement the trait ottla::consumer::Assignor"
             }
-            _ => return String::new(),
-        };
-        format!(": {fix}")
+            "sasl.mechanism" => ": for another, implement the trait ottla::security::SaslMechanism",
+            _ if matches!(self.kind, Kind::Class(_)) => {
+                ": other Java classes cannot run here, so do their work in Sasl::oauth_bearer or the \
+                 trait ottla::security::SaslMechanism"
+            }
+            _ => "",
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use crate::base::error::Result;
 use crate::base::ids::TopicPartition;
 use crate::base::settings::{capped, require};
 use crate::cluster::Cluster;
-use crate::config::Properties;
+use crate::config::{Part, Properties, Refusals};
 use crate::consumer::assignor::Assignor;
 use crate::consumer::settings::{GroupProtocol, IsolationLevel, OffsetReset, Optional, Settings};
 use crate::consumer::tasks;
@@ -24,6 +24,7 @@ pub struct ConsumerBuilder {
     cluster: Cluster,
     settings: Settings,
     optional: Optional,
+    refusals: Refusals,
     subscriptions: Vec<SubscriptionRequest>,
 }
 
@@ -32,7 +33,8 @@ impl ConsumerBuilder {
         let mut settings = Settings::new(&cluster.context().settings);
         let mut optional = Optional::default();
         settings.apply(&mut optional, properties);
-        Self { cluster, settings, optional, subscriptions: Vec::new() }
+        let refusals = properties.refusals().clone();
+        Self { cluster, settings, optional, refusals, subscriptions: Vec::new() }
     }
 
     /// Sets the consumer keys that `properties` holds, over those that the client was given. Its
@@ -40,6 +42,7 @@ impl ConsumerBuilder {
     pub fn properties(mut self, properties: &Properties) -> Self {
         properties.log_warnings();
         self.settings.apply(&mut self.optional, properties);
+        self.refusals.merge(properties.refusals());
         self
     }
 
@@ -59,6 +62,7 @@ impl ConsumerBuilder {
     /// Like [`subscribe`](Self::subscribe), for every topic whose whole name matches a [regular
     /// expression](https://docs.rs/regex-lite/#syntax), except Kafka's internal ones. New topics
     /// are found within the client's [`metadata_max_age`](crate::ClientBuilder::metadata_max_age).
+    /// A pattern that matches nothing logs a warning.
     #[doc(alias = "regex")]
     pub fn subscribe_pattern(mut self, pattern: impl Into<String>) -> Self {
         self.subscriptions.push(SubscriptionRequest::Pattern(pattern.into()));
@@ -101,6 +105,7 @@ impl ConsumerBuilder {
     #[doc(alias = "partition.assignment.strategy")]
     pub fn assignor(mut self, assignor: impl Assignor) -> Self {
         self.optional.assignors.push(Arc::new(assignor));
+        self.refusals.set("partition.assignment.strategy", None);
         self
     }
 
@@ -284,15 +289,22 @@ impl ConsumerBuilder {
     /// Checks the settings and that the named topics exist, within the client's
     /// [API timeout](crate::ClientBuilder::api_timeout). The consumer then joins its group and
     /// fetches in the background. Dropping the future abandons the attempt.
+    ///
+    /// If the client [connects in the background](crate::ClientBuilder::connect_in_background), it
+    /// returns at once, and `poll` reports a topic that is missing.
     pub async fn build(mut self) -> Result<Consumer> {
         require(self.subscriptions.len() <= 1, || {
             "call only one of subscribe, subscribe_pattern, assign and assign_topics, once"
                 .to_owned()
         })?;
+        self.refusals.check(Part::Consumer)?;
         let settings = self.settings.complete(&self.optional)?;
+        let waits = !self.cluster.context().settings.connects_in_background;
         let consumer = Consumer::new(ConsumerHandle::new(tasks::start(self.cluster, settings)));
-        if let Some(request) = self.subscriptions.pop() {
-            consumer.follow(request).await?;
+        match self.subscriptions.pop() {
+            Some(request) if waits => consumer.follow(request).await?,
+            Some(request) => consumer.follow_in_background(request)?,
+            None => {}
         }
         Ok(consumer)
     }

@@ -6,12 +6,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::base::effective::EffectiveSettings;
 use crate::base::error::{Error, Result};
 use crate::base::ids::TopicPartition;
 use crate::base::offsets::{GroupMetadata, OffsetAndMetadata};
 use crate::base::settings::require;
 use crate::consumer::settings::IsolationLevel;
-use crate::consumer::shared::{Assignment, Command, Shared};
+use crate::consumer::shared::{Assignment, Shared};
 use crate::consumer::types::{ConsumerMetrics, Position, Target};
 use crate::fetch::position::FetchPosition;
 use crate::group::subscription::SubscriptionRequest;
@@ -244,6 +245,11 @@ impl ConsumerHandle {
         self.shared.metrics()
     }
 
+    /// The consumer's settings with their defaults filled in, and those of its client.
+    pub fn settings(&self) -> EffectiveSettings {
+        self.shared.settings.describe(self.shared.cluster.context().describe())
+    }
+
     /// Ends delivery, lets a stream's records drain, commits if commits are automatic, and leaves
     /// the group. `poll` then fails with [`Closed`](crate::ErrorKind::Closed), and streams end.
     ///
@@ -263,19 +269,6 @@ impl ConsumerHandle {
     /// If the future is dropped, the close goes on in the background.
     pub async fn close_timeout(&self, timeout: Duration) -> Result<()> {
         self.shared.close(Some(timeout)).await
-    }
-
-    /// Checks a request against the cluster, and makes it the subscription.
-    pub(super) async fn follow(&self, request: SubscriptionRequest) -> Result<()> {
-        let Shared { cluster, settings, .. } = &*self.shared;
-        self.shared.with(|assignment| assignment.check_open())?;
-        require(!request.is_by_group() || settings.group_id.is_some(), || {
-            "subscribing needs a group.id: to read without a group, use assign_topics".to_owned()
-        })?;
-        let deadline = self.shared.api_deadline();
-        let (checked, watches) =
-            request.check(cluster, settings.allow_missing_topics, deadline).await?;
-        self.shared.command(|_, reply| Ok(Command::Subscribe(checked, watches, reply))).await
     }
 
     /// From now on the consumer commits nothing, by itself or when asked.

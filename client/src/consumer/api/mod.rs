@@ -12,3 +12,4 @@ mod queries;
 pub(super) mod records;
 pub(super) mod stream;
 pub(super) mod stream_record;
+mod subscribing;

@@ -8,13 +8,12 @@ use tokio::time::Instant;
 
 use super::cursor::Stage;
 use super::{Fetcher, Turn};
+use crate::base::cure::READ_RECORDS;
 use crate::base::error::{Error, ErrorKind};
 use crate::base::ids::TopicPartition;
 use crate::cluster::{Recovery, Snapshot, TopicChange};
 use crate::fetch::position::Ownership;
 
-/// How often a broker's UNKNOWN_SERVER_ERROR is retried before it is reported. It often passes.
-const MAX_UNEXPLAINED_FAILURES: u32 = 8;
 /// How long a leader is fetched from itself, after the follower that it chose has kept failing.
 const FOLLOWER_REST: Duration = Duration::from_secs(30);
 
@@ -81,9 +80,13 @@ impl Fetcher {
     pub(super) fn handle_fault(&mut self, id: Ownership, error: Error, turn: &mut Turn) {
         let Some(cursor) = self.cursors.get_mut(&id) else { return };
         tracing::debug!(partition = %cursor.partition, %error, "cannot read");
-        let may_pass = error.code() == Some(ResponseError::UnknownServerError)
-            && cursor.failures < MAX_UNEXPLAINED_FAILURES;
-        let recovery = if may_pass { Recovery::Retry } else { Recovery::of(&error) };
+        // An outage of tiered storage gives this code, for as long as it lasts.
+        let is_unexplained = error.code() == Some(ResponseError::UnknownServerError);
+        let recovery = if is_unexplained { Recovery::Retry } else { Recovery::of(&error) };
+        if is_unexplained && cursor.failures >= 4 && cursor.failures.is_power_of_two() {
+            let (partition, failures) = (&cursor.partition, cursor.failures);
+            tracing::warn!(%partition, %error, failures, "cannot read yet; see the broker's log");
+        }
         let since = cursor.unknown_since.take().unwrap_or(turn.now);
         if error.kind() == ErrorKind::UnknownTopic {
             cursor.unknown_since = Some(since);
@@ -98,7 +101,7 @@ impl Fetcher {
         }
         // CORRUPT_MESSAGE is retriable for a producer. In a fetch it means damage on the disk.
         if recovery == Recovery::Fail || error.kind() == ErrorKind::Corrupt {
-            return self.halt(id, error, turn);
+            return self.halt(id, error.asked_to(READ_RECORDS), turn);
         }
         self.agenda.needs_metadata |= recovery == Recovery::Rediscover;
         let has_follower_failed_again = cursor.replica.take().is_some() && cursor.failures > 0;

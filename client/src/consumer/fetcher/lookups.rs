@@ -28,8 +28,8 @@ pub(crate) struct Question<T> {
 /// A question, and who waits for its answer.
 pub(crate) struct Ask<T> {
     pub(crate) question: Question<T>,
-    ownership: Ownership,
-    asked_under: Versioned<()>,
+    pub(super) ownership: Ownership,
+    pub(super) asked_under: Versioned<()>,
 }
 
 impl Fetcher {
@@ -172,6 +172,11 @@ impl Fetcher {
 impl<T> Ask<T> {
     fn new(ownership: Ownership, cursor: &mut Cursor, about: T) -> Self {
         cursor.is_asking = true;
+        Self::aside(ownership, cursor, about)
+    }
+
+    /// One whose answer the cursor does not wait for.
+    pub(super) fn aside(ownership: Ownership, cursor: &Cursor, about: T) -> Self {
         let (partition, leader_epoch) = (cursor.partition.clone(), cursor.leader_epoch);
         let question = Question { partition, leader_epoch, about };
         Self { question, ownership, asked_under: cursor.version.tag(()) }

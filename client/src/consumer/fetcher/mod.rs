@@ -4,12 +4,13 @@
 //! (`leaders`). `lookups` finds and validates positions. `plan` decides when a fetch goes out,
 //! `replies` takes it in, and `unpacking` makes records of it. `memory` has the rules of the budget,
 //! and `eviction` takes memory back from partitions that nobody reads. `empty_tail` ends a partition
-//! whose last batches are gone.
+//! whose last batches are gone, and `log_ends` keeps the lag of those that are not being fetched.
 
 mod cursor;
 mod empty_tail;
 mod eviction;
 mod leaders;
+mod log_ends;
 mod lookups;
 mod memory;
 mod plan;
@@ -26,6 +27,7 @@ use uuid::Uuid;
 
 use self::cursor::{Cursor, Need, Pending, Stage};
 use self::eviction::Eviction;
+use self::log_ends::LogEnds;
 pub(crate) use self::lookups::{Ask, Question};
 use self::memory::Memory;
 pub(crate) use self::memory::Readers;
@@ -50,6 +52,7 @@ pub(crate) enum Action {
     Update(Ownership, Versioned<Update>),
     Fetch(Broker, Fetch),
     ListOffsets(Broker, Vec<Ask<Target>>),
+    AskLogEnds(Broker, Vec<Ask<Target>>),
     /// Asks where each of these leader epochs ends.
     Validate(Broker, Vec<Ask<i32>>),
     Unpack(UnpackJob),
@@ -73,6 +76,7 @@ pub(crate) struct Fetcher {
     memory: Memory,
     unpacking: Unpacking,
     eviction: Eviction,
+    log_ends: LogEnds,
     /// When a partition last started, was paused or failed. Fetches wait only briefly after that,
     /// so that it can soon be in one again.
     last_disruption: Instant,
@@ -111,6 +115,7 @@ impl Fetcher {
             memory: Memory::new(settings.prefetch_bytes),
             unpacking: Unpacking::new(max_cpu_jobs),
             eviction: Eviction::new(settings.prefetch_bytes),
+            log_ends: LogEnds::new(now),
             last_disruption: now,
             counters: FetchCounters::default(),
             settings,
@@ -185,6 +190,7 @@ impl Fetcher {
         self.start_fetches(turn);
         self.start_jobs(turn);
         self.evict(turn);
+        self.ask_for_log_ends(turn);
         if let Some(&(time, _)) = self.agenda.timers.first() {
             turn.wants_another |= turn.has_reached(time);
         }

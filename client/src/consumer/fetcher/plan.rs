@@ -75,6 +75,12 @@ impl Source {
         self.session.set(partition, wanted.filter(|it| !is_left_out(it.0)).map(|it| it.1));
     }
 
+    /// Whether no reply that is due will tell of a partition with this need.
+    pub(super) fn leaves_out(&self, need: Need) -> bool {
+        let is_crowded_out = need == Need::Prefetch && self.is_urgent_only;
+        need == Need::Full || is_crowded_out || self.in_flight.is_none()
+    }
+
     fn count(&self, need: Need) -> usize {
         self.counts[need as usize]
     }

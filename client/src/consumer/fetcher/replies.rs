@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use ottla_codec::fetch::{FetchResponse, FetchedPartition};
-use ottla_codec::{Compression, RawBatch, ResponseError};
+use ottla_codec::{RawBatch, ResponseError};
 use uuid::Uuid;
 
 use super::cursor::{Pending, Stage, Tail};
@@ -317,7 +317,7 @@ impl Split {
             next = end_of(&header);
             (len, last_end, largest_batch) =
                 (len + size, Some(next.offset), largest_batch.max(size));
-            compressed |= header.compression != Compression::None;
+            compressed |= !batch.is_plain();
         };
         let read = input.len() - rest.len();
         let batches = input.slice(skipped..skipped + len);

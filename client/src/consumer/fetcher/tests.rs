@@ -90,6 +90,7 @@ impl Bench {
                 Action::Update(id, update) => self.exchange(id.0 as usize, Some(update)),
                 Action::Fetch(_, fetch) => assert!(self.fetch.replace(fetch).is_none()),
                 Action::ListOffsets(_, asks) => self.lookup = asks,
+                Action::AskLogEnds(..) => {}
                 Action::Unpack(job) if self.jobs.is_some() => {
                     self.jobs.get_or_insert_default().push(job)
                 }

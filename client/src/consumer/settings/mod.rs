@@ -8,7 +8,9 @@ use std::time::Duration;
 use crate::base::backoff::Backoff;
 use crate::base::error::Result;
 use crate::base::offsets::GroupMetadata;
-use crate::base::settings::{ClientSettings, require, require_positive, require_short};
+use crate::base::settings::{
+    ClientSettings, DEFAULT_MAX_RESPONSE_BYTES, require, require_positive, require_short,
+};
 use crate::consumer::assignor::{Assignor, CooperativeSticky, Range};
 
 const LEAST_PREFETCH: usize = 1 << 10;
@@ -153,9 +155,17 @@ impl Settings {
             self.assignors = vec![Arc::new(Range), Arc::new(CooperativeSticky)];
         }
         let heartbeat = self.heartbeat_interval.min(self.session_timeout / 3);
-        self.heartbeat_interval = given.heartbeat_interval.unwrap_or(heartbeat);
+        let is_classic = self.protocol == GroupProtocol::Classic;
+        self.heartbeat_interval =
+            given.heartbeat_interval.filter(|_| is_classic).unwrap_or(heartbeat);
         self.auto_commit = given.auto_commit.unwrap_or(self.group_id.is_some());
         self.fetch_max_bytes = given.fetch_max_bytes.unwrap_or(self.fetch_max_bytes);
+        if self.max_response_bytes == DEFAULT_MAX_RESPONSE_BYTES
+            && self.fetch_max_bytes >= self.max_response_bytes
+        {
+            // It is a limit, so smaller fetches keep to it.
+            self.fetch_max_bytes = self.max_response_bytes / 2;
+        }
         let prefetch = self.fetch_max_bytes.max(LEAST_DEFAULT_PREFETCH);
         self.prefetch_bytes = given.prefetch_bytes.unwrap_or(prefetch);
         self.check_names()?;
@@ -200,17 +210,21 @@ impl Settings {
         self.request_timeout.min(self.session_timeout / 3)
     }
 
-    fn check_protocol(&self, given: &Optional) -> Result<()> {
+    fn check_protocol(&mut self, given: &Optional) -> Result<()> {
         if self.protocol == GroupProtocol::Classic {
-            return require(self.remote_assignor.is_none(), || {
-                "group.remote.assignor needs group.protocol=consumer".to_owned()
-            });
+            if self.remote_assignor.take().is_some() {
+                tracing::warn!(
+                    "group.remote.assignor has no effect without group.protocol=consumer"
+                );
+            }
+            return Ok(());
         }
-        require(given.heartbeat_interval.is_none(), || {
-            "heartbeat.interval.ms cannot be set with group.protocol=consumer: the broker's \
-             group.consumer.heartbeat.interval.ms decides"
-                .to_owned()
-        })?;
+        if given.heartbeat_interval.is_some() {
+            tracing::warn!(
+                "heartbeat.interval.ms has no effect with group.protocol=consumer: the broker's \
+                 group.consumer.heartbeat.interval.ms decides"
+            );
+        }
         require(self.assignors.is_empty(), || {
             "partition.assignment.strategy cannot be set with group.protocol=consumer: name one \
              of the broker's group.consumer.assignors in group.remote.assignor"
@@ -334,12 +348,8 @@ mod tests {
         assert_names("group.id is empty", |it, _| it.group_id = Some("".into()));
         assert_names("max.poll.records", |it, _| it.max_poll_records = 0);
         assert_names("fetch.max.bytes", |it, _| it.fetch_min_bytes = 1 << 30);
-        assert_names("receive.message.max.bytes", |_, given| given.fetch_max_bytes = Some(1 << 30));
+        assert_names("receive.message.max.bytes", |it, _| it.max_response_bytes = 1 << 20);
         assert_names("twice", |it, _| it.assignors = vec![Arc::new(Range), Arc::new(Range)]);
-        assert_names("group.protocol", |it, _| it.remote_assignor = Some("uniform".into()));
-        assert_names("group.consumer.heartbeat.interval.ms", |it, given| {
-            (it.protocol, given.heartbeat_interval) = (GroupProtocol::Consumer, minute);
-        });
         assert_names("group.consumer.assignors", |it, _| {
             it.protocol = GroupProtocol::Consumer;
             it.assignors.push(Arc::new(Range));

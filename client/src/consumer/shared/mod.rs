@@ -10,7 +10,7 @@ mod signals;
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -40,6 +40,8 @@ pub(crate) struct Shared {
     pub(crate) records_in_use: AtomicUsize,
     /// How many commits have left such records out.
     pub(crate) partial_commits: AtomicU64,
+    /// Whether a call has subscribed or assigned. It changes under the assignment's lock.
+    pub(crate) has_subscription: AtomicBool,
 }
 
 /// What the tasks publish after each turn.
@@ -62,6 +64,7 @@ impl Shared {
             status: Mutex::default(),
             records_in_use: 0.into(),
             partial_commits: 0.into(),
+            has_subscription: false.into(),
             cluster,
             settings,
             signals,

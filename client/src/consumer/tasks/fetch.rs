@@ -25,7 +25,7 @@ use crate::consumer::shared::{Partition, Shared};
 use crate::consumer::types::Target;
 use crate::fetch::position::{FetchPosition, Ownership};
 use crate::fetch::session::SessionRequest;
-use crate::net::Pool;
+use crate::net::{Broker, Pool};
 
 /// The room for actions that is kept between turns.
 const KEPT_ACTIONS: usize = 256;
@@ -35,6 +35,7 @@ const SESSION_CLOSE_WAIT: Duration = Duration::from_millis(500);
 enum Input {
     Fetched(i32, Result<FetchResponse>),
     Offsets(Vec<Ask<Target>>, Result<Vec<Result<i64>>>),
+    LogEnds(i32, Vec<Ask<Target>>, Result<Vec<Result<i64>>>),
     EpochEnds(Vec<Ask<i32>>, Result<Vec<Result<Option<FetchPosition>>>>),
     Unpacked(Result<(UnpackJob, Decompressor)>),
 }
@@ -152,6 +153,9 @@ impl FetchTask {
                     self.fetcher.handle_offset(ask, answer, turn);
                 }
             }
+            Input::LogEnds(leader, asks, answers) => {
+                self.fetcher.handle_log_ends(leader, asks.iter().zip(each(answers, asks.len())));
+            }
             Input::EpochEnds(asks, answers) => {
                 for (ask, answer) in asks.iter().zip(each(answers, asks.len())) {
                     self.fetcher.handle_epoch_end(ask, answer, turn);
@@ -230,18 +234,10 @@ impl FetchTask {
                 let call = async move { fetch_calls::fetch(connect.await?, settings, fetch).await };
                 call.map(move |reply| Input::Fetched(broker.id, reply)).boxed()
             }
-            Action::ListOffsets(broker, asks) => {
-                let (connect, settings) = (lookups.connect(&broker), settings.clone());
-                let wall = cluster.context().wall_millis();
-                Box::pin(async move {
-                    let questions: Vec<_> = asks.iter().map(|ask| &ask.question).collect();
-                    let answers = async {
-                        let open = connect.await?;
-                        fetch_calls::list_offsets(&open, &settings, wall, &questions).await
-                    };
-                    let answers = answers.await;
-                    Input::Offsets(asks, answers)
-                })
+            Action::ListOffsets(broker, asks) => self.list_offsets(&broker, asks, Input::Offsets),
+            Action::AskLogEnds(broker, asks) => {
+                let id = broker.id;
+                self.list_offsets(&broker, asks, move |asks, ends| Input::LogEnds(id, asks, ends))
             }
             Action::Validate(broker, asks) => {
                 let (connect, settings) = (lookups.connect(&broker), settings.clone());
@@ -256,6 +252,25 @@ impl FetchTask {
             }
         };
         self.pending.push(pending);
+    }
+
+    fn list_offsets(
+        &self,
+        broker: &Broker,
+        asks: Vec<Ask<Target>>,
+        input: impl FnOnce(Vec<Ask<Target>>, Result<Vec<Result<i64>>>) -> Input + Send + 'static,
+    ) -> BoxFuture<'static, Input> {
+        let Shared { cluster, lookups, settings, .. } = &*self.shared;
+        let (connect, settings) = (lookups.connect(broker), settings.clone());
+        let wall = cluster.context().wall_millis();
+        Box::pin(async move {
+            let questions: Vec<_> = asks.iter().map(|ask| &ask.question).collect();
+            let answers = async {
+                fetch_calls::list_offsets(&connect.await?, &settings, wall, &questions).await
+            };
+            let answers = answers.await;
+            input(asks, answers)
+        })
     }
 
     fn unpack(&mut self, mut job: UnpackJob) {

@@ -1,5 +1,7 @@
 //! Counters that the consumer keeps.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -28,6 +30,32 @@ pub struct ConsumerMetrics {
     pub(crate) commits: u64,
     pub(crate) failed_commits: u64,
     pub(crate) lags: Vec<(TopicPartition, u64)>,
+    pub(crate) topics: BTreeMap<Arc<str>, ConsumedTopicMetrics>,
+}
+
+/// One topic's part of [`ConsumerMetrics`].
+#[derive(Clone, Debug, Default)]
+pub struct ConsumedTopicMetrics {
+    pub(crate) records: u64,
+    pub(crate) bytes: u64,
+    pub(crate) lag: Option<u64>,
+}
+
+impl ConsumedTopicMetrics {
+    /// Records that were handed out.
+    pub fn records(&self) -> u64 {
+        self.records
+    }
+
+    /// The size of those records as Kafka encodes them, after decompression.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// The sum of the topic's [lags](ConsumerMetrics::lags), unless none is known.
+    pub fn lag(&self) -> Option<u64> {
+        self.lag
+    }
 }
 
 /// What a partition's queue counts.
@@ -78,7 +106,7 @@ impl ConsumerMetrics {
     /// What has happened since an earlier snapshot. Levels, such as buffer use, stay as they are now.
     #[must_use]
     pub fn since(&self, earlier: &Self) -> Self {
-        subtract!(
+        let mut difference = subtract!(
             self,
             earlier,
             elapsed,
@@ -94,7 +122,12 @@ impl ConsumerMetrics {
             losses,
             commits,
             failed_commits
-        )
+        );
+        for (name, now) in &mut difference.topics {
+            let Some(before) = earlier.topics.get(name) else { continue };
+            *now = subtract!(now, before, records, bytes);
+        }
+        difference
     }
 
     /// The time that these figures cover.
@@ -199,10 +232,16 @@ impl ConsumerMetrics {
     }
 
     /// For each owned partition, in order, how many offsets lie between its position and the end
-    /// that its latest fetch found. A partition is left out until both are known.
+    /// of its log. That end comes with each fetch, or once a second while the partition is paused or
+    /// has enough waiting. A partition is left out until both are known.
     #[doc(alias = "records-lag", alias = "currentLag")]
     pub fn lags(&self) -> impl Iterator<Item = (&TopicPartition, u64)> {
         self.lags.iter().map(|(partition, lag)| (partition, *lag))
+    }
+
+    /// Each topic of which the consumer owns a partition, or has owned one, by name.
+    pub fn topics(&self) -> impl Iterator<Item = (&str, &ConsumedTopicMetrics)> {
+        self.topics.iter().map(|(name, metrics)| (&**name, metrics))
     }
 
     /// The largest of the [`lags`](Self::lags).

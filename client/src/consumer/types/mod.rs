@@ -5,7 +5,7 @@ mod metrics;
 mod position;
 
 pub use self::events::{Lost, LostReason, Reset, ResetReason};
-pub use self::metrics::ConsumerMetrics;
+pub use self::metrics::{ConsumedTopicMetrics, ConsumerMetrics};
 pub(crate) use self::metrics::{DeliveryCounters, FetchCounters, GroupCounters};
 pub(crate) use self::position::{Offset, Position, Target, TopicHistory, TopicIds, not_assigned};
 

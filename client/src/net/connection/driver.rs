@@ -94,6 +94,7 @@ impl Driver {
         let mut stats = context.stats.lock();
         stats.connections_opened += 1;
         stats.connections_open += 1;
+        stats.of_broker(broker.id).connections_open += 1;
         drop(stats);
         Self {
             context,
@@ -147,12 +148,16 @@ impl Driver {
     fn report_end(&self, cause: &Error) {
         let mut stats = self.context.stats.lock();
         stats.connections_open -= 1;
+        stats.of_broker(self.broker.id).connections_open -= 1;
         stats.connections_lost += u64::from(!self.is_unwanted);
         let pending = self.awaiting_reply.iter().chain(&self.awaiting_flush).map(|it| it.api);
         let apis = pending.chain(self.gate.held().map(|(call, _)| call.api));
-        let unanswered = apis.inspect(|api| stats.unanswered(api)).count();
+        let unanswered = apis.inspect(|api| stats.unanswered(self.broker.id, api)).count();
         drop(stats);
         let broker = &self.broker;
+        if !self.is_unwanted {
+            self.context.note_fault(broker, cause);
+        }
         // The pool reports a failed handshake, and a failed bootstrap is its caller's error.
         if self.is_unwanted || self.next_correlation_id <= 1 || broker.id < 0 {
             debug!(%broker, %cause, "connection closed");
@@ -205,15 +210,17 @@ impl Driver {
             let read = self.reader.poll_frame(cx, &mut self.socket, expected, &mut max_bytes);
             let Poll::Ready(read) = read else { return Ok(max_bytes == 0) };
             let frame = read.map_err(|fault| self.read_failed(fault))?;
+            // Some services answer what is sent with acks=0.
+            if frame.first_chunk().map(|id| i32::from_be_bytes(*id)) != expected {
+                continue;
+            }
             let Some(answered) = self.awaiting_reply.pop_front() else { continue };
             // Logins alone must not keep a connection from being idle.
             if !answered.api.starts_with("Sasl") {
                 self.last_used = now;
             }
-            let mut stats = self.context.stats.lock();
-            stats.bytes_received += frame.len() as u64 + 4;
-            stats.answered(answered.api, now - answered.queued_at);
-            drop(stats);
+            let (id, times) = (self.broker.id, answered.queued_at..now);
+            self.context.stats.lock().answered(id, answered.api, frame.len() as u64 + 4, times);
             let throttle = answered.waiter.complete(frame, &self.broker)?.min(MAX_THROTTLE);
             if !throttle.is_zero() {
                 // The broker reads nothing from us until then (KIP-219).
@@ -262,7 +269,10 @@ impl Driver {
         let end = self.writer.queue(frame);
         let queue = match waiter.expects_reply() {
             true => &mut self.awaiting_reply,
-            false => &mut self.awaiting_flush,
+            false => {
+                self.reader.take_any_id();
+                &mut self.awaiting_flush
+            }
         };
         queue.push_back(Pending { api, correlation_id, timeout, queued_at, deadline, end, waiter });
     }
@@ -272,7 +282,7 @@ impl Driver {
         let before = self.writer.written();
         let outcome = self.writer.poll_write(cx, &mut self.socket, max_bytes);
         if self.writer.written() > before {
-            self.context.stats.lock().bytes_sent += self.writer.written() - before;
+            self.context.stats.lock().sent(self.broker.id, self.writer.written() - before);
         }
         let has_more = outcome.map_err(|cause| self.broken(cause))? == Poll::Ready(true);
         while self.awaiting_flush.front().is_some_and(|first| first.end <= self.writer.flushed()) {

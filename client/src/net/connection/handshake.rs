@@ -17,10 +17,32 @@ use super::task::ConnectionTask;
 use crate::base::address::Broker;
 use crate::base::buffers::BufferPool;
 use crate::base::error::{Error, ErrorKind, Result, check_code};
+use crate::net::connector::TcpConnector;
 use crate::net::{Context, Socket, sasl, wire_string};
 
 /// Metadata has topic ids from this version on (Kafka 2.8).
 pub(crate) const FIRST_METADATA_VERSION_WITH_TOPIC_IDS: i16 = 10;
+
+/// Version 4 adds nothing that we use, and some services reset the connection on it.
+const USUAL_API_VERSIONS_VERSION: i16 = 3;
+
+/// A step on the way from an address to a broker that can be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ConnectionStep {
+    /// Looking up the host's name.
+    Dns,
+    /// Opening a socket.
+    Tcp,
+    /// The TLS handshake, with both sides' certificates.
+    Tls,
+    /// Asking which versions of Kafka's protocol the server speaks.
+    Versions,
+    /// The SASL login.
+    Login,
+    /// Asking which cluster it is in, and for that cluster's brokers.
+    Metadata,
+}
 
 /// What answers at an address.
 pub(crate) struct Peer {
@@ -43,7 +65,7 @@ pub(in crate::net) async fn open(
         && context.cluster_identity.is_check_offered();
     let expected = ours.as_deref().filter(|_| can_check);
     let (connection, is_confirmed) =
-        establish(context, broker, buffers, expected, deadline).await?;
+        establish(context, broker, buffers, expected, deadline, &mut Vec::new()).await?;
     let theirs = match is_confirmed || ours.is_none() {
         true => ours,
         false => ask_who(&connection, deadline).await?.cluster_id,
@@ -59,8 +81,17 @@ pub(in crate::net) async fn open(
 /// Finds out who answers at an address, on a connection that is used for nothing else.
 pub(crate) async fn identify(context: &Arc<Context>, broker: &Broker) -> Result<Peer> {
     let deadline = Instant::now() + context.settings.connection_setup_timeout;
-    let (connection, _) = establish(context, broker, BufferPool::new(0), None, deadline).await?;
-    ask_who(&connection, deadline).await
+    ask_who(&open_step_by_step(context, broker, &mut Vec::new()).await?, deadline).await
+}
+
+/// A connection to whichever cluster answers. Each step is added to `begun` as it begins.
+pub(crate) async fn open_step_by_step(
+    context: &Arc<Context>,
+    broker: &Broker,
+    begun: &mut Vec<ConnectionStep>,
+) -> Result<Connection> {
+    let deadline = Instant::now() + context.settings.connection_setup_timeout;
+    Ok(establish(context, broker, BufferPool::new(0), None, deadline, begun).await?.0)
 }
 
 async fn ask_who(connection: &Connection, deadline: Instant) -> Result<Peer> {
@@ -86,13 +117,18 @@ async fn establish(
     buffers: BufferPool,
     expected: Option<&str>,
     deadline: Instant,
+    begun: &mut Vec<ConnectionStep>,
 ) -> Result<(Connection, bool)> {
+    begun.push(ConnectionStep::Tcp);
     let socket = dial(context, broker, deadline).await?;
+    begun.extend(context.security.is_encrypted().then_some(ConnectionStep::Tls));
     #[cfg(feature = "tls")]
     let socket = encrypt(context, broker, socket, deadline).await?;
+    begun.push(ConnectionStep::Versions);
     let (connection, is_confirmed) =
         greet(context, broker, socket, buffers, expected, deadline).await?;
     if let Some(sasl) = &context.security.sasl {
+        begun.push(ConnectionStep::Login);
         let late = || {
             let message = format!("the SASL login to {broker} did not end in time");
             Err(Error::new(ErrorKind::Connection, message))
@@ -118,9 +154,12 @@ pub(crate) async fn missing_login(connection: &Connection) -> Option<Error> {
 }
 
 async fn dial(context: &Context, broker: &Broker, deadline: Instant) -> Result<Box<dyn Socket>> {
-    let dial = context.connector.connect(&broker.address.host, broker.address.port);
-    in_time(deadline, dial).await.map_err(|cause| {
-        Error::new(ErrorKind::Connection, format!("cannot connect to {broker}")).with_source(cause)
+    let to = context.route(&broker.address);
+    let connector = context.connector.as_deref().unwrap_or(&TcpConnector);
+    in_time(deadline, connector.connect(&to.host, to.port)).await.map_err(|cause| {
+        let way = if to == broker.address { String::new() } else { format!(" through {to}") };
+        let message = format!("cannot connect to {broker}{way}");
+        Error::new(ErrorKind::Connection, message).with_source(cause)
     })
 }
 
@@ -136,10 +175,11 @@ async fn encrypt(
     deadline: Instant,
 ) -> Result<Box<dyn Socket>> {
     let Some(tls) = &context.security.tls else { return Ok(socket) };
-    let cause = match in_time(deadline, tls.wrap(&context.runtime, broker, socket)).await {
-        Ok(socket) => return Ok(socket),
-        Err(cause) => cause,
-    };
+    let cause =
+        match in_time(deadline, tls.wrap(&context.runtime, &broker.address.host, socket)).await {
+            Ok(socket) => return Ok(socket),
+            Err(cause) => cause,
+        };
     if let Some(refusal) = crate::net::tls::explain(broker, &cause) {
         return Err(refusal);
     }
@@ -206,7 +246,7 @@ async fn negotiate(
         cluster_id: expected.map(wire_string),
         node_id: connection.broker().id,
     };
-    let mut version = if expected.is_some() { WITH_IDS } else { WITH_IDS - 1 };
+    let mut version = if expected.is_some() { WITH_IDS } else { USUAL_API_VERSIONS_VERSION };
     loop {
         let left = deadline.saturating_duration_since(Instant::now());
         let response = connection.send(&request, version, left).await?.0;
@@ -214,10 +254,13 @@ async fn negotiate(
         version = match ResponseError::try_from_code(response.error_code) {
             // From 2.4 on, the refusal says which versions would do (KIP-511).
             Some(ResponseError::UnsupportedVersion) if version > 0 => {
-                versions.pick(ApiVersionsRequest::API).filter(|&v| v < version).unwrap_or(0)
+                let offered = versions.pick(ApiVersionsRequest::API).filter(|&v| v < version);
+                offered.unwrap_or(0).min(USUAL_API_VERSIONS_VERSION)
             }
             // It does not say who it is, and may be just another broker of ours (KIP-1242).
-            Some(ResponseError::RebootstrapRequired) if version >= WITH_IDS => WITH_IDS - 1,
+            Some(ResponseError::RebootstrapRequired) if version >= WITH_IDS => {
+                USUAL_API_VERSIONS_VERSION
+            }
             _ => {
                 check_code(response.error_code, None)?;
                 return Ok((versions, version >= WITH_IDS));

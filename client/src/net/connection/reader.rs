@@ -40,6 +40,7 @@ pub(super) struct FrameReader {
     received: u64,
     /// How many bytes of a frame a layer below may hold.
     held_below: usize,
+    takes_any_id: bool,
 }
 
 impl FrameReader {
@@ -52,11 +53,17 @@ impl FrameReader {
             limit,
             received: 0,
             held_below: 0,
+            takes_any_id: false,
         }
     }
 
     pub(super) fn over_tls(self, is_encrypted: bool) -> Self {
         Self { held_below: if is_encrypted { TLS_RECORD } else { 0 }, ..self }
+    }
+
+    /// From now on a frame may have any correlation id.
+    pub(super) fn take_any_id(&mut self) {
+        self.takes_any_id = true;
     }
 
     pub(super) fn received(&self) -> u64 {
@@ -128,6 +135,7 @@ impl FrameReader {
         }
         let Some(&id) = self.small[4..].first_chunk::<4>() else { return Ok(None) };
         match (i32::from_be_bytes(id), expected) {
+            _ if self.takes_any_id => Ok(Some(size)),
             (id, Some(expected)) if id == expected => Ok(Some(size)),
             (id, Some(expected)) => refuse(format!("answered request {id} in place of {expected}")),
             (_, None) => refuse("sent a reply that nothing asked for".to_owned()),

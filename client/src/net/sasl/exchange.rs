@@ -77,6 +77,12 @@ impl SaslExchange {
         })
     }
 
+    /// How long a source of credentials may take. It is short of the connection's own deadline, so
+    /// that the error can name the source.
+    pub(super) fn patience(&self) -> Duration {
+        self.connection.context().settings.connection_setup_timeout.mul_f64(0.8)
+    }
+
     /// For a broker that fails its own part of the mechanism.
     pub(super) fn distrust(&self, why: &str) -> Error {
         let (broker, mechanism) = (self.connection.broker(), &self.mechanism);

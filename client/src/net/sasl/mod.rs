@@ -1,8 +1,16 @@
 //! Logging in. Each mechanism talks through a [`SaslExchange`], and `session` logs in again before
-//! the broker's time limit.
+//! the broker's time limit. `renewing` shares credentials that must be fetched.
 
+#[cfg(feature = "aws")]
+mod aws;
 mod exchange;
+#[cfg(feature = "kerberos")]
+mod kerberos;
 mod oauth;
+#[cfg(feature = "oidc")]
+mod oidc;
+mod refused;
+mod renewing;
 mod scram;
 mod session;
 
@@ -11,14 +19,21 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
+#[cfg(feature = "aws")]
+pub use self::aws::{AwsCredentials, MskIam};
 pub use self::exchange::SaslExchange;
 pub(super) use self::exchange::offered_mechanisms;
+#[cfg(feature = "kerberos")]
+pub use self::kerberos::Kerberos;
 use self::oauth::OAuthBearer;
 pub use self::oauth::OAuthToken;
+#[cfg(feature = "oidc")]
+pub use self::oidc::{Assertion, Oidc};
+pub use self::refused::LoginRefused;
 use self::scram::{Hash, Scram};
 pub(super) use self::session::{keep_alive, log_in};
-use crate::base::error::{BoxError, Result};
-use crate::base::settings::{require, require_short};
+use crate::base::error::{BoxError, Error, Result};
+use crate::base::settings::require_short;
 
 /// How a client logs in. Give it to [`ClientBuilder::sasl`](crate::ClientBuilder::sasl).
 ///
@@ -28,7 +43,8 @@ use crate::base::settings::{require, require_short};
 pub struct Sasl {
     mechanism: Arc<dyn BoxedMechanism>,
     /// What is wrong with the credentials, for `build` to report.
-    fault: Option<&'static str>,
+    fault: Option<Error>,
+    ends_in_line_break: bool,
 }
 
 impl Sasl {
@@ -49,11 +65,27 @@ impl Sasl {
         Self::with_password(username.into(), password.into(), |user| Scram::new(Hash::Sha512, user))
     }
 
+    /// A delegation token, over `SCRAM-SHA-256`. `hmac` is in Base64, as Kafka's tools print it.
+    #[doc(alias = "tokenauth")]
+    pub fn delegation_token(id: impl Into<String>, hmac: impl Into<String>) -> Self {
+        Self::with_password(id.into(), hmac.into(), |user| {
+            Scram::new(Hash::Sha256, user).of_token()
+        })
+    }
+
+    /// The same over `SCRAM-SHA-512`, for a listener that offers only that.
+    pub fn delegation_token_sha_512(id: impl Into<String>, hmac: impl Into<String>) -> Self {
+        Self::with_password(id.into(), hmac.into(), |user| {
+            Scram::new(Hash::Sha512, user).of_token()
+        })
+    }
+
     /// `OAUTHBEARER`, with tokens from `source`.
     ///
     /// It is called for each login, unless the last token [is still fresh](OAuthToken::valid_for),
     /// and by one connection at a time. Its future runs on the client's runtime and must not block.
-    /// If it fails, or outlasts the connection setup timeout, it is called again after a backoff.
+    /// If it fails, or outlasts the connection setup timeout, it is called again after a backoff,
+    /// unless its error is a [`LoginRefused`].
     ///
     /// ```
     /// use std::time::Duration;
@@ -70,12 +102,12 @@ impl Sasl {
     where
         F: Future<Output = Result<OAuthToken, BoxError>> + Send + 'static,
     {
-        Self::custom(OAuthBearer::new(Box::new(move || Box::pin(source()))))
+        Self::custom(OAuthBearer::new(Box::new(move |_| Box::pin(source()))))
     }
 
     /// A mechanism of your own.
     pub fn custom(mechanism: impl SaslMechanism) -> Self {
-        Self { mechanism: Arc::new(mechanism), fault: None }
+        Self { mechanism: Arc::new(mechanism), fault: None, ends_in_line_break: false }
     }
 
     fn with_password<M: SaslMechanism>(
@@ -88,13 +120,26 @@ impl Sasl {
         } else {
             (name.contains('\0') || password.contains('\0')).then_some("cannot carry a NUL byte")
         };
-        Self { fault, ..Self::custom(mechanism(User { name, password })) }
+        let ends_in_line_break = [&name, &password].iter().any(|it| it.ends_with(['\n', '\r']));
+        let sasl = Self::custom(mechanism(User { name, password }));
+        let fault = fault.map(|fault| Error::config(format!("{} {fault}", sasl.name())));
+        Self { fault, ends_in_line_break, ..sasl }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.mechanism.name()
+    }
+
+    /// What a person should know of the typed setters. `Properties` warns of its own keys.
+    pub(crate) fn log_doubts(&self) {
+        if self.ends_in_line_break {
+            tracing::warn!("a name or a secret for {} ends in a line break", self.name());
+        }
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        let name = self.mechanism.name();
-        require_short("sasl.mechanism", name)?;
-        require(self.fault.is_none(), || format!("{name} {}", self.fault.unwrap_or_default()))
+        require_short("sasl.mechanism", self.name())?;
+        self.fault.clone().map_or(Ok(()), Err)
     }
 }
 
@@ -139,7 +184,7 @@ pub trait SaslMechanism: Send + Sync + 'static {
     /// [`send`](SaslExchange::send), so fetch credentials before that.
     ///
     /// Pass on the errors of `send`: a broker's refusal is final, and the others are retried. So is
-    /// any error of your own.
+    /// any error of your own, unless it is a [`LoginRefused`].
     fn authenticate(
         &self,
         exchange: &mut SaslExchange,

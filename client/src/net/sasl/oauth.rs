@@ -1,15 +1,16 @@
 //! OAUTHBEARER (RFC 7628).
 
 use std::fmt::{self, Write as _};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tokio::sync::Mutex;
-use tokio::time::{Instant, timeout};
 
+use super::renewing::Renewing;
 use super::{BoxError, SaslExchange, SaslMechanism};
 use crate::base::error::{ErrorKind, Result};
 use crate::base::settings::{capped, require};
+use crate::net::Context;
 
 /// A bearer token, for [`Sasl::oauth_bearer`](super::Sasl::oauth_bearer). `Debug` hides it.
 #[derive(Clone)]
@@ -42,6 +43,18 @@ impl OAuthToken {
         self
     }
 
+    pub(super) async fn present(&self, exchange: &mut SaslExchange) -> Result<()> {
+        let why = exchange.send(self.first_message()?).await?;
+        if why.is_empty() {
+            return Ok(());
+        }
+        // The answer says what is wrong. The refusal itself follows our acknowledgement.
+        Err(match exchange.send(&b"\x01"[..]).await {
+            Err(refusal) if refusal.kind() == ErrorKind::Authentication => refusal,
+            _ => exchange.distrust(&format!("{:.1024}", String::from_utf8_lossy(&why))),
+        })
+    }
+
     fn first_message(&self) -> Result<String> {
         let token = self.value.trim();
         require(!token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()), || {
@@ -66,37 +79,17 @@ impl fmt::Debug for OAuthToken {
     }
 }
 
-type Source = Box<dyn Fn() -> BoxFuture<'static, Result<OAuthToken, BoxError>> + Send + Sync>;
+type Source =
+    Box<dyn Fn(&Arc<Context>) -> BoxFuture<'static, Result<OAuthToken, BoxError>> + Send + Sync>;
 
 pub(super) struct OAuthBearer {
     source: Source,
-    /// The last token, and when it was asked for. Locked while the source runs.
-    last: Mutex<Option<(OAuthToken, Instant)>>,
+    last: Renewing<OAuthToken>,
 }
 
 impl OAuthBearer {
     pub(super) fn new(source: Source) -> Self {
-        Self { source, last: Mutex::new(None) }
-    }
-
-    async fn token(&self, patience: Duration) -> Result<OAuthToken, BoxError> {
-        let mut last = self.last.lock().await;
-        let younger_than = |share: f64| {
-            let (token, at) = last.as_ref()?;
-            (at.elapsed() < token.valid_for.mul_f64(share)).then(|| token.clone())
-        };
-        if let Some(fresh) = younger_than(0.5) {
-            return Ok(fresh);
-        }
-        let asked = Instant::now();
-        let fault = match timeout(patience, (self.source)()).await {
-            Ok(Ok(token)) => return Ok(last.insert((token, asked)).0.clone()),
-            Ok(Err(cause)) => format!("the token source gave an error: {cause}"),
-            Err(_) => format!("the token source gave no token within {patience:?}"),
-        };
-        let still_good = younger_than(0.95).ok_or_else(|| fault.clone())?;
-        tracing::warn!(%fault, "using the last OAuth token again");
-        Ok(still_good)
+        Self { source, last: Renewing::new() }
     }
 }
 
@@ -106,29 +99,22 @@ impl SaslMechanism for OAuthBearer {
     }
 
     async fn authenticate(&self, exchange: &mut SaslExchange) -> Result<(), BoxError> {
-        // Short of the connection's own deadline, so that the error can name the source.
-        let patience = exchange.connection.context().settings.connection_setup_timeout.mul_f64(0.8);
-        let token = self.token(patience).await?;
-        let refusal = match exchange.send(token.first_message()?).await {
-            Ok(answer) if answer.is_empty() => return Ok(()),
-            // The answer says what is wrong. The refusal itself follows our acknowledgement.
-            Ok(why) => match exchange.send(&b"\x01"[..]).await {
-                Err(refusal) if refusal.kind() == ErrorKind::Authentication => refusal,
-                _ => exchange.distrust(&format!("{:.1024}", String::from_utf8_lossy(&why))),
-            },
-            Err(refusal) if refusal.kind() == ErrorKind::Authentication => refusal,
-            Err(other) => return Err(other.into()),
+        let context = exchange.connection.context().clone();
+        let fetch = async {
+            let token = (self.source)(&context).await?;
+            Ok((token.clone(), token.valid_for))
         };
-        self.last.lock().await.take_if(|(last, _)| last.value == token.value);
-        Err(refusal.into())
+        let token = self.last.get("token", exchange.patience(), fetch).await?;
+        let outcome = token.present(exchange).await;
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Authentication) {
+            self.last.forget(|last| last.value == token.value).await;
+        }
+        Ok(outcome?)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-    use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-
     use super::*;
 
     #[test]
@@ -144,23 +130,6 @@ mod tests {
             good().extension("a", "x\x01"),
         ] {
             assert_eq!(bad.first_message().unwrap_err().kind(), ErrorKind::Config);
-        }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_token_is_shared_while_fresh_and_outlives_its_source() {
-        let calls = Arc::new(AtomicU32::new(0));
-        let oauth = OAuthBearer::new(Box::new(move || {
-            let call = calls.fetch_add(1, Relaxed);
-            let token = OAuthToken::new(call.to_string()).valid_for(Duration::from_secs(100));
-            Box::pin(async move { if call < 2 { Ok(token) } else { Err("down".into()) } })
-        }));
-        for (wait, expected) in
-            [(0, Ok("0")), (49, Ok("0")), (2, Ok("1")), (90, Ok("1")), (9, Err(()))]
-        {
-            tokio::time::sleep(Duration::from_secs(wait)).await;
-            let token = oauth.token(Duration::from_secs(1)).await;
-            assert_eq!(token.as_ref().map(|token| &*token.value).map_err(drop), expected);
         }
     }
 }

@@ -69,17 +69,24 @@ struct Salting {
 pub(super) struct Scram {
     hash: Hash,
     user: User,
+    is_token: bool,
     /// Every broker of a cluster names the same salt, so the slow hash is made once.
     salted: Mutex<Option<(Salting, Vec<u8>)>>,
 }
 
 impl Scram {
     pub(super) fn new(hash: Hash, user: User) -> Self {
-        Self { hash, user, salted: Mutex::new(None) }
+        Self { hash, user, is_token: false, salted: Mutex::new(None) }
+    }
+
+    /// The user is a delegation token's id and HMAC (KIP-48).
+    pub(super) fn of_token(self) -> Self {
+        Self { is_token: true, ..self }
     }
 
     fn first_bare(&self, nonce: &str) -> String {
-        format!("n={},r={nonce}", self.user.name.replace('=', "=3D").replace(',', "=2C"))
+        let name = self.user.name.replace('=', "=3D").replace(',', "=2C");
+        format!("n={name},r={nonce}{}", if self.is_token { ",tokenauth=true" } else { "" })
     }
 
     /// Our last message, and the signature with which the broker must answer it.

@@ -7,8 +7,9 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, sleep_until};
 use tracing::{debug, warn};
 
+use super::refused::failure;
 use super::{Sasl, SaslExchange};
-use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, Result};
 use crate::base::runtime::panicked;
 use crate::base::settings::capped;
 use crate::net::connection::{Connection, Order, WeakConnection};
@@ -46,9 +47,8 @@ async fn converse(sasl: &Sasl, exchange: &mut SaslExchange) -> Result<Option<Sas
     match AssertUnwindSafe(sasl.mechanism.run(exchange)).catch_unwind().await {
         Err(panic) => return Err(panicked("SASL mechanism", &*panic)),
         Ok(Err(cause)) => {
-            // No broker has refused anything, so an outage of a token service can pass.
             return Err(cause.downcast().map_or_else(
-                |cause| Error::new(ErrorKind::Connection, format!("{name} failed: {cause}")),
+                |cause| failure(format!("{name} failed"), cause),
                 |ours: Box<Error>| *ours,
             ));
         }

@@ -1,78 +1,59 @@
 //! Reading PEM. rustls's reader needs the line breaks, which settings and variables lose.
 
-use std::fmt;
-use std::path::PathBuf;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::pki_types::CertificateDer;
 
+use super::source::File;
 use crate::base::error::{Error, Result};
-use crate::base::settings::{read_small_file, require};
+use crate::base::settings::require;
 use crate::base::text;
-use crate::net::STORES;
 
-#[derive(Clone)]
-pub(crate) enum Source {
-    File(PathBuf),
-    Memory(Vec<u8>),
-}
-
-impl Source {
-    /// `role` is "the client key" or the like.
-    pub(super) fn read(&self, role: &str) -> Result<Pem> {
-        let (name, bytes) = match self {
-            Self::Memory(bytes) => (role.to_owned(), bytes.clone()),
-            // Such a path is a key, and must reach no message.
-            Self::File(path) if path.to_string_lossy().contains("-----BEGIN") => {
-                return Err(Error::config(format!("{role} is PEM text, where a path belongs")));
-            }
-            Self::File(path) => (format!("{role} {}", path.display()), read_small_file(path)?),
-        };
-        match bytes[..] {
-            [0xfe, 0xed, 0xfe, 0xed, ..] | [0x30, 0x80..=0x84, ..] => Err(Error::config(format!(
-                "{name} is not PEM. Convert DER with `openssl x509 -inform der`. {STORES}"
-            ))),
-            _ => Ok(Pem { text: text::decode(&name, &bytes)?.0, name }),
-        }
-    }
-}
-
-impl fmt::Debug for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::File(path) if !path.to_string_lossy().contains("-----BEGIN") => path.fmt(f),
-            _ => f.write_str("<hidden>"),
-        }
-    }
-}
-
-/// It displays as its name.
-#[derive(PartialEq)]
-pub(super) struct Pem {
-    name: String,
+pub(super) struct Pem<'a> {
+    file: &'a File,
     text: String,
 }
 
-impl Pem {
+#[cfg_attr(not(feature = "key-stores"), expect(dead_code, reason = "nothing can decrypt"))]
+pub(super) enum Encryption {
+    /// The key's bytes say how.
+    Pkcs8,
+    /// OpenSSL's older form: a `DEK-Info` header has the cipher's name and the IV.
+    Header(String, Vec<u8>),
+}
+
+impl<'a> Pem<'a> {
+    pub(super) fn new(file: &'a File) -> Result<Self> {
+        Ok(Self { text: text::decode(&file.name, &file.bytes)?.0, file })
+    }
+
     pub(super) fn certificates(&self) -> Result<Vec<CertificateDer<'static>>> {
         let blocks = self.blocks().filter(|(label, _)| *label == "CERTIFICATE");
-        let all: Vec<_> =
-            blocks.map(|(_, body)| Ok(self.decode(body)?.into())).collect::<Result<_>>()?;
-        require(!all.is_empty(), || format!("{self} has no -----BEGIN CERTIFICATE----- block"))?;
+        let decode = |(_, body)| Ok(self.decode(&self.bare(body)?)?.into());
+        let all: Vec<_> = blocks.map(decode).collect::<Result<_>>()?;
+        require(!all.is_empty(), || {
+            format!("{} has no -----BEGIN CERTIFICATE----- block", self.file)
+        })?;
         Ok(all)
     }
 
-    pub(super) fn private_key(&self) -> Result<PrivateKeyDer<'static>> {
+    pub(super) fn private_key(&self) -> Result<(Vec<u8>, Option<Encryption>)> {
         let (label, body) = (self.blocks().find(|(label, _)| label.ends_with("PRIVATE KEY")))
-            .ok_or_else(|| Error::config(format!("{self} has no PRIVATE KEY block")))?;
-        let is_encrypted =
-            label.starts_with("ENCRYPTED") || body.is_some_and(|b| b.contains("DEK-"));
-        require(!is_encrypted, || {
-            format!("{self} is encrypted: decrypt it with `openssl pkey -in FILE -out plain.key`")
-        })?;
-        PrivateKeyDer::try_from(self.decode(body)?)
-            .map_err(|_| Error::config(format!("{self} is not a PKCS #8, PKCS #1 or SEC1 key")))
+            .ok_or_else(|| Error::config(format!("{} has no PRIVATE KEY block", self.file)))?;
+        let bare = self.bare(body)?;
+        let Some((_, header)) = bare.split_once("DEK-Info:") else {
+            let encryption = label.starts_with("ENCRYPTED").then_some(Encryption::Pkcs8);
+            return Ok((self.decode(&bare)?, encryption));
+        };
+        // With the line breaks gone, only its length tells where the IV ends.
+        let parts = header.split_once(',').and_then(|(cipher, rest)| {
+            let (iv, rest) =
+                rest.split_at_checked(if cipher.starts_with("AES") { 32 } else { 16 })?;
+            let bytes = u128::from_str_radix(iv, 16).ok()?.to_be_bytes();
+            Some((Encryption::Header(cipher.to_owned(), bytes[16 - iv.len() / 2..].into()), rest))
+        });
+        let (encryption, rest) = parts.ok_or_else(|| self.damaged())?;
+        Ok((self.decode(rest)?, Some(encryption)))
     }
 
     /// Each block's label, and its body unless that has no end.
@@ -83,21 +64,20 @@ impl Pem {
         })
     }
 
-    fn decode(&self, body: Option<&str>) -> Result<Vec<u8>> {
-        text::require_valid(&self.name, &self.text, body.unwrap_or_default(), "a block")?;
-        let bare = body.map(|body| {
-            // A variable that was set without a shell holds its line breaks as `\n`.
-            let body = body.replace("\\n", "").replace("\\r", "");
-            body.replace(|c: char| c.is_whitespace() || c == '\\', "")
-        });
-        let decoded = bare.and_then(|bare| BASE64.decode(bare).ok());
-        decoded.ok_or_else(|| Error::config(format!("{self} has a damaged or unfinished block")))
+    fn bare(&self, body: Option<&str>) -> Result<String> {
+        let body = body.ok_or_else(|| self.damaged())?;
+        text::require_valid(&self.file.name, &self.text, body, "a block")?;
+        // A variable that was set without a shell holds its line breaks as `\n`.
+        let body = body.replace("\\n", "").replace("\\r", "");
+        Ok(body.replace(|c: char| c.is_whitespace() || c == '\\', ""))
     }
-}
 
-impl fmt::Display for Pem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)
+    fn decode(&self, bare: &str) -> Result<Vec<u8>> {
+        BASE64.decode(bare).map_err(|_| self.damaged())
+    }
+
+    fn damaged(&self) -> Error {
+        Error::config(format!("{} has a damaged or unfinished block", self.file))
     }
 }
 
@@ -105,8 +85,8 @@ impl fmt::Display for Pem {
 mod tests {
     use super::*;
 
-    fn pem(bytes: impl Into<Vec<u8>>) -> Result<Pem> {
-        Source::Memory(bytes.into()).read("it")
+    fn pem(bytes: impl Into<Vec<u8>>) -> File {
+        File { name: "it".to_owned(), bytes: bytes.into() }
     }
 
     #[test]
@@ -115,7 +95,7 @@ mod tests {
             let block =
                 ["-----BEGIN CERTIFICATE-----", "AQID", "BA==", "-----END CERTIFICATE-----"];
             let text = format!("Bag Attributes\n{0}{gap}{0}", block.join(gap));
-            let certificates = pem(text).unwrap().certificates().unwrap();
+            let certificates = pem(text).certificates(None).unwrap();
             assert_eq!(certificates, vec![CertificateDer::from(vec![1, 2, 3, 4]); 2], "{gap:?}");
         }
     }
@@ -124,7 +104,7 @@ mod tests {
     fn an_invalid_byte_matters_only_inside_a_block() {
         let read = |body: &[u8]| {
             let start = b"subject=Z\xfcrich\n-----BEGIN CERTIFICATE-----\n";
-            pem([start, body, b"\n-----END CERTIFICATE-----\n"].concat())?.certificates()
+            pem([start, body, b"\n-----END CERTIFICATE-----\n"].concat()).certificates(None)
         };
         assert_eq!(read(b"AQID").unwrap(), [CertificateDer::from(vec![1, 2, 3])]);
         let refusal = read(b"AQID\nAQ\xfcID").unwrap_err().to_string();
@@ -133,12 +113,9 @@ mod tests {
 
     #[test]
     fn what_cannot_be_read_is_named() {
-        let key = |text: &str| pem(text).unwrap().private_key().unwrap_err().to_string();
-        assert!(key("-----BEGIN ENCRYPTED PRIVATE KEY-----").contains("openssl pkey"));
-        assert!(key("-----BEGIN PRIVATE KEY-----AQID").contains("unfinished"));
-        assert!(key("hello").contains("no PRIVATE KEY"));
-        for store in [[0xfe, 0xed, 0xfe, 0xed], [0x30, 0x82, 4, 1]] {
-            assert!(pem(store).err().unwrap().to_string().contains("openssl pkcs12"));
-        }
+        let key = |bytes: &[u8]| pem(bytes).key(&Default::default()).unwrap_err().to_string();
+        assert!(key(b"-----BEGIN PRIVATE KEY-----AQID").contains("unfinished"));
+        assert!(key(b"hello").contains("no PRIVATE KEY"));
+        assert!(key(&[0xce; 8]).contains("JCEKS"));
     }
 }

@@ -36,6 +36,8 @@ pub enum KeyHash {
     Murmur2,
     /// librdkafka's default, `consistent_random`. As there, an empty key counts as no key.
     Crc32,
+    /// librdkafka's `fnv1a_random`, which is also the default of the Go client Sarama.
+    Fnv1a,
 }
 
 impl KeyHash {
@@ -49,10 +51,18 @@ impl KeyHash {
     /// ```
     #[inline]
     pub fn partition(self, key: &[u8], partitions: i32) -> Option<i32> {
+        if self == Self::Crc32 && key.is_empty() { None } else { self.place(key, partitions) }
+    }
+
+    #[inline]
+    fn place(self, key: &[u8], partitions: i32) -> Option<i32> {
         let hash = match self {
             Self::Murmur2 => murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff,
-            Self::Crc32 if key.is_empty() => return None,
             Self::Crc32 => crc32fast::hash(key),
+            Self::Fnv1a => {
+                let step = |hash: u32, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+                key.iter().fold(0x811c_9dc5, step).cast_signed().unsigned_abs()
+            }
         };
         Some(hash.checked_rem(u32::try_from(partitions).ok()?)? as i32)
     }
@@ -168,7 +178,11 @@ impl Route {
     #[inline(always)]
     pub(crate) fn choose(&self, key: Option<&[u8]>, settings: &Settings) -> Choice {
         let key = key.filter(|_| !settings.ignore_keys);
-        let hashed = key.and_then(|key| settings.key_hash.partition(key, self.queues.len() as i32));
+        let (hash, count) = (settings.key_hash, self.queues.len() as i32);
+        let hashed = match key.and_then(|key| hash.partition(key, count)) {
+            None if settings.hashes_missing_keys && !settings.ignore_keys => hash.place(&[], count),
+            hashed => hashed,
+        };
         if let Some(partition) = hashed {
             return Choice { partition, sticky: false };
         }

@@ -7,7 +7,7 @@ use super::settings::{Acks, Compression, Settings};
 use crate::base::error::Result;
 use crate::base::settings::{capped, require};
 use crate::cluster::Cluster;
-use crate::config::Properties;
+use crate::config::{Part, Properties, Refusals};
 use crate::producer::accumulator::{KeyHash, Partitioner, Partitioning};
 use crate::producer::shared::Running;
 use crate::producer::transaction::TransactionalProducer;
@@ -22,13 +22,14 @@ pub struct ProducerBuilder {
     cluster: Cluster,
     settings: Settings,
     partitioner: Option<Arc<dyn Partitioner>>,
+    refusals: Refusals,
 }
 
 impl ProducerBuilder {
     pub(crate) fn new(cluster: Cluster, properties: &Properties) -> Self {
         let mut settings = Settings::default();
         settings.apply(properties);
-        Self { cluster, settings, partitioner: None }
+        Self { cluster, settings, partitioner: None, refusals: properties.refusals().clone() }
     }
 
     /// Sets the producer keys that `properties` holds, over those that the client
@@ -36,21 +37,25 @@ impl ProducerBuilder {
     pub fn properties(mut self, properties: &Properties) -> Self {
         properties.log_warnings();
         self.settings.apply(properties);
+        self.refusals.merge(properties.refusals());
         self
     }
 
-    /// Who must have a record before it counts as written. Anything but [`Acks::All`] needs
-    /// [`enable_idempotence(false)`](Self::enable_idempotence). Default: all.
+    /// Who must have a record before it counts as written. Anything but [`Acks::All`] rules
+    /// out [idempotence](Self::enable_idempotence). Default: all.
     pub fn acks(mut self, acks: Acks) -> Self {
         self.settings.acks = acks;
         self
     }
 
     /// Whether brokers drop the duplicates that retries would make. Without it, order is still
-    /// kept, by having one batch in flight for each partition. Default: true.
+    /// kept, by having one batch in flight for each partition.
+    ///
+    /// It is on by default, unless [`acks`](Self::acks) or [`retries(0)`](Self::retries) rules it
+    /// out, which logs a warning. Once it is set to true, those are errors.
     #[doc(alias = "enable.idempotence")]
     pub fn enable_idempotence(mut self, enable: bool) -> Self {
-        self.settings.idempotence = enable;
+        self.settings.chosen_idempotence = Some(enable);
         self
     }
 
@@ -152,6 +157,13 @@ impl ProducerBuilder {
         self
     }
 
+    /// Sends all records without a key to the one partition of an empty key, as librdkafka's
+    /// partitioners `consistent`, `murmur2` and `fnv1a` do. Default: false.
+    pub fn hash_missing_keys(mut self, hash: bool) -> Self {
+        self.settings.hashes_missing_keys = hash;
+        self
+    }
+
     /// Spreads keyed records as if they had no key, so a key's records lose their order.
     /// Default: false.
     #[doc(alias = "partitioner.ignore.keys")]
@@ -164,6 +176,7 @@ impl ProducerBuilder {
     #[doc(alias = "partitioner.class")]
     pub fn partitioner(mut self, partitioner: impl Partitioner) -> Self {
         self.partitioner = Some(Arc::new(partitioner));
+        self.refusals.set("partitioner.class", None);
         self
     }
 
@@ -195,10 +208,14 @@ impl ProducerBuilder {
 
     /// Checks the settings and, with idempotence, gets a producer id within the client's
     /// [API timeout](crate::ClientBuilder::api_timeout). Dropping the future abandons the attempt.
+    ///
+    /// If the client [connects in the background](crate::ClientBuilder::connect_in_background), it
+    /// returns at once, and records wait for the id.
     pub async fn build(self) -> Result<Producer> {
         require(self.settings.transactional_id.is_none(), || {
             "transactional.id is set: call build_transactional in place of build".to_owned()
         })?;
+        self.refusals.check(Part::Producer)?;
         Ok(Producer::new(Running::start(self.cluster, self.settings, self.partitioner).await?))
     }
 
@@ -210,6 +227,7 @@ impl ProducerBuilder {
         require(self.settings.transactional_id.is_some(), || {
             "build_transactional needs a transactional.id".to_owned()
         })?;
+        self.refusals.check(Part::Producer)?;
         let running = Running::start(self.cluster, self.settings, self.partitioner).await?;
         Ok(TransactionalProducer::new(running))
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::metrics::ProducerMetrics;
+use crate::base::effective::EffectiveSettings;
 use crate::base::error::Result;
 use crate::base::record::Record;
 use crate::producer::accumulator::Token;
@@ -123,6 +124,11 @@ impl Producer {
     pub async fn close_timeout(&self, timeout: Duration) -> Result<()> {
         let ended = self.shared.close(timeout).await;
         self.shared.failures.report(&self.reported).and(ended)
+    }
+
+    /// The producer's settings with their defaults filled in, and those of its client.
+    pub fn settings(&self) -> EffectiveSettings {
+        self.shared.describe()
     }
 
     /// A snapshot of the producer's counters.

@@ -1,5 +1,7 @@
 //! Counters that the sender keeps.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::rates::{per_second, ratio, subtract};
@@ -16,13 +18,48 @@ pub struct ProducerMetrics {
     pub(crate) requests: u64,
     pub(crate) retries: u64,
     pub(crate) buffer_bytes_used: usize,
+    pub(crate) topics: BTreeMap<Arc<str>, ProducedTopicMetrics>,
+}
+
+/// One topic's part of [`ProducerMetrics`].
+#[derive(Clone, Debug, Default)]
+pub struct ProducedTopicMetrics {
+    records_written: u64,
+    records_failed: u64,
+    bytes: u64,
+}
+
+impl ProducedTopicMetrics {
+    /// Records that were acknowledged.
+    pub fn records_written(&self) -> u64 {
+        self.records_written
+    }
+
+    /// Records that were accepted and then failed.
+    pub fn records_failed(&self) -> u64 {
+        self.records_failed
+    }
+
+    /// The size after compression of the batches that were sent and have a result.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
 }
 
 impl ProducerMetrics {
+    pub(crate) fn count(&mut self, topic: &Arc<str>, written: u64, failed: u64, bytes: u64) {
+        self.records_written += written;
+        self.records_failed += failed;
+        let of_topic = self.topics.entry(topic.clone()).or_default();
+        of_topic.records_written += written;
+        of_topic.records_failed += failed;
+        of_topic.bytes += bytes;
+    }
+
     /// What has happened since an earlier snapshot. Levels, such as buffer use, stay as they are now.
     #[must_use]
     pub fn since(&self, earlier: &Self) -> Self {
-        subtract!(
+        let mut difference = subtract!(
             self,
             earlier,
             elapsed,
@@ -33,7 +70,17 @@ impl ProducerMetrics {
             bytes_after_compression,
             requests,
             retries
-        )
+        );
+        for (name, now) in &mut difference.topics {
+            let Some(before) = earlier.topics.get(name) else { continue };
+            *now = subtract!(now, before, records_written, records_failed, bytes);
+        }
+        difference
+    }
+
+    /// Each topic for which a record has had its result, by name.
+    pub fn topics(&self) -> impl Iterator<Item = (&str, &ProducedTopicMetrics)> {
+        self.topics.iter().map(|(name, metrics)| (&**name, metrics))
     }
 
     /// The time that these figures cover.

@@ -8,6 +8,6 @@ mod settings;
 
 pub use builder::ProducerBuilder;
 pub use handle::Producer;
-pub use metrics::ProducerMetrics;
+pub use metrics::{ProducedTopicMetrics, ProducerMetrics};
 pub(super) use settings::Settings;
 pub use settings::{Acks, Compression};

@@ -54,6 +54,8 @@ pub enum Compression {
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub(crate) acks: Acks,
+    /// What the user has said of idempotence. [`complete`](Self::complete) sets the next by it.
+    pub(crate) chosen_idempotence: Option<bool>,
     pub(crate) idempotence: bool,
     /// This and the next two adapt while they are `None`.
     pub(crate) linger: Option<Duration>,
@@ -66,8 +68,11 @@ pub(crate) struct Settings {
     pub(crate) max_in_flight: usize,
     pub(crate) compression: Compression,
     pub(crate) compression_level: Option<i32>,
+    /// librdkafka's `compression.level`, which counts only for a codec that has levels.
+    pub(crate) level_for_any_codec: Option<i32>,
     pub(crate) partitioning: Partitioning,
     pub(crate) key_hash: KeyHash,
+    pub(crate) hashes_missing_keys: bool,
     pub(crate) ignore_keys: bool,
     pub(crate) transactional_id: Option<String>,
     pub(crate) transaction_timeout: Duration,
@@ -78,6 +83,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             acks: Acks::All,
+            chosen_idempotence: None,
             idempotence: true,
             linger: None,
             batch_size: None,
@@ -89,8 +95,10 @@ impl Default for Settings {
             max_in_flight: BROKER_WINDOW,
             compression: Compression::None,
             compression_level: None,
+            level_for_any_codec: None,
             partitioning: Partitioning::UniformSticky,
             key_hash: KeyHash::Murmur2,
+            hashes_missing_keys: false,
             ignore_keys: false,
             transactional_id: None,
             transaction_timeout: Duration::from_secs(60),
@@ -100,7 +108,26 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub(crate) fn check(&self) -> Result<()> {
+    /// Fills in the defaults that depend on other settings, and checks the whole.
+    pub(crate) fn complete(mut self) -> Result<Self> {
+        let rules_it_out = self.acks != Acks::All || self.retries == 0;
+        let is_off = rules_it_out && self.transactional_id.is_none();
+        self.idempotence = self.chosen_idempotence.unwrap_or(!is_off);
+        if self.chosen_idempotence.is_none() && self.idempotence {
+            // It is a limit, so fewer keep to it.
+            self.max_in_flight = self.max_in_flight.min(BROKER_WINDOW);
+        }
+        let level = self.level_for_any_codec.filter(|_| self.codec().levels().is_some());
+        self.compression_level = self.compression_level.or(level);
+        self.check()?;
+        if self.chosen_idempotence.is_none() && is_off {
+            let (acks, retries) = (self.wire_acks(), self.retries);
+            tracing::warn!(acks, retries, "idempotence is off, as it needs acks=all and retries");
+        }
+        Ok(self)
+    }
+
+    fn check(&self) -> Result<()> {
         self.check_sizes()?;
         self.check_guarantees()?;
         require(self.metadata_max_idle >= MIN_METADATA_IDLE, || {
@@ -234,7 +261,7 @@ mod tests {
     fn refusal(change: impl FnOnce(&mut Settings)) -> String {
         let mut settings = Settings::default();
         change(&mut settings);
-        settings.check().unwrap_err().to_string()
+        settings.complete().unwrap_err().to_string()
     }
 
     #[test]
@@ -261,16 +288,21 @@ mod tests {
 
     #[test]
     fn a_conflict_with_idempotence_names_the_fix() {
-        for text in [
-            refusal(|s| s.acks = Acks::Leader),
-            refusal(|s| s.acks = Acks::None),
-            refusal(|s| s.retries = 0),
-            refusal(|s| s.max_in_flight = 6),
-        ] {
+        let changes: [fn(&mut Settings); 4] = [
+            |s| s.acks = Acks::Leader,
+            |s| s.acks = Acks::None,
+            |s| s.retries = 0,
+            |s| s.max_in_flight = 6,
+        ];
+        for (change, stays_on) in changes.into_iter().zip([false, false, false, true]) {
+            let mut settings = Settings::default();
+            change(&mut settings);
+            assert_eq!(settings.clone().complete().unwrap().idempotence, stays_on);
+            let text = refusal(|s| *s = Settings { chosen_idempotence: Some(true), ..settings });
             assert!(text.contains("enable.idempotence=false"), "{text}");
         }
-        let weaker = Settings { acks: Acks::None, idempotence: false, ..Settings::default() };
-        assert!(weaker.check().is_ok());
+        let text = refusal(|s| (s.acks, s.transactional_id) = (Acks::Leader, Some("t".into())));
+        assert!(text.contains("transactions cannot do without it"), "{text}");
     }
 
     #[test]
@@ -282,7 +314,9 @@ mod tests {
         let gzip =
             refusal(|s| (s.compression, s.compression_level) = (Compression::Gzip, Some(12)));
         assert!(gzip.contains("to 9"), "{gzip}");
-        let both = refusal(|s| (s.transactional_id, s.idempotence) = (Some("t".into()), false));
+        let both = refusal(|s| {
+            (s.transactional_id, s.chosen_idempotence) = (Some("t".into()), Some(false))
+        });
         assert!(both.contains("enable.idempotence=true"));
     }
 }

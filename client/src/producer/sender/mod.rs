@@ -30,7 +30,7 @@ use self::seal::{Sealed, Sealer};
 use self::transactions::TransactionDriver;
 use super::accumulator::PartitionQueue;
 use super::shared::Shared;
-use super::state::{BatchId, Dispatch, QueueId, Registration, TopicLimit};
+use super::state::{BadRecord, BatchId, Dispatch, QueueId, Registration, TopicLimit};
 use super::transaction::{Coordinator, Reply};
 use crate::base::error::Result;
 use crate::net::{Connection, Pool};
@@ -70,6 +70,7 @@ enum Done {
     Answered(i32, Answer),
     Sealed(Result<Vec<Sealed>>),
     Split(QueueId, BatchId, Result<[SealedBatch; 2]>),
+    Sifted((QueueId, BatchId), Vec<BadRecord>, Result<Vec<(u32, SealedBatch)>>),
     TopicLimit(QueueId, TopicLimit),
     NewIdentity(Result<Registration>),
     CoordinatorAnswered(Reply),

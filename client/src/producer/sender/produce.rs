@@ -1,5 +1,6 @@
 //! One Produce request and its reply.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use ottla_codec::messages::ProduceResponse;
 use ottla_codec::messages::produce_response::PartitionProduceResponse;
 use ottla_codec::{Compression, ProducePartition, ProduceRequest, ProduceTopic, ResponseError};
 
+use crate::base::cure::WRITE_RECORDS;
 use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::base::ids::TopicPartition;
 use crate::base::settings::millis;
@@ -17,7 +19,7 @@ use crate::net::{Broker, Connection};
 use crate::producer::accumulator::PartitionQueue;
 use crate::producer::api::Acks;
 use crate::producer::shared::Shared;
-use crate::producer::state::{Attempt, BatchId, Outgoing, QueueId, Written};
+use crate::producer::state::{Attempt, BadRecord, BatchId, Outgoing, QueueId, Written};
 
 /// From this version on, a transactional write adds its partition to the transaction (KIP-890).
 const FIRST_VERSION_THAT_ADDS_PARTITIONS: i16 = 12;
@@ -44,12 +46,13 @@ pub(super) fn send<'a>(
     mut batches: Vec<Outgoing>,
     queue_of: impl Fn(QueueId) -> &'a PartitionQueue,
 ) -> BoxFuture<'static, Answer> {
-    let timeout = shared.cluster.context().settings.request_timeout;
+    let client = &shared.cluster.context().settings;
+    let timeout = client.request_timeout;
     let mut request = ProduceRequest {
         transactional_id: shared.settings.transactional_id.clone(),
         acks: shared.settings.wire_acks(),
         // The broker gives up a little before we do, which keeps the connection and tells us why.
-        timeout_ms: millis(timeout * 9 / 10),
+        timeout_ms: millis(client.ack_timeout.unwrap_or(timeout).min(timeout * 9 / 10)),
         topics: Vec::new(),
     };
     let mut sent = Sent { topics: Vec::new(), batches: Vec::with_capacity(batches.len()) };
@@ -114,6 +117,7 @@ impl Sent {
             queue_id,
             id,
             result: result.clone(),
+            bad_records: Vec::new(),
         };
         Answer {
             attempts: self.batches.iter().map(attempt).collect(),
@@ -134,7 +138,7 @@ impl Sent {
                 let Ok(at) = batches.binary_search_by_key(&answer.index, |batch| batch.0) else {
                     continue;
                 };
-                results[range.start + at] = Some(read_partition(answer));
+                results[range.start + at] = Some((read_partition(answer), bad_records(answer)));
                 let (leader, leader_epoch) =
                     (*answer.current_leader.leader_id, answer.current_leader.leader_epoch);
                 if answer.error_code != 0 && leader >= 0 {
@@ -144,7 +148,9 @@ impl Sent {
             }
         }
         let attempts = self.batches.iter().zip(results).map(|(&(_, queue_id, id), result)| {
-            Attempt { queue_id, id, result: result.unwrap_or_else(|| Err(write_left_out())) }
+            let (result, bad_records) =
+                result.unwrap_or_else(|| (Err(write_left_out()), Vec::new()));
+            Attempt { queue_id, id, result, bad_records }
         });
         let hinted_brokers = (reply.node_endpoints.iter())
             .filter_map(|b| Broker::from_wire(*b.node_id, &b.host, b.port, b.rack.as_deref()));
@@ -166,9 +172,25 @@ fn read_partition(answer: &PartitionProduceResponse) -> Result<Written> {
         }),
         Err(error) => match error.code() {
             Some(ResponseError::DuplicateSequenceNumber) => Ok(Written::UNKNOWN_OFFSET),
-            code => Err(error.with_doubt(!code.is_some_and(is_refused_before_append))),
+            code => {
+                let doubt = !code.is_some_and(is_refused_before_append);
+                Err(error.asked_to(WRITE_RECORDS).with_doubt(doubt))
+            }
         },
     }
+}
+
+fn bad_records(answer: &PartitionProduceResponse) -> Vec<BadRecord> {
+    use ResponseError as E;
+    let code = answer.error_code;
+    if !matches!(E::try_from_code(code), Some(E::InvalidRecord | E::InvalidTimestamp)) {
+        return Vec::new();
+    }
+    let named = answer.record_errors.iter().filter_map(|it| {
+        let error = Error::from_code(code, it.batch_index_error_message.as_deref());
+        Some((u32::try_from(it.batch_index).ok()?, error.asked_to(WRITE_RECORDS)))
+    });
+    BTreeMap::from_iter(named).into_iter().collect()
 }
 
 /// Every other code can follow an append. `NOT_LEADER_OR_FOLLOWER` does when the leader is deposed

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ottla_codec::{Compression, Compressor, SealedBatch};
+use ottla_codec::{BatchInfo, Compression, Compressor, SealedBatch};
 use parking_lot::Mutex;
 
 use crate::base::error::{Error, ErrorKind, Result};
@@ -58,14 +58,19 @@ impl Sealer {
 
     /// Two halves in place of a batch that the broker found too large.
     pub(super) fn split(&self, batch: &SealedBatch) -> Result<[SealedBatch; 2]> {
-        let halves = batch.split().map_err(|cause| {
-            Error::new(ErrorKind::Internal, "could not split a batch").with_source(cause)
-        })?;
-        Ok(halves.map(|(mut buffer, info)| {
-            let compression = self.compress(&mut buffer);
-            buffer.shrink_to_fit();
-            SealedBatch { info, compression, payload: Bytes::from(buffer) }
-        }))
+        Ok(batch.split().map_err(cannot_split)?.map(|half| self.seal_piece(half)))
+    }
+
+    /// The runs of records between the `bad` ones, each with the index of its first.
+    pub(super) fn sift(&self, batch: &SealedBatch, bad: &[u32]) -> Result<Vec<(u32, SealedBatch)>> {
+        let runs = batch.without(bad).map_err(cannot_split)?;
+        Ok(runs.into_iter().map(|(first, run)| (first, self.seal_piece(run))).collect())
+    }
+
+    fn seal_piece(&self, (mut buffer, info): (Vec<u8>, BatchInfo)) -> SealedBatch {
+        let compression = self.compress(&mut buffer);
+        buffer.shrink_to_fit();
+        SealedBatch { info, compression, payload: Bytes::from(buffer) }
     }
 
     /// Compresses `buffer` in place if that makes it smaller, and says how it ended up.
@@ -90,4 +95,8 @@ impl Sealer {
         self.idle.lock().push(tools);
         if shrank { self.codec } else { Compression::None }
     }
+}
+
+fn cannot_split(cause: ottla_codec::Error) -> Error {
+    Error::new(ErrorKind::Internal, "could not split a batch").with_source(cause)
 }

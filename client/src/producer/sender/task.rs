@@ -200,6 +200,9 @@ impl Sender {
             Done::Split(queue_id, id, halves) => {
                 self.dispatch.handle_split(self.now, queue_id, id, halves)
             }
+            Done::Sifted(batch, bad, runs) => {
+                self.dispatch.handle_sifted(self.now, batch, bad, runs)
+            }
             Done::TopicLimit(queue_id, limit) => self.dispatch.handle_limit(queue_id, limit),
             Done::NewIdentity(registration) => {
                 self.dispatch.set_identity(self.now, registration.map_err(|e| e.fatal())?.identity);
@@ -233,6 +236,14 @@ impl Sender {
                     self.start(async move {
                         let halves = runtime.run_job(move || sealer.split(&batch)).await;
                         Done::Split(queue_id, id, halves.and_then(|halves| halves))
+                    });
+                }
+                Action::Sift(queue_id, id, batch, bad) => {
+                    let (sealer, runtime) = (self.sealer.clone(), self.shared.runtime().clone());
+                    let indexes = Vec::from_iter(bad.iter().map(|(index, _)| *index));
+                    self.start(async move {
+                        let runs = runtime.run_job(move || sealer.sift(&batch, &indexes)).await;
+                        Done::Sifted((queue_id, id), bad, runs.and_then(|runs| runs))
                     });
                 }
                 Action::AskLimit(id, queue_id) => self.ask_limit(id, queue_id),

@@ -28,7 +28,7 @@ pub(crate) use serial_map::SerialMap;
 pub(crate) use transaction::{Call, GroupOffsets, Status, Step, Transactions, aborted};
 
 use crate::base::backoff::Backoff;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 
 /// The Java client's `batch.size`, which any topic is expected to take.
 pub(crate) const SMALL_BATCH: usize = 16 * 1024;
@@ -80,6 +80,8 @@ pub(crate) enum Action {
     /// Close these open batches, and report them with `handle_sealed`.
     Take(Vec<(QueueId, Serial)>),
     Split(QueueId, BatchId, SealedBatch),
+    /// Make a batch of each run of records between these, and report them with `handle_sifted`.
+    Sift(QueueId, BatchId, SealedBatch, Vec<BadRecord>),
     /// Ask this broker for the `max.message.bytes` of the partition's topic.
     AskLimit(i32, QueueId),
     Connect(i32),
@@ -91,7 +93,7 @@ pub(crate) enum Action {
         memory: Option<Bytes>,
     },
     RefreshMetadata,
-    /// The epochs of an idempotent producer's id have run out.
+    /// An idempotent producer has no id yet, or that id's epochs have run out.
     RequestIdentity,
 }
 
@@ -131,7 +133,12 @@ pub(crate) struct Attempt {
     pub(crate) queue_id: QueueId,
     pub(crate) id: BatchId,
     pub(crate) result: Result<Written>,
+    /// The records that the broker blames for its refusal (KIP-467), in order.
+    pub(crate) bad_records: Vec<BadRecord>,
 }
+
+/// A record's index in its batch, and its fault.
+pub(crate) type BadRecord = (u32, Error);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Written {

@@ -15,7 +15,7 @@ use ottla_codec::{ResponseError, SealedBatch, Stamp};
 use tokio::time::Instant;
 
 use super::identity::{Identity, sequence_after};
-use super::{BatchId, Leader, Rules, SMALL_BATCH, Serial, Written};
+use super::{BadRecord, BatchId, Leader, Rules, Serial, Written};
 use crate::base::buffers::release_if_drained;
 use crate::base::error::{Error, Result};
 use crate::cluster::Recovery;
@@ -84,6 +84,7 @@ pub(super) enum Next {
 pub(super) enum Effect {
     Finished(BatchId, Result<Written>),
     Split(BatchId, SealedBatch),
+    Sift(BatchId, SealedBatch, Vec<BadRecord>),
     /// The broker found a batch of this size too large.
     TooLarge(usize),
     /// Wait before the next attempt. It holds how often the batch has failed.
@@ -123,19 +124,55 @@ impl Partition {
     /// Whether the batch was still there. Its halves keep its sequence numbers and its doubt.
     pub(super) fn split(&mut self, id: BatchId, [first, second]: [SealedBatch; 2]) -> bool {
         let Some(at) = self.position(id) else { return false };
-        let (whole, skipped) = (&mut self.queue[at], first.info.count);
-        whole.body = Body::Sealed(first);
-        let rest = Batch {
-            id: BatchId { first: id.first + skipped, ..id },
-            body: Body::Sealed(second),
-            stamp: whole.stamp.map(|stamp| Stamp {
-                base_sequence: sequence_after(stamp.base_sequence, skipped),
-                ..stamp
-            }),
-            ..*whole
-        };
+        let rest = self.queue[at].piece(first.info.count, second);
+        self.queue[at].body = Body::Sealed(first);
         self.queue.insert(at + 1, rest);
         true
+    }
+
+    /// Ends an attempt that was refused for these records, if the others can be told from them.
+    pub(super) fn start_sifting(
+        &mut self,
+        id: BatchId,
+        bad: Vec<BadRecord>,
+        effects: &mut Vec<Effect>,
+    ) -> bool {
+        let Some(&(last, _)) = bad.last() else { return false };
+        let Some(batch) = self.position(id).map(|at| &mut self.queue[at]) else { return false };
+        match &batch.body {
+            Body::Sealed(sealed) if last < sealed.info.count => {
+                effects.push(Effect::Sift(id, sealed.clone(), bad));
+            }
+            _ => return false,
+        }
+        (batch.body, batch.in_flight) = (Body::Sealing, false);
+        (self.in_flight, self.proven_until) = (self.in_flight - 1, None);
+        true
+    }
+
+    /// Fails the `bad` records of a batch, and puts the `runs` between them in its place. Each has
+    /// the index of its first record, and keeps its sequence numbers until the gap is mended.
+    pub(super) fn sift(
+        &mut self,
+        id: BatchId,
+        bad: Vec<BadRecord>,
+        runs: Vec<(u32, SealedBatch)>,
+        effects: &mut Vec<Effect>,
+    ) {
+        let Some(at) = self.position(id) else { return };
+        let mut later = self.queue.split_off(at);
+        let Some(whole) = later.pop_front() else { return };
+        self.queue.extend(runs.into_iter().map(|(first, run)| whole.piece(first, run)));
+        self.queue.append(&mut later);
+        self.note_given_up(at, &whole);
+        effects.extend(bad.into_iter().map(|(index, error)| {
+            let id = BatchId { first: id.first + index, ..id };
+            Effect::Finished(id, Err(error.with_doubt(whole.doubt)))
+        }));
+    }
+
+    pub(super) fn has(&self, id: BatchId) -> bool {
+        self.position(id).is_some()
     }
 
     pub(super) fn set_leader(&mut self, leader: Option<Leader>) {
@@ -284,12 +321,9 @@ impl Partition {
                 batch.body = Body::Sealing;
                 return;
             }
-            // One bad record must not take more neighbours along because its batch has grown.
+            // Before Kafka 2.4 a broker does not say which record it is, so halving finds it.
             (Some(E::InvalidRecord | E::InvalidTimestamp), Body::Sealed(sealed))
-                if rules.batches_adapt
-                    && !rules.transactional
-                    && sealed.info.count > 1
-                    && sealed.wire_len() > SMALL_BATCH =>
+                if !rules.transactional && sealed.info.count > 1 =>
             {
                 effects.push(Effect::Split(batch.id, sealed.clone()));
                 batch.body = Body::Sealing;
@@ -333,16 +367,22 @@ impl Partition {
     fn give_up(&mut self, at: usize, error: Error, effects: &mut Vec<Effect>) {
         let Some(batch) = self.queue.remove(at) else { return };
         release_if_drained(&mut self.queue);
+        self.note_given_up(at, &batch);
         let doubt = batch.doubt || batch.in_flight;
+        effects.push(Effect::Finished(batch.id, Err(error.with_doubt(doubt))));
+    }
+
+    /// `batch`, which was at `at`, will not be sent again as it is.
+    fn note_given_up(&mut self, at: usize, batch: &Batch) {
         if batch.stamp.is_some() {
             // Batches before it may still succeed, and if it has none they all have or never will.
-            let health = if doubt || at > 0 { Health::Unsure } else { Health::Gap };
+            let is_unsure = batch.doubt || batch.in_flight || at > 0;
+            let health = if is_unsure { Health::Unsure } else { Health::Gap };
             if health > self.health {
                 self.health = health;
             }
             self.proven_until = None;
         }
-        effects.push(Effect::Finished(batch.id, Err(error.with_doubt(doubt))));
     }
 
     /// The leader has none of our batches, and can check none of our stamps.
@@ -402,6 +442,21 @@ impl Partition {
     fn position(&self, id: BatchId) -> Option<usize> {
         let from_the_front = self.queue.iter().take_while(|batch| batch.id.serial <= id.serial);
         from_the_front.map(|batch| batch.id).position(|other| other == id)
+    }
+}
+
+impl Batch {
+    /// The part of it that starts at its record `first`.
+    fn piece(&self, first: u32, records: SealedBatch) -> Self {
+        Self {
+            id: BatchId { first: self.id.first + first, ..self.id },
+            body: Body::Sealed(records),
+            stamp: self.stamp.map(|stamp| Stamp {
+                base_sequence: sequence_after(stamp.base_sequence, first),
+                ..stamp
+            }),
+            ..*self
+        }
     }
 }
 

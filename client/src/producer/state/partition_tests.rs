@@ -106,7 +106,10 @@ impl Rig {
                         self.partition.split(id, [sealed(half), sealed(whole.info.count - half)])
                     );
                 }
-                Effect::Backoff(_) | Effect::FindLeader | Effect::TooLarge(_) => {}
+                Effect::Backoff(_)
+                | Effect::Sift(..)
+                | Effect::FindLeader
+                | Effect::TooLarge(_) => {}
             }
         }
     }

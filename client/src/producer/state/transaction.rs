@@ -204,11 +204,17 @@ impl Transactions {
             (Calling::SendOffsets, result) => {
                 self.this.surely_begun |= result.is_ok();
                 let result = result.map(drop).map_err(|error| error.with_doubt(false));
-                let flag =
-                    |error: Error| if is_fatal(&error) { error.fatal() } else { error.abortable() };
+                let v2 = self.registration.v2;
+                let ends = |error: &Error| is_fatal(error) || (v2 && is_fatal_for_offsets(error));
+                let flag = |error: Error| match ends(&error) {
+                    true => explain(error, v2).fatal(),
+                    false => error.abortable(),
+                };
                 self.steps.push_back(Step::OffsetsSent(result.clone().map_err(flag)));
-                if let Err(error) = result {
-                    self.handle_failure(error);
+                match result {
+                    Err(error) if ends(&error) => self.die(error, false),
+                    Err(error) => self.handle_failure(error),
+                    Ok(()) => {}
                 }
             }
             (Calling::End, result) => self.handle_end(result, doubt),
@@ -267,8 +273,12 @@ impl Transactions {
         // Under version 2 a commit uses up its epoch, and its retry can never get this answer.
         let doubt = doubt && !(self.registration.v2 && error.code() == Some(E::InvalidTxnState));
         match (&self.state, error.code()) {
-            // The broker has aborted it, perhaps for its timeout. Our own abort shows whether we
-            // may go on.
+            // The broker has aborted it, for its timeout or for our successor. Version 2 would take
+            // our own abort for a retry of that one, and hand us the next epoch.
+            (State::Committing, Some(E::InvalidTxnState)) if self.registration.v2 => {
+                self.die(error, doubt);
+            }
+            // Our own abort shows whether we may go on.
             (State::Committing, Some(E::TransactionAbortable | E::InvalidTxnState)) if !doubt => {
                 self.start_abort(Some(error));
             }
@@ -310,6 +320,7 @@ impl Transactions {
         match self.state {
             State::Fatal => {}
             _ if is_fatal(&error) => self.die(error, false),
+            _ if self.registration.v2 && is_fatal_for_records(&error) => self.die(error, false),
             State::Open | State::Flushing => self.start_abort(Some(error)),
             _ => {}
         }
@@ -333,16 +344,7 @@ impl Transactions {
     }
 
     fn die(&mut self, error: Error, may_have_committed: bool) {
-        let error = match error.code() {
-            Some(E::ProducerFenced | E::InvalidProducerEpoch | E::InvalidProducerIdMapping) => {
-                error.with_kind(ErrorKind::Fenced).context(
-                    "this producer is fenced: a newer one has its transactional.id, its transaction \
-                     outlasted transaction.timeout.ms, or its id expired",
-                )
-            }
-            _ => error,
-        };
-        let error = error.with_doubt(false).fatal();
+        let error = explain(error, self.registration.v2).with_doubt(false).fatal();
         if !matches!(self.state, State::Idle | State::Renewing) {
             self.steps.push_back(Step::Publish(Status::Failed(
                 error.clone().with_doubt(may_have_committed),
@@ -362,7 +364,39 @@ pub(super) fn aborted_by(cause: &Error) -> Error {
     cause.clone().context(ABORTED).with_doubt(false).abortable()
 }
 
-/// `INVALID_PRODUCER_EPOCH` is not here: outside EndTxn, the abort that it leads to decides.
+fn explain(error: Error, v2: bool) -> Error {
+    let is_fenced = match error.code() {
+        Some(E::ProducerFenced | E::InvalidProducerEpoch | E::InvalidProducerIdMapping) => true,
+        code => v2 && code == Some(E::InvalidTxnState),
+    };
+    let why = "this producer is fenced: a newer one has its transactional.id, its transaction \
+               outlasted transaction.timeout.ms, or its id expired";
+    if is_fenced { error.with_kind(ErrorKind::Fenced).context(why) } else { error }
+}
+
+/// Under version 2, as in the Java client: all but what concerns the member or may pass.
+fn is_fatal_for_offsets(error: &Error) -> bool {
+    error.code().is_some_and(|code| {
+        !code.is_retriable()
+            && !matches!(
+                code,
+                E::GroupAuthorizationFailed
+                    | E::FencedInstanceId
+                    | E::TransactionAbortable
+                    | E::UnknownMemberId
+                    | E::IllegalGeneration
+                    | E::GroupIdNotFound
+                    | E::StaleMemberEpoch
+            )
+    })
+}
+
+/// Under version 2, as in the Java client.
+fn is_fatal_for_records(error: &Error) -> bool {
+    matches!(error.code(), Some(E::ClusterAuthorizationFailed | E::UnsupportedVersion))
+}
+
+/// `INVALID_PRODUCER_EPOCH` is not here: for a batch, the abort that it leads to decides.
 fn is_fatal(error: &Error) -> bool {
     matches!(
         error.code(),

@@ -43,9 +43,9 @@ impl Unsettled {
         Some(entry.queue_id)
     }
 
-    pub(super) fn add_piece(&mut self, serial: Serial) {
+    pub(super) fn add_pieces(&mut self, serial: Serial, count: usize) {
         if let Some(entry) = self.entries.get_mut(serial) {
-            entry.pieces_left += 1;
+            entry.pieces_left += count as u32;
         }
     }
 

@@ -101,7 +101,7 @@ impl<'a> Conversation<'a> {
         let Coordinator { cluster, last_fault, .. } = self.coordinator;
         let deadline = cluster.context().runtime.now() + capped(limit);
         let noting_faults = || async {
-            let result = attempt().await;
+            let result = attempt().await.map_err(|error| error.asked_to(what));
             *last_fault.lock() = result.as_ref().err().cloned();
             let is_last = self.retries.as_ref().is_some_and(oneshot::Sender::is_closed);
             result.map_err(|error| match Recovery::of(&error) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
+use crate::base::effective::EffectiveSettings;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::ids::TopicPartition;
 use crate::base::offsets::{GroupMetadata, OffsetAndMetadata};
@@ -146,6 +147,11 @@ impl TransactionalProducer {
     /// If the future is dropped, the close goes on in the background.
     pub async fn close_timeout(&self, timeout: Duration) -> Result<()> {
         self.running.0.close(timeout).await
+    }
+
+    /// The producer's settings with their defaults filled in, and those of its client.
+    pub fn settings(&self) -> EffectiveSettings {
+        self.running.0.describe()
     }
 
     /// A snapshot of the producer's counters.

@@ -13,6 +13,7 @@ use ottla_codec::newer::TxnOffsetCommitRequest;
 use ottla_codec::{Request, ResponseError};
 
 use super::conversation::Conversation;
+use crate::base::cure::GET_PRODUCER_ID;
 use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::base::ids::TopicPartition;
 use crate::base::settings::millis;
@@ -79,13 +80,12 @@ impl Conversation<'_> {
             Ok(Registration { identity, v2 })
         };
         let replacements = || self.coordinator.cluster.context().cluster_identity.replacements();
-        const WHAT: &str = "get a producer id";
         if self.coordinator.transactional_id.is_none() {
             let attempt = || async {
                 let before = replacements();
                 read(self.coordinator.cluster.call_any(request).await?, false, before)
             };
-            return self.retry(WHAT, limit, attempt).await;
+            return self.retry(GET_PRODUCER_ID, limit, attempt).await;
         }
         let attempt = |open: Connection| async move {
             let before = replacements();
@@ -101,7 +101,7 @@ impl Conversation<'_> {
                 _ => Ok(next),
             }
         };
-        self.ask_transaction_coordinator(WHAT, limit, attempt).await
+        self.ask_transaction_coordinator(GET_PRODUCER_ID, limit, attempt).await
     }
 
     async fn add_partitions(

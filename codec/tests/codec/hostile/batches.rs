@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use ottla_codec::{
-    BatchBuilder, BatchRun, CheckedRecords, Compression, Decompressor, EncodedHeaders, Error,
-    RawBatch, RecordFields, RecordView, SealedBatch, Stamp, control_kind, put_header,
+    BatchBuilder, BatchHeader, BatchRun, CheckedRecords, Compression, Decompressor, EncodedHeaders,
+    Error, RawBatch, RecordFields, RecordView, SealedBatch, Stamp, control_kind, put_header,
 };
 
 use super::compression::{compressed, memory};
@@ -37,7 +37,19 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     seeds.push(seeds[0].repeat(3));
     let at = |offset: i64| [&offset.to_be_bytes()[..], &seeds[0][8..]].concat();
     seeds.push([0, 4, 10, 14].map(at).concat());
+    for (magic, codec) in [(0, Compression::Gzip), (1, Compression::Snappy), (1, Compression::Lz4)]
+    {
+        let inner = [0, 1, 3].map(|offset| message(magic, offset, 0, b"value")).concat();
+        seeds.extend([message(magic, 9, codec as u8, &compressed(codec, &inner)), inner]);
+    }
     seeds
+}
+
+/// In format v0 or v1, with no key and a wrong CRC.
+fn message(magic: u8, offset: i64, attributes: u8, value: &[u8]) -> Vec<u8> {
+    let (timestamp, len) = (vec![1; 8 * magic as usize], (value.len() as i32).to_be_bytes());
+    let body = [&[0, 0, 0, 0, magic, attributes][..], &timestamp, &[0xff; 4], &len, value].concat();
+    [&offset.to_be_bytes()[..], &(body.len() as i32).to_be_bytes(), &body].concat()
 }
 
 pub(crate) fn check(input: &[u8]) -> bool {
@@ -46,8 +58,11 @@ pub(crate) fn check(input: &[u8]) -> bool {
     while let Ok(Some(batch)) = RawBatch::split_off(&mut rest) {
         consumed += batch.bytes().len();
         let _ = batch.check_crc();
-        if let Ok(records) = within_memory(memory(LIMIT), || open(&batch, &mut decompressor)) {
-            check_records(&batch, &records);
+        // A legacy message is decompressed, and then converted.
+        let room = memory(LIMIT) + if batch.is_legacy() { LIMIT } else { 0 };
+        if let Ok((header, records)) = within_memory(room, || open(&batch, &mut decompressor)) {
+            assert_eq!(header.next_offset(), batch.header.next_offset());
+            check_records(&header, &records);
             taken = true;
         }
     }
@@ -60,7 +75,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
 fn check_runs(buffer: &Bytes) {
     let mut rest = &buffer[..];
     let batches = std::iter::from_fn(|| RawBatch::take(&mut rest).ok()?);
-    let mut batches = batches.filter(|it| it.header.compression == Compression::None).peekable();
+    let mut batches = batches.filter(RawBatch::is_plain).peekable();
     let alone = |batch: &RawBatch<&[u8]>| {
         CheckedRecords::check(&batch.header, Bytes::copy_from_slice(batch.records()))
     };
@@ -79,19 +94,22 @@ fn check_runs(buffer: &Bytes) {
     }
 }
 
-fn open(batch: &RawBatch, decompressor: &mut Decompressor) -> Result<CheckedRecords, Error> {
+fn open(
+    batch: &RawBatch,
+    decompressor: &mut Decompressor,
+) -> Result<(BatchHeader, CheckedRecords), Error> {
     let mut plain = Vec::new();
-    decompressor.decompress(batch.header.compression, &batch.payload(), LIMIT, &mut plain)?;
-    CheckedRecords::check(&batch.header, plain.into())
+    let header = batch.unpack(decompressor, LIMIT, &mut plain)?;
+    Ok((header, CheckedRecords::check(&header, plain.into())?))
 }
 
 /// Records that were checked can be read, cut and skipped through, and always agree.
-fn check_records(batch: &RawBatch, records: &CheckedRecords) {
+fn check_records(header: &BatchHeader, records: &CheckedRecords) {
     let all = Vec::from_iter(records.iter());
-    assert_eq!(all.len(), batch.header.count as usize);
+    assert_eq!(all.len(), header.count as usize);
     assert!(all.is_sorted_by(|a, b| a.offset < b.offset));
     for record in &all {
-        assert!((batch.header.base_offset..batch.header.next_offset()).contains(&record.offset));
+        assert!((header.base_offset..header.next_offset()).contains(&record.offset));
         assert_eq!(record.headers.iter().count(), record.headers.count as usize);
     }
     control_kind(records);

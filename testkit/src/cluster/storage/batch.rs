@@ -35,7 +35,7 @@ impl Batch {
     /// Reads exactly one batch, without looking inside it.
     pub(crate) fn parse(mut bytes: Bytes) -> Outcome<Self> {
         let batch = RawBatch::split_off(&mut bytes).map_err(|_| CorruptMessage)?;
-        batch.filter(|_| bytes.is_empty()).map(Self).ok_or(InvalidRecord)
+        batch.filter(|it| bytes.is_empty() && !it.is_legacy()).map(Self).ok_or(InvalidRecord)
     }
 
     /// `None` if there are no values.

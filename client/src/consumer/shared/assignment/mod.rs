@@ -10,6 +10,7 @@ mod offsets;
 mod ownership;
 mod settling;
 
+use std::collections::BTreeMap;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -28,7 +29,9 @@ use crate::base::offsets::GroupMetadata;
 use crate::cluster::TopicWatch;
 use crate::consumer::membership::{Application, Committer};
 use crate::consumer::settings::Settings;
-use crate::consumer::types::{ConsumerMetrics, Lost, Mode, Offset, Reset};
+use crate::consumer::types::{
+    ConsumedTopicMetrics, ConsumerMetrics, DeliveryCounters, Lost, Mode, Offset, Reset,
+};
 use crate::fetch::position::Ownership;
 use crate::group::subscription::Subscription;
 
@@ -139,7 +142,16 @@ impl Assignment {
     /// The figures that the queues and `poll` keep.
     pub(super) fn metrics(&self) -> ConsumerMetrics {
         let lag = |it: &Arc<Partition>| Some((it.name.clone(), it.look(|queue| queue.lag())?));
-        let counters = self.partitions.counters();
+        let lags = Vec::from_iter(self.iter().filter_map(lag));
+        let (mut counters, mut topics) = (DeliveryCounters::default(), BTreeMap::new());
+        for (name, of_topic) in self.partitions.counters_by_topic() {
+            counters = counters.plus(of_topic);
+            let DeliveryCounters { records, bytes, .. } = of_topic;
+            topics.insert(name, ConsumedTopicMetrics { records, bytes, lag: None });
+        }
+        for (partition, lag) in &lags {
+            *topics.entry(partition.topic.clone()).or_default().lag.get_or_insert(0) += lag;
+        }
         ConsumerMetrics {
             records: counters.records,
             bytes: counters.bytes,
@@ -147,7 +159,8 @@ impl Assignment {
             offsets_skipped: counters.skipped,
             last_time_between_polls: self.polling.last_absence,
             max_time_between_polls: self.polling.longest_absence,
-            lags: self.iter().filter_map(lag).collect(),
+            lags,
+            topics,
             ..ConsumerMetrics::default()
         }
     }

@@ -20,8 +20,8 @@ pub(super) struct Partitions {
     pub(super) by_name: BTreeMap<TopicPartition, Arc<Partition>>,
     /// With none owned: whether that is known to stay so.
     pub(super) are_none_coming: bool,
-    /// Those of the ownerships that have ended.
-    retired: DeliveryCounters,
+    /// Those of the ownerships that have ended, by topic.
+    retired: BTreeMap<Arc<str>, DeliveryCounters>,
     revocations: u64,
 }
 
@@ -32,9 +32,13 @@ pub(super) struct Revocation {
 }
 
 impl Partitions {
-    pub(super) fn counters(&self) -> DeliveryCounters {
-        let owned = self.by_id.values().map(|it| it.look(PartitionQueue::counters));
-        owned.fold(self.retired, DeliveryCounters::plus)
+    pub(super) fn counters_by_topic(&self) -> BTreeMap<Arc<str>, DeliveryCounters> {
+        let mut topics = self.retired.clone();
+        for partition in self.by_id.values() {
+            let sum = topics.entry(partition.name.topic.clone()).or_default();
+            *sum = sum.plus(partition.look(PartitionQueue::counters));
+        }
+        topics
     }
 }
 
@@ -178,7 +182,8 @@ impl Assignment {
         let Partitions { by_id, by_name, retired, .. } = &mut self.partitions;
         for partition in ids.iter().filter_map(|id| by_id.remove(id)) {
             by_name.remove(&partition.name);
-            *retired = retired.plus(partition.with(PartitionQueue::remove));
+            let sum = retired.entry(partition.name.topic.clone()).or_default();
+            *sum = sum.plus(partition.with(PartitionQueue::remove));
         }
         // An application that does not poll must not make these pile up.
         self.signals.retain(|id| by_id.contains_key(id));

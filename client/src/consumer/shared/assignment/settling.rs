@@ -111,7 +111,8 @@ impl Assignment {
             tracing::warn!(%partition, offset, "{text}");
         }
         let may_lack_call = times >= MAX_RETURNS && reason != Reason::Failed;
-        if may_lack_call && self.partitions.counters().processed == 0 {
+        if may_lack_call && self.partitions.counters_by_topic().values().all(|it| it.processed == 0)
+        {
             let error = Error::new(ErrorKind::InvalidState, text);
             self.report(error.with_partition(partition).with_offset(offset));
         }

@@ -22,7 +22,8 @@ use super::transaction::aborted_by;
 use super::unsettled::Unsettled;
 use super::window::Window;
 use super::{
-    Action, Attempt, BatchId, Leader, Piece, QueueId, Rules, Serial, SerialMap, TopicLimit, Written,
+    Action, Attempt, BadRecord, BatchId, Leader, Piece, QueueId, Rules, Serial, SerialMap,
+    TopicLimit, Written,
 };
 use crate::base::error::{Error, Result};
 use crate::cluster::Recovery;
@@ -65,6 +66,7 @@ struct Filed {
 
 impl Dispatch {
     pub(crate) fn new(rules: Rules, identity: Option<Identity>, rng: fastrand::Rng) -> Self {
+        let lacks_identity = rules.idempotent && identity.is_none();
         Self {
             window: Window::new(rules.batch_size, rules.buffer_memory),
             rules,
@@ -81,7 +83,7 @@ impl Dispatch {
             backoffs: BTreeSet::new(),
             admitted: BTreeSet::new(),
             topic_limits: TopicLimits::default(),
-            actions: VecDeque::new(),
+            actions: lacks_identity.then_some(Action::RequestIdentity).into_iter().collect(),
             effects: Vec::new(),
         }
     }
@@ -154,8 +156,27 @@ impl Dispatch {
             Err(error) => partition.fail(id, error, effects),
         });
         if was_split {
-            self.unsettled.add_piece(id.serial);
+            self.unsettled.add_pieces(id.serial, 1);
         }
+    }
+
+    /// The answer to [`Action::Sift`].
+    pub(crate) fn handle_sifted(
+        &mut self,
+        now: Instant,
+        (queue_id, id): (QueueId, BatchId),
+        bad: Vec<BadRecord>,
+        runs: Result<Vec<(u32, SealedBatch)>>,
+    ) {
+        if let Ok(runs) = &runs
+            && self.partitions[queue_id].partition.has(id)
+        {
+            self.unsettled.add_pieces(id.serial, runs.len() + bad.len() - 1);
+        }
+        self.change(now, queue_id, |partition, _, effects| match runs {
+            Ok(runs) => partition.sift(id, bad, runs, effects),
+            Err(error) => partition.fail(id, error, effects),
+        });
     }
 
     /// No batch that is open now lingers any longer.
@@ -222,9 +243,11 @@ impl Dispatch {
             attempt.is_none()
         });
         let (load, sealed_before) = (self.load(), self.unsettled.sealed_bytes());
-        for Attempt { queue_id, id, result } in attempts {
+        for Attempt { queue_id, id, result, bad_records } in attempts {
             self.change(now, queue_id, |partition, rules, effects| {
-                partition.handle_result(now, id, result, rules, effects);
+                if !partition.start_sifting(id, bad_records, effects) {
+                    partition.handle_result(now, id, result, rules, effects);
+                }
             });
         }
         if !connection_failed {
@@ -368,6 +391,9 @@ impl Dispatch {
         match effect {
             Effect::Finished(id, result) => self.finish(now, queue_id, id, result),
             Effect::Split(id, batch) => self.actions.push_back(Action::Split(queue_id, id, batch)),
+            Effect::Sift(id, batch, bad) => {
+                self.actions.push_back(Action::Sift(queue_id, id, batch, bad));
+            }
             Effect::TooLarge(len) => {
                 if let Filed { topic: Some(topic), leader, .. } = self.partitions[queue_id]
                     && self.topic_limits.handle_refused(topic, len)

@@ -73,6 +73,7 @@ impl Rig {
 
     fn answer(&mut self, (broker, batches): &(i32, Vec<Outgoing>), result: Result<Written>) {
         let attempts = batches.iter().map(|b| Attempt {
+            bad_records: Vec::new(),
             queue_id: b.queue_id,
             id: b.id,
             result: result.clone(),

@@ -1,0 +1,1 @@
+//! Each login against its real counterpart.

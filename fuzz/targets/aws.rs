@@ -1,0 +1,5 @@
+#![no_main]
+
+use ottla::hostile::{AwsSources, Parser};
+
+ottla_fuzz::target!(AwsSources::seeds, AwsSources::check);

@@ -1,0 +1,5 @@
+#![no_main]
+
+use ottla::hostile::{Parser, Stores};
+
+ottla_fuzz::target!(Stores::seeds, Stores::check);
