@@ -22,6 +22,22 @@
 //! }
 //! # }
 //! ```
+//!
+//! # Cargo features
+//!
+//! None is on by default, and that build needs no C compiler.
+//!
+//! | Feature | Adds | Needs |
+//! |---|---|---|
+//! | `tls` | TLS through rustls | A C compiler |
+//! | `key-stores` | PKCS12 and JKS stores, and encrypted PEM keys | Turns `tls` on |
+//! | `oidc` | OAuth tokens from an identity provider | Turns `tls` on |
+//! | `aws` | Amazon MSK's IAM login | Turns `tls` on |
+//! | `openssl` | A second TLS back end, for certificates that rustls cannot check | Turns `tls` on. OpenSSL's library and headers |
+//! | `kerberos` | The Kerberos login | MIT Kerberos's library and headers, and libclang |
+//! | `zstd-c` | zstd through the C library, with every level | A C compiler |
+//! | `serde` | JSON keys and values | |
+//! | `metrics` | Export through the `metrics` crate | |
 
 pub mod admin;
 pub mod consumer;

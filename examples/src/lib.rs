@@ -90,10 +90,14 @@ mod manual {
     struct Admin;
     #[doc = include_str!("../../docs/concurrent-processing.md")]
     struct ConcurrentProcessing;
+    #[doc = include_str!("../../docs/connections.md")]
+    struct Connections;
     #[doc = include_str!("../../docs/consuming.md")]
     struct Consuming;
     #[doc = include_str!("../../docs/local-kafka.md")]
     struct LocalKafka;
+    #[doc = include_str!("../../docs/logins.md")]
+    struct Logins;
     #[doc = include_str!("../../docs/observability.md")]
     struct Observability;
     #[doc = include_str!("../../docs/producing.md")]

@@ -124,7 +124,10 @@ impl ProducerBuilder {
         self
     }
 
-    /// How many requests may be unanswered by one broker. Idempotence allows up to 5. Default: 5.
+    /// How many requests may be unanswered by one broker. Default: 5.
+    ///
+    /// Idempotence allows up to 5. More counts as 5 while it is on by default, and is an error once
+    /// it is [set to true](Self::enable_idempotence).
     #[doc(alias = "max.in.flight.requests.per.connection")]
     pub fn max_in_flight(mut self, requests: usize) -> Self {
         self.settings.max_in_flight = requests;
