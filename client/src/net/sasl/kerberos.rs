@@ -20,6 +20,10 @@ use crate::base::settings::read_small_file;
 
 /// KRB5_KDC_UNREACH, KRB5_REALM_CANT_RESOLVE and KRB5KDC_ERR_SVC_UNAVAILABLE.
 const PASSING_FAULTS: [i32; 3] = [-1_765_328_228, -1_765_328_164, -1_765_328_355];
+/// KRB5_FCC_NOFILE.
+const EMPTY_CACHE: i32 = -1_765_328_189;
+/// KRB5KRB_AP_ERR_TKT_EXPIRED.
+const TICKET_EXPIRED: i32 = -1_765_328_352;
 /// Of the layers that SASL can put around later requests. Kafka uses none.
 const NO_LAYER: u8 = 1;
 /// Kerberos takes two.
@@ -46,8 +50,9 @@ pub struct Kerberos {
 
 struct Gssapi {
     settings: Arc<Kerberos>,
-    /// Held while the KDC may be asked, so that one login gets the ticket that the next uses.
-    turn: Arc<Mutex<()>>,
+    /// Numbers the cache that holds a keytab's tickets. It is locked while the KDC may be asked, so
+    /// that one login gets the ticket that the next uses.
+    cache: Arc<Mutex<u64>>,
 }
 
 impl Kerberos {
@@ -86,8 +91,14 @@ impl Kerberos {
     }
 
     /// Makes the first message. It blocks while the library asks the KDC.
-    fn start(&self, host: &str) -> Result<(ClientCtx, Vec<u8>), BoxError> {
-        let credentials = self.credentials()?;
+    fn start(&self, host: &str, cache: &mut u64) -> Result<(ClientCtx, Vec<u8>), BoxError> {
+        let mut credentials = self.credentials(*cache)?;
+        // The library hides why it could not replace a ticket, so an outage would look like a
+        // refusal. With an empty cache it says why.
+        if self.keytab.is_some() && !credentials.lifetime().is_ok_and(|left| !left.is_zero()) {
+            *cache += 1;
+            credentials = self.credentials(*cache)?;
+        }
         let service = self.service_name.as_deref().unwrap_or("kafka");
         let no_ticket =
             |cause| failure(&format!("cannot get a ticket for {service}/{host}"), cause);
@@ -102,13 +113,13 @@ impl Kerberos {
         Ok((context, message.map_or_else(Vec::new, |it| it.to_vec())))
     }
 
-    fn credentials(&self) -> Result<Cred, BoxError> {
+    fn credentials(&self, cache: u64) -> Result<Cred, BoxError> {
         static CACHE_NAMES: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         let text = |text: &[u8]| CString::new(text).map_err(LoginRefused::new);
         let mut store = Vec::new();
         let what = if let Some(keytab) = &self.keytab {
             let path = [b"FILE:", keytab.as_os_str().as_encoded_bytes()].concat();
-            let cache = format!("MEMORY:ottla-{:x}", CACHE_NAMES.hash_one(self));
+            let cache = format!("MEMORY:ottla-{:x}-{cache}", CACHE_NAMES.hash_one(self));
             store.extend([(c"client_keytab", text(&path)?), (c"ccache", text(cache.as_bytes())?)]);
             format!("cannot log in with the keytab {}", keytab.display())
         } else {
@@ -116,7 +127,14 @@ impl Kerberos {
             store.extend(cache.map(|name| (c"ccache", name)));
             "there is no usable ticket: run kinit, or set sasl.kerberos.keytab".to_owned()
         };
-        acquire(self.principal.as_deref(), &store).map_err(|cause| failure(&what, cause))
+        acquire(self.principal.as_deref(), &store).map_err(|cause| -> BoxError {
+            // The library blames the cache for what the keytab lacks.
+            if self.keytab.is_some() && cause.minor.cast_signed() == EMPTY_CACHE {
+                let whom = self.principal.as_deref().unwrap_or("any principal");
+                return LoginRefused::new(format!("{what}: it has no key for {whom}")).into();
+            }
+            failure(&what, cause)
+        })
     }
 }
 
@@ -128,7 +146,7 @@ impl Sasl {
         let fault = settings.keytab.as_deref().and_then(|path| read_small_file(path).err());
         Self {
             fault,
-            ..Self::custom(Gssapi { settings: Arc::new(settings), turn: Arc::default() })
+            ..Self::custom(Gssapi { settings: Arc::new(settings), cache: Arc::default() })
         }
     }
 }
@@ -141,8 +159,8 @@ impl SaslMechanism for Gssapi {
     async fn authenticate(&self, exchange: &mut SaslExchange) -> Result<(), BoxError> {
         let (settings, host) = (self.settings.clone(), exchange.host().to_owned());
         let start = async {
-            let turn = self.turn.clone().lock_owned().await;
-            tokio::task::spawn_blocking(move || (settings.start(&host), turn).0).await?
+            let mut cache = self.cache.clone().lock_owned().await;
+            tokio::task::spawn_blocking(move || settings.start(&host, &mut cache)).await?
         };
         let started = tokio::time::timeout(exchange.patience(), start).await;
         let (mut context, message) = started.map_err(|_| "the KDC does not answer")??;
@@ -172,9 +190,10 @@ fn failure(what: &str, cause: GssError) -> BoxError {
     // The first part only says that the second has more.
     let details = all.split_once(" (").and_then(|(_, rest)| rest.strip_suffix(')'));
     let text = format!("{what}: {}", details.filter(|_| cause.minor != 0).unwrap_or(&all));
-    match PASSING_FAULTS.contains(&cause.minor.cast_signed()) {
-        true => text.into(),
-        false => LoginRefused::new(text).into(),
+    match cause.minor.cast_signed() {
+        code if PASSING_FAULTS.contains(&code) => text.into(),
+        TICKET_EXPIRED => LoginRefused::new(format!("{text}: run kinit, or use a keytab")).into(),
+        _ => LoginRefused::new(text).into(),
     }
 }
 
