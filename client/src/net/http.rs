@@ -32,11 +32,14 @@ impl Endpoint {
     /// `name` is that of the URL's setting, and `ca_setting` says where `tls` comes from.
     pub(super) fn new(name: &str, url: &str, tls: Tls, ca_setting: &'static str) -> Result<Self> {
         let is_plain = |uri: &Uri| {
-            let has_host = uri.authority().is_some_and(|it| !it.as_str().contains('@'));
-            has_host && matches!(uri.scheme_str(), Some("http" | "https"))
+            // A port that is out of range parses as none, which would mean the usual one.
+            let is_host_and_port = uri.authority().is_some_and(|it| {
+                !it.as_str().contains('@') && (it.port().is_some() || it.as_str() == it.host())
+            });
+            is_host_and_port && matches!(uri.scheme_str(), Some("http" | "https"))
         };
         let uri = url.trim().parse().ok().filter(is_plain).ok_or_else(|| {
-            Error::config(format!("{name} must be an https:// or http:// URL with no user name"))
+            Error::config(format!("{name} must read https://HOST[:PORT]/PATH, or http://..."))
         })?;
         let tls = (uri.scheme_str() == Some("https")).then(|| Encryptor::new(tls)).transpose()?;
         Ok(Self { uri, tls, ca_setting })
@@ -52,14 +55,16 @@ impl Endpoint {
         self.tls.is_none() && !is_loopback && self.host() != "localhost"
     }
 
-    /// Posts a form, or with none gets. The caller sets the deadline. No redirect is followed.
+    /// Posts a form, or with none gets, and asks for the media type `accept`. The caller sets the
+    /// deadline. No redirect is followed.
     pub(super) async fn call(
         &self,
         runtime: &Runtime,
+        accept: &str,
         authorization: Option<&str>,
         form: &[(&str, &str)],
     ) -> Result<(StatusCode, String), BoxError> {
-        let request = self.request(authorization, form).map_err(LoginRefused::new)?;
+        let request = self.request(accept, authorization, form).map_err(LoginRefused::new)?;
         let socket = self.connect(runtime).await?;
         exchange(socket, request)
             .await
@@ -68,6 +73,7 @@ impl Endpoint {
 
     fn request(
         &self,
+        accept: &str,
         authorization: Option<&str>,
         form: &[(&str, &str)],
     ) -> Result<Request<String>, BoxError> {
@@ -84,7 +90,7 @@ impl Endpoint {
             value.set_sensitive(true);
             request = request.header(AUTHORIZATION, value);
         }
-        Ok(request.header(ACCEPT, "*/*").body(query(form))?)
+        Ok(request.header(ACCEPT, accept).body(query(form))?)
     }
 
     async fn connect(&self, runtime: &Runtime) -> Result<Box<dyn Socket>, BoxError> {

@@ -27,6 +27,9 @@ pub(super) fn from_keys(
 
     let is_jwt_bearer = get("grant.type").is_some_and(|it| it.ends_with("jwt-bearer"))
         || get("jwt.retriever.class") == Some("JwtBearerJwtRetriever");
+    // Java signs a client assertion only if it has an issuer.
+    let prefers_secret = oidc.client_secret.is_some()
+        && get("assertion.claim.iss").or(get("assertion.file")).is_none();
     match assertion(keys) {
         Some(assertion) if is_jwt_bearer => return Ok(oidc.jwt_bearer(assertion)),
         None if is_jwt_bearer => {
@@ -35,7 +38,7 @@ pub(super) fn from_keys(
                  sasl.oauthbearer.assertion.private.key.file",
             ));
         }
-        assertion => oidc.client_assertion = assertion,
+        assertion => oidc.client_assertion = assertion.filter(|_| !prefers_secret),
     }
     Ok(oidc)
 }

@@ -87,7 +87,10 @@ impl Chain<'_> {
     }
 
     async fn read_token(&self, path: String) -> Result<String> {
-        Ok(self.runtime.run_job(move || read_token(Path::new(&path))).await??)
+        let empty = format!("{path} is empty");
+        let token = self.runtime.run_job(move || read_token(Path::new(&path))).await??;
+        // It may be in the middle of a renewal, and the endpoint's refusal would be final.
+        if token.is_empty() { Err(empty.into()) } else { Ok(token) }
     }
 
     async fn web_identity(
@@ -110,7 +113,7 @@ impl Chain<'_> {
             ("RoleSessionName", &session),
             ("WebIdentityToken", &token),
         ];
-        let (status, body) = endpoint.call(self.runtime, None, &form).await?;
+        let (status, body) = endpoint.call(self.runtime, "*/*", None, &form).await?;
         let [code, message] = ["Code", "Message"].map(|name| element(&body, name).unwrap_or(""));
         let why = format!("{code} {message}").replace(&token, "<hidden>");
         match read_sts_reply(&body) {
@@ -149,7 +152,7 @@ impl Chain<'_> {
             Some(file) => Some(self.read_token(file).await?),
             None => self.get("AWS_CONTAINER_AUTHORIZATION_TOKEN"),
         };
-        let (status, body) = endpoint.call(self.runtime, token.as_deref(), &[]).await?;
+        let (status, body) = endpoint.call(self.runtime, "*/*", token.as_deref(), &[]).await?;
         read_container_reply(&body)
             .ok_or_else(|| http::failure(&endpoint, status, "no credentials"))
     }

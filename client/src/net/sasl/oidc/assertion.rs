@@ -123,7 +123,11 @@ impl Assertion {
     /// `now` is in seconds since the Unix epoch.
     pub(super) fn make(&self, now: i64) -> Result<String> {
         let file = match &self.origin {
-            Origin::File(path) => return read_token(path),
+            Origin::File(path) => {
+                let assertion = read_token(path)?;
+                require(!assertion.is_empty(), || format!("{} is empty", path.display()))?;
+                return Ok(assertion);
+            }
             Origin::Key(source) => source.read("the assertion's key")?,
         };
         let passwords = Passwords { store: None, key: self.key_password.clone() };

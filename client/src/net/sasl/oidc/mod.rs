@@ -154,16 +154,20 @@ impl Oidc {
         if let Some(proof) = &proof {
             form.extend([("client_assertion_type", JWT_ASSERTION), ("client_assertion", proof)]);
         }
-        let basic = self.basic_header().filter(|_| proof.is_none());
+        let basic = self.basic_credentials().filter(|_| proof.is_none());
         form.extend(
             self.client_id.as_deref().filter(|_| basic.is_none()).map(|id| ("client_id", id)),
         );
         form.extend(self.scope.as_deref().map(|scope| ("scope", scope)));
 
-        let (status, body) = endpoint.call(&context.runtime, basic.as_deref(), &form).await?;
+        let header = basic.as_ref().map(|basic| format!("Basic {basic}"));
+        let call = endpoint.call(&context.runtime, "application/json", header.as_deref(), &form);
+        let (status, body) = call.await?;
         if !status.is_success() {
-            let secrets = [&self.client_secret, &grant, &proof].into_iter().flatten();
             // Some providers repeat what they were sent.
+            let encoded = self.client_secret.as_deref().map(|it| http::encode(it).to_string());
+            let secrets =
+                [&basic, &grant, &proof, &encoded, &self.client_secret].into_iter().flatten();
             let why = secrets
                 .filter(|it| !it.is_empty())
                 .fold(read_refusal(&body), |why, it| why.replace(it, "<hidden>"));
@@ -175,13 +179,13 @@ impl Oidc {
         Ok(self.extensions.iter().fold(token, |token, (name, value)| token.extension(name, value)))
     }
 
-    fn basic_header(&self) -> Option<String> {
+    fn basic_credentials(&self) -> Option<String> {
         let (id, secret) = (self.client_id.as_ref()?, self.client_secret.as_ref()?);
         let pair = match self.encodes_header {
             true => format!("{}:{}", http::encode(id), http::encode(secret)),
             false => format!("{id}:{secret}"),
         };
-        Some(format!("Basic {}", BASE64.encode(pair)))
+        Some(BASE64.encode(pair))
     }
 }
 
