@@ -111,10 +111,14 @@ fn certificate_fault(fault: &Bad) -> String {
             )
         }
         Bad::NotValidForName => "does not have that host name: reissue it".to_owned(),
-        Bad::UnsupportedSignatureAlgorithmContext { .. }
-        | Bad::UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => beyond_rustls(
+        Bad::UnsupportedSignatureAlgorithmContext { .. } => beyond_rustls(
             "has a signature such as SHA-1, DSA or ECDSA with SHA-512",
             "with SHA-256 or SHA-384",
+        ),
+        // Also when a trusted CA has the issuer's name and another kind of key.
+        Bad::UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => format!(
+            "is not trusted, or has a key such as P-521 in its chain: check the CA's file, or \
+             {USE_OPENSSL}"
         ),
         Bad::InvalidPurpose | Bad::InvalidPurposeContext { .. } => {
             "is not for a server: reissue it with the extended key usage serverAuth".to_owned()

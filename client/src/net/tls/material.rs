@@ -24,7 +24,8 @@ enum Authorities {
 pub(super) struct Identity<'a> {
     pub(super) key: PrivateKeyDer<'static>,
     pub(super) key_file: &'a File,
-    chain: Vec<CertificateDer<'static>>,
+    /// In the order of its file.
+    pub(super) chain: Vec<CertificateDer<'static>>,
     chain_file: &'a File,
 }
 
@@ -57,8 +58,10 @@ impl Material {
                     (&file.name, certificates, matches!(file.format()?, Format::Pem | Format::Der))
                 }
                 Authorities::Directory(path, files) => {
-                    let texts = files.iter().filter(|it| matches!(it.format(), Ok(Format::Pem)));
-                    (path, texts.flat_map(|it| it.certificates(None)).flatten().collect(), false)
+                    let plain = files
+                        .iter()
+                        .filter(|it| matches!(it.format(), Ok(Format::Pem | Format::Der)));
+                    (path, plain.flat_map(|it| it.certificates(None)).flatten().collect(), false)
                 }
             };
             let mut added = 0;

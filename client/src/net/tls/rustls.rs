@@ -12,7 +12,7 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore, version};
 
 use super::Tls;
 use super::explain::USE_OPENSSL;
-use super::material::Material;
+use super::material::{Identity, Material};
 use super::source::File;
 use super::verify::Verifier;
 use crate::base::error::{Error, Result};
@@ -37,7 +37,7 @@ pub(super) fn config(tls: &Tls, material: &Material) -> Result<Arc<ClientConfig>
     let Some(identity) = material.identity(tls)? else {
         return Ok(Arc::new(builder.with_no_client_auth()));
     };
-    let key = signing_key(identity.key.clone_key(), identity.key_file)
+    let key = client_key(&identity)
         .map_err(|error| Error::config(format!("{error}: use such a key, or {USE_OPENSSL}")))?;
     let public_key = key.public_key().ok_or_else(|| Error::config("the key has no public part"))?;
     // Not through `with_client_auth_cert`, which cannot read an X.509 v1 certificate.
@@ -63,6 +63,22 @@ pub(super) async fn connect(
     let mut stream = TlsConnector::from(config).connect(name, socket).await?;
     stream.get_mut().1.set_buffer_limit(Some(WRITE_BUFFER));
     Ok(Box::new(stream))
+}
+
+fn client_key(identity: &Identity<'_>) -> Result<Arc<dyn SigningKey>> {
+    let Identity { key, key_file, .. } = identity;
+    let loaded = signing_key(key.clone_key(), key_file);
+    // Java leaves the public point out of an elliptic curve key, and `openssl pkcs12` keeps it so.
+    // rustls needs the point, and refuses that of any certificate but the key's own.
+    #[cfg(feature = "key-stores")]
+    let loaded = loaded.or_else(|error| {
+        let completed = identity.chain.iter().find_map(|certificate| {
+            let whole = super::stores::with_public_point(key.secret_der(), certificate).ok()??;
+            signing_key(PrivateKeyDer::Pkcs8(whole.into()), key_file).ok()
+        });
+        completed.ok_or(error)
+    });
+    loaded
 }
 
 /// Named, since rustls has no default provider in a program that links two.

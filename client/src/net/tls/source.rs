@@ -88,11 +88,17 @@ impl File {
                      -srcstoretype JCEKS -deststoretype PKCS12`"
                 )));
             }
+            // A store that was decoded as text, as Maven's resource filtering does.
+            [0xef, 0xbf, 0xbd, ..] | [0x30, 0xef, 0xbf, 0xbd, ..] if self.bytes.contains(&0) => {
+                return Err(Error::config(format!("{self} is damaged; copy it again, as binary")));
+            }
             [0x30, long @ 0x80..=0x84, ref rest @ ..] => match rest.get(usize::from(long & 7)..) {
                 // Its version.
                 Some([2, 1, 3, ..]) => Format::Pkcs12,
                 _ => Format::Der,
             },
+            // An elliptic curve key can be short enough for a length of one byte.
+            [0x30, _, 2, 1, 0 | 1, ..] => Format::Der,
             _ => Format::Pem,
         })
     }

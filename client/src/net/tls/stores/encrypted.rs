@@ -41,6 +41,10 @@ fn open_pkcs8(der: &[u8], password: &str) -> Result<Option<Vec<u8>>, Fault> {
             let parameters = Parameters::from_der(&parameters).map_err(|_| Fault::Cipher)?;
             let is_affordable = match &parameters.kdf {
                 Kdf::Pbkdf2(it) => it.iteration_count <= MAX_ITERATIONS,
+                // `pkcs5` panics on a cost of zero.
+                Kdf::Scrypt(it) if !it.cost_parameter.is_power_of_two() => {
+                    return Err(Fault::Damaged);
+                }
                 Kdf::Scrypt(it) => {
                     let blocks = u64::from(it.block_size) * u64::from(it.parallelization);
                     it.cost_parameter.saturating_mul(128 * blocks) <= MAX_SCRYPT_BYTES

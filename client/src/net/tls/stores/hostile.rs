@@ -83,6 +83,12 @@ fn a_file_cannot_ask_for_endless_work() {
         let refusal = open(&pkcs8(parameters.unwrap(), &[0; 16]), None).unwrap_err();
         assert!(refusal.contains("more work"), "{refusal}");
     }
+    let small = pkcs5::scrypt::Params::new(1, 1, 1).unwrap();
+    let mut free = Parameters::generate_scrypt_aes128cbc(small, b"salt", [0; 16]).unwrap();
+    if let pkcs5::pbes2::Kdf::Scrypt(scrypt) = &mut free.kdf {
+        scrypt.cost_parameter = 0;
+    }
+    assert!(open(&pkcs8(free, &[0; 16]), None).unwrap_err().contains("damaged"));
     let mut endless = java_store();
     endless[8..12].fill(0xff);
     assert!(open(&endless, None).unwrap_err().contains("damaged"));

@@ -57,8 +57,7 @@ pub(super) fn key(file: &File, format: Format, passwords: &Passwords) -> Result<
     if count > 1 {
         tracing::warn!("{file} has {count} private keys, and the first is used");
     }
-    let completed = chain.first().and_then(|own| with_public_point(&key, own).ok().flatten());
-    Ok((PrivatePkcs8KeyDer::from(completed.unwrap_or(key)).into(), Some(chain)))
+    Ok((PrivatePkcs8KeyDer::from(key).into(), Some(chain)))
 }
 
 pub(super) fn decrypt(
@@ -70,8 +69,8 @@ pub(super) fn decrypt(
     encrypted::open(der, encryption, password).map_err(|fault| fault.about(file))
 }
 
-/// Java leaves the public point out of an elliptic curve key, and rustls needs it there.
-fn with_public_point(key: &[u8], certificate: &[u8]) -> der::Result<Option<Vec<u8>>> {
+/// An elliptic curve key in PKCS #8, with the public point of a certificate added.
+pub(super) fn with_public_point(key: &[u8], certificate: &[u8]) -> der::Result<Option<Vec<u8>>> {
     let (mut key, certificate) =
         (PrivateKeyInfo::from_der(key)?, Certificate::from_der(certificate)?);
     let point =

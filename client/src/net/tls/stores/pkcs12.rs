@@ -8,8 +8,13 @@ use super::{Chain, Fault, Keys, MAX_ITERATIONS, Passwords};
 /// A store derives keys for its check, its certificates and each private key.
 const DERIVATIONS: u64 = 4;
 
+/// As in Java, the certificate of a private key counts as trusted, and its issuers do not. OpenSSL
+/// marks none as trusted, so in a store without keys all count.
 pub(super) fn trusted(bytes: &[u8], password: Option<&str>) -> Result<Chain, Fault> {
-    Ok(chain_of(open(bytes, password, "ssl.truststore.password")?.certs.iter()))
+    let Pkcs12Archive { keys, certs, .. } = open(bytes, password, "ssl.truststore.password")?;
+    Ok(chain_of(
+        certs.iter().filter(|it| keys.is_empty() || it.trusted || it.local_key_id.is_some()),
+    ))
 }
 
 pub(super) fn keys(bytes: &[u8], passwords: &Passwords) -> Result<Keys, Fault> {
