@@ -75,12 +75,15 @@ fn advice(step: ConnectionStep, error: &ottla::Error, is_advertised: bool) -> Op
             "Check the user and the secret, and that the user exists for this mechanism."
         }
         Login => return None,
-        _ if matches!(error.kind(), ErrorKind::Authentication | ErrorKind::Protocol) => {
-            return None;
-        }
+        _ if matches!(error.kind(), ErrorKind::Authentication | ErrorKind::Config) => return None,
+        // The same settings have worked at a bootstrap server.
         _ if is_advertised => {
             "The broker tells clients to use this address. Set its advertised.listeners to one that \
              reaches it from here, or open the way to this one."
+        }
+        _ if error.kind() == ErrorKind::Protocol => return None,
+        _ if error.kind() == ErrorKind::Unsupported => {
+            "Check that this port is a broker's and not a controller's, or upgrade Kafka."
         }
         Dns => "Check the name in bootstrap.servers, and that this machine is in its network.",
         Tcp => "Check the port, that the broker runs, and any firewall on the way.",

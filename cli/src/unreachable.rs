@@ -13,15 +13,18 @@ const PATIENCE: Duration = Duration::from_secs(4);
 /// Reports each broker once for each time that it cannot be reached, until the process ends.
 pub(crate) fn watch(client: Client, report: impl Fn(String) + Send + 'static) {
     tokio::spawn(async move {
-        let (mut reported, mut faults_seen) = (BTreeSet::new(), None);
+        let (mut reported, mut faults_seen) = (BTreeSet::<String>::new(), None);
         loop {
             tokio::time::sleep(FIRST_LOOK).await;
             let metrics = client.metrics();
             let faults = Some(metrics.failed_dials() + metrics.connections_lost());
-            if std::mem::replace(&mut faults_seen, faults) == faults {
+            // A broker comes back without any count changing.
+            if std::mem::replace(&mut faults_seen, faults) == faults && reported.is_empty() {
                 continue;
             }
-            for broker in client.health_within(PATIENCE).await.brokers() {
+            let health = client.health_within(PATIENCE).await;
+            reported.retain(|address| health.brokers().iter().any(|it| it.address() == *address));
+            for broker in health.brokers() {
                 match broker.last_error().filter(|_| !broker.is_reachable()) {
                     None => drop(reported.remove(&broker.address())),
                     Some(error) if reported.insert(broker.address()) => {

@@ -80,7 +80,10 @@ async fn check_all(context: &Arc<Context>) -> Vec<ConnectionCheck> {
             } else {
                 continue;
             };
-            check.error = Some(Error::new(ErrorKind::Connection, fault));
+            check.error = Some(match broker.id {
+                ..0 => Error::config(format!("{fault}: list one cluster in bootstrap.servers")),
+                _ => Error::new(ErrorKind::Connection, fault),
+            });
         }
     }
     found.into_iter().map(|(check, _)| check).collect()
@@ -93,7 +96,9 @@ async fn check(
     let mut begun = Vec::new();
     let reply = go_through(context, &broker, &mut begun).await;
     // In TLS 1.3 a broker refuses a client's certificate in place of its first reply.
-    if reply.as_ref().is_err_and(|error| error.kind() == ErrorKind::Authentication) {
+    if context.security.is_encrypted()
+        && reply.as_ref().is_err_and(|error| error.kind() == ErrorKind::Authentication)
+    {
         begun.pop_if(|step| *step == ConnectionStep::Versions);
     }
     (ConnectionCheck { broker, begun, error: reply.as_ref().err().cloned() }, reply.ok())
@@ -115,6 +120,10 @@ async fn go_through(
         })?;
     }
     let connection = open_step_by_step(context, broker, begun).await?;
+    if let Err(unsupported) = connection.version::<MetadataRequest>() {
+        begun.pop_if(|step| *step == ConnectionStep::Login);
+        return Err(unsupported);
+    }
     let no_topics = |_| MetadataRequest::default().with_topics(Some(Vec::new()));
     let reply = connection.call(limit, no_topics).await;
     if reply.as_ref().is_err_and(|error| error.kind() == ErrorKind::Connection)
