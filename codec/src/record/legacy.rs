@@ -105,6 +105,9 @@ pub(super) fn convert(
         if inner.attributes & COMPRESSION_MASK != 0 {
             return Err(bad("wraps a compressed message"));
         }
+        if inner.magic != outer.magic {
+            return Err(bad("wraps a message in the other format"));
+        }
         let (first, timestamp, _) = span.unwrap_or((inner.offset, inner.timestamp, 0));
         (span, header.count) = (Some((first, timestamp, inner.offset)), header.count + 1);
     }

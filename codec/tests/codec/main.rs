@@ -6,6 +6,7 @@ mod damage;
 mod fetch;
 mod hostile;
 mod hostile_input;
+mod legacy;
 mod member;
 mod newer;
 mod produce;

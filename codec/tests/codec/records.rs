@@ -82,6 +82,23 @@ proptest! {
     }
 
     #[test]
+    fn leaving_records_out_keeps_the_others_and_their_places(
+        marked in vec((any_record(), any::<bool>()), 1..30),
+        codec in any_codec(),
+    ) {
+        let records = Vec::from_iter(marked.iter().map(|(record, _)| record.clone()));
+        let (left_out, kept): (Vec<u32>, Vec<u32>) =
+            (0..marked.len() as u32).partition(|&index| marked[index as usize].1);
+        let mut found = Vec::new();
+        for (first, (payload, info)) in seal(&records, codec).without(&left_out)? {
+            found.extend(first..first + info.count);
+            let fresh = seal(&records[first as usize..][..info.count as usize], Compression::None);
+            prop_assert_eq!((payload.into(), info), (fresh.payload, fresh.info));
+        }
+        prop_assert_eq!(found, kept);
+    }
+
+    #[test]
     fn damaged_records_are_refused_or_iterate_in_full(
         records in vec(any_record(), 1..4),
         damage in vec(any::<(prop::sample::Index, u8)>(), 1..4),

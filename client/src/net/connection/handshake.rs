@@ -64,8 +64,13 @@ pub(in crate::net) async fn open(
         && context.security.sasl.is_none()
         && context.cluster_identity.is_check_offered();
     let expected = ours.as_deref().filter(|_| can_check);
-    let (connection, is_confirmed) =
-        establish(context, broker, buffers, expected, deadline, &mut Vec::new()).await?;
+    let mut begun = Vec::new();
+    let established = establish(context, broker, buffers, expected, deadline, &mut begun).await;
+    if established.is_err() && expected.is_some() && begun.contains(&ConnectionStep::Versions) {
+        // A proxy may pass the broker's list of versions on, and yet close on the newer ones.
+        context.cluster_identity.set_check_offered(false);
+    }
+    let (connection, is_confirmed) = established?;
     let theirs = match is_confirmed || ours.is_none() {
         true => ours,
         false => ask_who(&connection, deadline).await?.cluster_id,

@@ -187,7 +187,11 @@ fn bad_records(answer: &PartitionProduceResponse) -> Vec<BadRecord> {
         return Vec::new();
     }
     let named = answer.record_errors.iter().filter_map(|it| {
-        let error = Error::from_code(code, it.batch_index_error_message.as_deref());
+        let fault = it.batch_index_error_message.as_deref();
+        // One bad timestamp gives the batch its code, whatever is wrong with the other records.
+        let is_other = answer.record_errors.len() > 1
+            && fault.is_some_and(|text| !text.to_ascii_lowercase().contains("timestamp"));
+        let error = Error::from_code(if is_other { E::InvalidRecord.code() } else { code }, fault);
         Some((u32::try_from(it.batch_index).ok()?, error.asked_to(WRITE_RECORDS)))
     });
     BTreeMap::from_iter(named).into_iter().collect()

@@ -8,6 +8,7 @@ const NOT_LEADER: i16 = 6;
 const TOO_LARGE: i16 = 10;
 const NOT_ENOUGH_REPLICAS: i16 = 19;
 const OUT_OF_ORDER: i16 = 45;
+const INVALID_RECORD: i16 = 87;
 
 /// One partition, with its owner's part played in the simplest way.
 struct Rig {
@@ -84,6 +85,16 @@ impl Rig {
         self.apply(effects);
     }
 
+    /// Refuses a whole batch for its record 4, which leaves runs of four and five records.
+    fn blame(&mut self, serial: Serial) {
+        let (id, mut effects) = (BatchId { serial, first: 0 }, Vec::new());
+        let bad = vec![(4, Error::from_code(INVALID_RECORD, None))];
+        assert!(self.partition.start_sifting(id, bad, &mut effects));
+        let Some(Effect::Sift(_, _, bad)) = effects.pop() else { panic!() };
+        self.partition.sift(id, bad, vec![(0, sealed(4)), (5, sealed(5))], &mut effects);
+        self.apply(effects);
+    }
+
     fn expire(&mut self, serial: Serial) {
         let mut effects = Vec::new();
         self.partition.fail_through(serial, &Error::timeout("late", None), &mut effects);
@@ -106,10 +117,8 @@ impl Rig {
                         self.partition.split(id, [sealed(half), sealed(whole.info.count - half)])
                     );
                 }
-                Effect::Backoff(_)
-                | Effect::Sift(..)
-                | Effect::FindLeader
-                | Effect::TooLarge(_) => {}
+                Effect::Sift(..) => unreachable!("`blame` answers it"),
+                Effect::Backoff(_) | Effect::FindLeader | Effect::TooLarge(_) => {}
             }
         }
     }
@@ -215,6 +224,49 @@ fn the_halves_of_a_split_batch_keep_their_numbers() {
     assert_eq!(rig.send_all(), [(1, 0, 15)]);
     rig.answer(BatchId { serial: 1, first: 5 }, Ok(Written::UNKNOWN_OFFSET));
     assert_eq!(rig.send_all(), [(2, 0, 20)]);
+}
+
+#[test]
+fn the_runs_around_a_bad_record_wait_for_what_is_in_flight_and_then_take_a_new_epoch() {
+    let mut rig = Rig::proven(3);
+    rig.send_all();
+    rig.blame(1);
+    assert_eq!((rig.send_all(), &rig.finished[..]), (vec![], &[(1, "not written")][..]));
+    rig.refuse(2, OUT_OF_ORDER);
+    assert_eq!(rig.send_all(), [(1, 1, 0)]);
+    rig.ack(1);
+    assert_eq!(rig.send_all(), [(1, 1, 4)]);
+    rig.answer(BatchId { serial: 1, first: 5 }, Ok(Written::UNKNOWN_OFFSET));
+    assert_eq!(rig.send_all(), [(2, 1, 9)]);
+}
+
+/// A broker checks the records before the sequence.
+#[test]
+fn a_bad_record_behind_a_batch_that_may_be_written_leaves_that_its_stamp() {
+    let mut rig = Rig::proven(3);
+    rig.send_all();
+    rig.refuse(1, NOT_LEADER);
+    rig.blame(2);
+    for (serial, sequence) in [(1, 10), (2, 20)] {
+        assert_eq!(rig.send_all(), [(serial, 0, sequence)]);
+        rig.ack(serial);
+    }
+    assert_eq!(rig.send_all(), [(2, 0, 25)]);
+    let out_of_order = Error::from_code(OUT_OF_ORDER, None);
+    rig.answer(BatchId { serial: 2, first: 5 }, Err(out_of_order));
+    assert_eq!(rig.send_all(), [(2, 1, 0)]);
+}
+
+#[test]
+fn the_runs_of_a_batch_that_may_be_written_are_never_stamped_again() {
+    let mut rig = Rig::proven(2);
+    rig.send_all();
+    rig.refuse(1, NOT_LEADER);
+    rig.send_all();
+    rig.blame(1);
+    assert_eq!(rig.send_all(), [(1, 0, 10)]);
+    rig.refuse(1, OUT_OF_ORDER);
+    assert_eq!((rig.send_all(), rig.finished), (vec![], vec![(1, "unknown"); 3]));
 }
 
 #[test]

@@ -59,7 +59,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
         consumed += batch.bytes().len();
         let _ = batch.check_crc();
         // A legacy message is decompressed, and then converted.
-        let room = memory(LIMIT) + if batch.is_legacy() { LIMIT } else { 0 };
+        let room = memory(LIMIT) + if batch.is_legacy() { LIMIT as u64 } else { 0 };
         if let Ok((header, records)) = within_memory(room, || open(&batch, &mut decompressor)) {
             assert_eq!(header.next_offset(), batch.header.next_offset());
             check_records(&header, &records);
