@@ -22,6 +22,15 @@ impl MockCluster {
         self.with_partition(topic, partition, |partition| partition.append(batch))
     }
 
+    /// Adds messages in format v0 or v1 as they are. Their offsets must rise from the log's end on.
+    pub fn append_messages(&self, topic: &str, partition: i32, log: Bytes) -> Result<(), Error> {
+        let messages = Batch::parse_messages(log)
+            .ok_or_else(|| Error::new("the bytes are not whole messages in format v0 or v1"))?;
+        self.with_partition(topic, partition, |partition| {
+            messages.into_iter().for_each(|message| partition.log.push(message));
+        })
+    }
+
     /// Like `compact`, but a batch with nothing left in it goes too.
     pub fn compact_batches(
         &self,

@@ -5,7 +5,7 @@ use ottla::consumer::{Event, OffsetReset, ResetReason, SeekTo};
 use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault};
 use support::consuming::{Protocol, commits, each_of, fill, read, read_for};
-use support::{Brokers, Case, Rig, mock, ms, refuse, secs};
+use support::{Brokers, Case, Log, Rig, mock, ms, refuse, secs};
 use tokio::time::sleep;
 
 use super::{assert_quiet, built, next_error, next_reset, reader, subscribed};
@@ -83,6 +83,21 @@ async fn no_passing_fault_causes_a_reset_or_an_error() {
     }
 }
 
+/// An outage of tiered storage gives this code.
+#[tokio::test(start_paused = true)]
+async fn a_fetch_that_fails_unexplained_for_minutes_is_retried_while_the_others_are_read() {
+    let (log, (cluster, client)) = (Log::capture(), mock(6).await);
+    fill(&cluster, 0..6, 5);
+    let outage = cluster.inject(refuse(E::UnknownServerError).on(Api::Fetch).partition("t", 0));
+    let mut consumer = built(reader(&client).fetch_max_wait(secs(5))).await;
+    assert_eq!(read_for(&mut consumer, secs(300)).await, each_of(1..6, 0..5));
+    assert!((30..700).contains(&outage.count()), "{outage:?}");
+    let warnings = log.text().matches("UNKNOWN_SERVER_ERROR").count();
+    assert!((1..=12).contains(&warnings), "{}", log.text());
+    outage.remove();
+    assert_eq!(read(&mut consumer, 5).await, each_of(0..1, 0..5));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_refusal_is_an_error_and_moves_no_position() {
     for (api, code) in [
@@ -91,7 +106,6 @@ async fn a_refusal_is_an_error_and_moves_no_position() {
         (Api::OffsetForLeaderEpoch, E::TopicAuthorizationFailed),
         (Api::Fetch, E::TopicAuthorizationFailed),
         (Api::Fetch, E::CorruptMessage),
-        (Api::Fetch, E::UnknownServerError),
     ] {
         let case = Brokers::InMemory.case(1).await;
         commit_half(&case, Protocol::Consumer).await;

@@ -205,7 +205,7 @@ async fn an_outage_just_past_the_delivery_timeout_fails_only_the_oldest_records(
     assert!((1..=20).contains(&failed), "{failed}");
 }
 
-async fn a_bad_record_takes_no_more_than_a_small_batch_along(brokers: Brokers) {
+async fn a_bad_record_takes_nothing_of_a_grown_batch_along(brokers: Brokers) {
     let case = brokers.case(1).await;
     let topic = case.add_topic_with("compact", |it| it.config("cleanup.policy", "compact")).await;
     let producer = case.client.producer().linger(ms(1000)).build().await.unwrap();
@@ -217,7 +217,7 @@ async fn a_bad_record_takes_no_more_than_a_small_batch_along(brokers: Brokers) {
     producer.flush().await.unwrap_err();
     let written = case.values_of(topic, 0).await;
     let numbers = Vec::from_iter(written.iter().map(|it| it.trim().parse::<usize>().unwrap()));
-    assert!(numbers.is_sorted_by(|a, b| a < b) && (884..900).contains(&numbers.len()));
+    assert_eq!(numbers, Vec::from_iter((0..900).filter(|&number| number != 700)));
     assert_eq!(producer.metrics().records_written(), numbers.len() as u64);
 }
 
@@ -324,5 +324,5 @@ support::on_both!(
     batches_grow_under_load_unless_their_size_is_set_or_nothing_is_acknowledged,
     a_topic_with_a_low_limit_costs_one_refusal_and_is_then_written_at_that_limit,
     a_limit_that_is_lowered_under_load_loses_and_repeats_nothing,
-    a_bad_record_takes_no_more_than_a_small_batch_along,
+    a_bad_record_takes_nothing_of_a_grown_batch_along,
 );

@@ -278,8 +278,8 @@ async fn an_abort_can_follow_a_commit_at_once(case: Case) {
     assert_committed(&case, &producer, &["a"; 20]).await;
 }
 
-/// Under version 2 the answer proves the abort, and the producer goes on. Under version 1 it is
-/// the same as if the commit had gone through and a successor had come since.
+/// Under version 2 the answer proves the abort. Under version 1 it is the same as if the commit had
+/// gone through and a successor had come since.
 async fn a_commit_that_is_retried_past_the_transactions_timeout_fails(case: Case) {
     let producer = case.transactional().transaction_timeout(secs(5)).build_transactional().await;
     let producer = producer.unwrap();
@@ -292,12 +292,10 @@ async fn a_commit_that_is_retried_past_the_transactions_timeout_fails(case: Case
         cut.remove();
     });
     let error = committed.unwrap_err();
-    if case.transaction_version == 2 {
-        assert!(error.requires_abort() && !error.may_be_written(), "{error}");
-        assert_committed(&case, &producer, &["behind"]).await;
-    } else {
-        assert!(error.is_fatal() && error.may_be_written(), "{error}");
-    }
+    assert_error(&error, ErrorKind::Fenced, &["transaction.timeout.ms"]);
+    assert!(error.is_fatal(), "{error}");
+    assert_eq!(error.may_be_written(), case.transaction_version == 1, "{error}");
+    assert_committed(&case, &case.transactional_producer().await, &["behind"]).await;
 }
 
 support::on_both!(

@@ -73,7 +73,7 @@ async fn a_definite_refusal_is_reported_as_not_written_and_the_rest_go_on() {
     let (cluster, client) = mock(1).await;
     let producer = small_batches(&client).await;
     send(&producer, 0, "first").await.await.unwrap();
-    cluster.inject(refuse(E::InvalidRecord).on(Api::Produce).times(1));
+    cluster.inject(refuse(E::TopicAuthorizationFailed).on(Api::Produce).times(1));
     let mut deliveries = Vec::new();
     for value in numbers(0..40) {
         deliveries.push((send(&producer, 0, &value).await, value));

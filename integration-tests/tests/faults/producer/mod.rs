@@ -3,6 +3,7 @@
 mod adapting;
 mod atomicity;
 mod dead_partitions;
+mod fatal_errors;
 mod idempotence;
 mod retries;
 mod sending;
@@ -10,8 +11,8 @@ mod serializers;
 mod transactions;
 mod unawaited;
 
-use ottla::Client;
 use ottla::producer::{Producer, Transaction, TransactionalProducer};
+use ottla::{Client, OffsetAndMetadata};
 use support::{Case, ms};
 
 /// A few records fill a batch, so that several batches are in flight.
@@ -24,4 +25,12 @@ async fn write(case: &Case, producer: &TransactionalProducer, value: &str) -> Tr
     let transaction = producer.begin().await.unwrap();
     transaction.send(case.record(value)).await.unwrap().await.unwrap();
     transaction
+}
+
+/// Puts an offset of the case's group into the transaction.
+async fn send_offset(case: &Case, transaction: &Transaction, offset: i64) -> ottla::Result<()> {
+    let consumer = case.client.consumer().group(case.name).assign_topics([case.name]);
+    let consumer = consumer.enable_auto_commit(false).build().await.unwrap();
+    let offsets = [((case.name, 0), OffsetAndMetadata::new(offset))];
+    transaction.send_offsets(offsets, &consumer.group_metadata().unwrap()).await
 }

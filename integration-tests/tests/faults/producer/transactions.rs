@@ -1,14 +1,14 @@
 //! Transactions when a coordinator answers with errors, moves or forgets. Each test runs under both
 //! transaction versions.
 
-use ottla::producer::{Transaction, TransactionalProducer};
-use ottla::{ErrorKind, OffsetAndMetadata, Record};
+use ottla::producer::TransactionalProducer;
+use ottla::{ErrorKind, Record};
 use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault};
 use support::{Brokers, Case, Rig, apply_and_refuse, assert_error, refuse, secs};
 use tokio::time::{sleep, timeout};
 
-use super::write;
+use super::{send_offset, write};
 
 async fn on_each_version(brokers: Brokers, test: impl AsyncFn(Case, TransactionalProducer)) {
     let run = async |version| {
@@ -103,7 +103,7 @@ async fn a_transaction_that_outlasts_its_timeout_does_not_commit(brokers: Broker
         let transaction = write(&case, &producer, "a").await;
         sleep(secs(90)).await;
         let error = transaction.commit().await.unwrap_err();
-        assert!(error.is_fatal() || error.requires_abort(), "{error}");
+        assert!(error.is_fatal() && error.kind() == ErrorKind::Fenced, "{error}");
         assert!(!error.may_be_written() && case.stable_values(case.name).await.is_empty());
     })
     .await;
@@ -242,14 +242,6 @@ async fn a_transaction_on_a_deleted_topic_aborts_and_the_next_uses_the_new_topic
     .await;
 }
 
-/// Puts an offset of the case's group into the transaction.
-async fn send_offset(case: &Case, transaction: &Transaction, offset: i64) -> ottla::Result<()> {
-    let consumer = case.client.consumer().group(case.name).assign_topics([case.name]);
-    let consumer = consumer.enable_auto_commit(false).build().await.unwrap();
-    let offsets = [((case.name, 0), OffsetAndMetadata::new(offset))];
-    transaction.send_offsets(offsets, &consumer.group_metadata().unwrap()).await
-}
-
 #[tokio::test(start_paused = true)]
 async fn offsets_are_retried_through_passing_errors_and_a_refusal_aborts() {
     let passing = [
@@ -262,7 +254,7 @@ async fn offsets_are_retried_through_passing_errors_and_a_refusal_aborts() {
         E::IllegalGeneration,
         E::FencedInstanceId,
         E::GroupAuthorizationFailed,
-        E::InvalidTxnState,
+        E::TransactionAbortable,
     ];
     on_each_version(Brokers::InMemory, async |case, producer| {
         for (offset, (passing, refusal)) in (1..).zip(passing.into_iter().zip(refusals)) {

@@ -3,11 +3,13 @@
 use std::{collections::BTreeSet, io};
 
 use ottla_codec::{
-    Compression, ResponseError,
+    Compression, ResponseError, StrBytes,
     messages::{
         ProduceRequest, ProduceResponse,
         produce_request::PartitionProduceData,
-        produce_response::{NodeEndpoint, PartitionProduceResponse, TopicProduceResponse},
+        produce_response::{
+            BatchIndexAndErrorMessage, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+        },
     },
 };
 
@@ -53,6 +55,9 @@ fn append_all(state: &mut State, call: &Call, request: &ProduceRequest) -> Produ
                 if let Ok(partition) = state.partition(&topic.name, data.index) {
                     refused.log_start_offset = partition.log.start();
                 }
+                if error == ResponseError::InvalidRecord && call.version >= 8 {
+                    refused.record_errors = blame(state, &topic.name, data).unwrap_or_default();
+                }
                 if let Some((id, epoch)) =
                     state.leader_hint(&topic.name, data.index, error).filter(|_| call.version >= 10)
                 {
@@ -82,6 +87,19 @@ fn append_all(state: &mut State, call: &Call, request: &ProduceRequest) -> Produ
             })
             .collect(),
     )
+}
+
+/// Names the records that a compacted topic refuses (KIP-467).
+fn blame(
+    state: &State,
+    topic: &str,
+    data: &PartitionProduceData,
+) -> Option<Vec<BatchIndexAndErrorMessage>> {
+    state.topics.get(topic).filter(|it| it.settings.cleanup_policy == CleanupPolicy::Compact)?;
+    let keyless = Batch::parse(data.records.clone()?).ok()?.keyless().ok()?;
+    let fault = StrBytes::from_static_str("a compacted topic takes no record without key");
+    let blamed = BatchIndexAndErrorMessage::default().with_batch_index_error_message(Some(fault));
+    Some(keyless.into_iter().map(|index| blamed.clone().with_batch_index(index)).collect())
 }
 
 fn append(

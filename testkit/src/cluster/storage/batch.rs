@@ -38,6 +38,16 @@ impl Batch {
         batch.filter(|it| bytes.is_empty() && !it.is_legacy()).map(Self).ok_or(InvalidRecord)
     }
 
+    /// The messages of a log in format v0 or v1, or `None` if it has anything else.
+    #[cfg(feature = "unstable")]
+    pub(crate) fn parse_messages(mut bytes: Bytes) -> Option<Vec<Self>> {
+        let mut messages = Vec::new();
+        while !bytes.is_empty() {
+            messages.push(Self(RawBatch::split_off(&mut bytes).ok()?.filter(RawBatch::is_legacy)?));
+        }
+        Some(messages)
+    }
+
     /// `None` if there are no values.
     pub(crate) fn of_values(
         values: impl IntoIterator<Item: AsRef<[u8]>>,
@@ -86,6 +96,13 @@ impl Batch {
             && (header.producer_id < 0 || header.base_sequence >= 0);
         let keyed = self.unpack()?.iter().all(|record| !needs_keys || record.key.is_some());
         (well_formed && keyed).then_some(()).ok_or(InvalidRecord)
+    }
+
+    /// The indexes of the records that have no key.
+    pub(crate) fn keyless(&self) -> Outcome<Vec<i32>> {
+        let records = self.unpack()?;
+        let keyless = (0..).zip(records.iter()).filter(|(_, record)| record.key.is_none());
+        Ok(keyless.map(|(index, _)| index).collect())
     }
 
     /// The CRC covers neither field, so a batch that is corrupt stays corrupt.
@@ -190,15 +207,15 @@ impl Batch {
     }
 
     fn unpack(&self) -> Outcome<CheckedRecords> {
-        let mut payload = self.0.payload();
-        if self.compression() != Compression::None {
+        let (mut header, mut payload) = (self.0.header, self.0.payload());
+        if !self.0.is_plain() {
             let mut plain = Vec::new();
-            Decompressor::default()
-                .decompress(self.compression(), &payload, MAX_DECOMPRESSED, &mut plain)
+            header = (self.0)
+                .unpack(&mut Decompressor::default(), MAX_DECOMPRESSED, &mut plain)
                 .map_err(|_| CorruptMessage)?;
             payload = plain.into();
         }
-        CheckedRecords::check(&self.0.header, payload).map_err(|_| InvalidRecord)
+        CheckedRecords::check(&header, payload).map_err(|_| InvalidRecord)
     }
 
     /// Brings the length and the CRC up to date.

@@ -59,7 +59,8 @@ impl Log {
         offset
     }
 
-    fn push(&mut self, batch: Batch) {
+    /// Adds a batch at the offsets that it has.
+    pub(crate) fn push(&mut self, batch: Batch) {
         self.end = batch.last_offset() + 1;
         if let Some(first_offset) =
             self.producers.record(&batch).filter(|_| batch.is_abort_marker())

@@ -1,4 +1,6 @@
 //! Raw requests whose answers must be the same from the in-process cluster and from Apache Kafka.
+//!
+//! With `OTTLA_CONFORMANCE_SERVERS` set, the tests named `on_kafka` ask those three brokers instead.
 
 mod classic_groups;
 mod consumer_groups;
@@ -24,6 +26,10 @@ impl Fixture for Target {
 
     #[tokio::main(flavor = "current_thread")]
     async fn on_kafka(case: CaseFn<Self>) {
-        case(Self::tcp(Kafka::shared().await.unwrap().bootstrap_servers())).await;
+        let servers = match std::env::var("OTTLA_CONFORMANCE_SERVERS") {
+            Ok(servers) => servers,
+            Err(_) => Kafka::shared().await.unwrap().bootstrap_servers(),
+        };
+        case(Self::tcp(servers)).await;
     }
 }

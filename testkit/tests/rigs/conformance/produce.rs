@@ -68,7 +68,9 @@ async fn bad_batches_are_refused(target: Target) {
     topic.name = text("missing");
     assert_eq!(topic.produce(batch(&["a"])).await, Err(UnknownTopicOrPartition));
     let mut compacted = target.topic(1, &[("cleanup.policy", "compact")]).await;
-    assert_eq!(compacted.produce(batch(&["no key"])).await, Err(InvalidRecord));
+    let refusal = compacted.send(12, &compacted.produce_request(batch(&["no", "key"]))).await;
+    let blamed = Vec::from_iter(refusal.record_errors.iter().map(|it| it.batch_index));
+    assert_eq!((error(refusal.error_code), blamed), (Some(InvalidRecord), vec![0, 1]));
 }
 
 /// The default zstd writes a checksum because of this.
