@@ -61,6 +61,7 @@ async fn every_command_names_a_closed_port() {
         "groups list",
         "lag",
         "perf produce -t t --records 1 --size 1",
+        "perf consume -t t --records 1",
         "monitor --listen 127.0.0.1:0",
     ] {
         all.push(Running::start(&case, line).await);
