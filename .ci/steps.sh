@@ -4,7 +4,7 @@
 # Most steps have these flags, so that nothing is built twice. They leave out the binary's default
 # feature, which would give every test the C library's zstd.
 # shellcheck disable=SC2034
-everything=(--workspace --no-default-features --features kcat)
+everything=(--workspace --no-default-features --features "kcat,counterparts")
 # shellcheck disable=SC2034
 built=${CARGO_TARGET_DIR:-$PWD/target}/debug
 # These slow a build down, and help only someone who edits and debugs. A panic still names its line.
@@ -26,6 +26,11 @@ install() {
         PATH=$PATH:/usr/sbin command -v "${pair%=*}" > /dev/null || missing+=("${pair#*=}")
     done
     ((${#missing[@]} == 0)) || install_packages "${missing[@]}"
+}
+
+# install_headers PACKAGE...
+install_headers() {
+    dpkg --status "$@" > /dev/null 2>&1 || install_packages "$@"
 }
 
 install_packages() {

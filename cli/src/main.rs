@@ -24,6 +24,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::connect::Connection;
 use crate::output::{Output, is_closed_pipe, note};
@@ -74,9 +76,14 @@ enum Command {
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
     let cli = Cli::parse();
-    if cli.verbose > 0 {
-        let level = if cli.verbose == 1 { Level::INFO } else { Level::DEBUG };
-        tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr).init();
+    let log = tracing_subscriber::fmt().with_writer(io::stderr);
+    match cli.verbose {
+        0 => {
+            let doubts = Targets::new().with_target("ottla::settings", Level::WARN);
+            log.without_time().with_target(false).finish().with(doubts).init();
+        }
+        1 => log.with_max_level(Level::INFO).init(),
+        _ => log.with_max_level(Level::DEBUG).init(),
     }
     let mut out = Output::new(cli.json);
     let result = run(cli.command, &cli.connection, &mut out).await;

@@ -125,7 +125,8 @@ impl Poller<'_> {
             .bootstrap_timeout(self.timeout)
             .request_timeout(self.timeout * 2 / 3)
             .api_timeout(self.timeout)
-            .properties(&self.cluster.settings.properties);
+            .properties(&self.cluster.settings.properties)
+            .connect_in_background(false);
         let (client, name) = (builder.build().await?, self.cluster.settings.name.clone());
         let report = move |warning| log(format_args!("cluster {name:?}: {warning}"));
         crate::unreachable::watch(client.clone(), report);

@@ -93,10 +93,11 @@ async fn a_bad_record_is_refused_at_once_and_alone() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn weaker_acks_need_idempotence_turned_off() {
+async fn weaker_acks_conflict_with_idempotence_that_was_asked_for() {
     let (cluster, client) = mock(1).await;
     for acks in [Acks::None, Acks::Leader] {
-        let error = client.producer().acks(acks).build().await.unwrap_err();
+        let error =
+            client.producer().enable_idempotence(true).acks(acks).build().await.unwrap_err();
         assert_error(&error, ErrorKind::Config, &["acks", "enable.idempotence=false"]);
     }
     assert_eq!(cluster.request_count(Api::InitProducerId), 0);

@@ -9,7 +9,7 @@ use ottla::producer::Compression;
 use ottla_codec::ResponseError;
 use ottla_testkit::{Api, Fault};
 use support::consuming::{
-    Protocol, next_records, poll_until, read, until_each_owns, until_it_owns,
+    Protocol, idle_until, next_records, poll_until, read, read_for, until_each_owns, until_it_owns,
 };
 use support::{Brokers, Log, mock, ms, refuse, secs};
 use tokio::runtime::Handle;
@@ -54,8 +54,8 @@ async fn the_manual_lists_exactly_the_exported_series(brokers: Brokers) {
     let case = brokers.case(1).await;
     let producer = case.client.producer().build().await.unwrap();
     producer.send(Record::to(case.name).value("a")).await.unwrap().await.unwrap();
-    let consumer =
-        case.client.consumer().group(case.name).subscribe([case.name]).build().await.unwrap();
+    let mut consumer = case.member(Protocol::Eager).build().await.unwrap();
+    read(&mut consumer, 1).await;
     let recorder = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&recorder, || {
         case.client.metrics().export("c");
@@ -199,7 +199,59 @@ async fn a_heartbeat_interval_above_a_third_of_the_session_gets_a_warning(broker
     }
 }
 
+async fn snapshots_count_by_broker_and_by_topic(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    let other = case.add_topic("other", 1).await;
+    let producer = case.client.producer().build().await.unwrap();
+    for topic in [case.name, case.name, other] {
+        producer.send(Record::to(topic).value(&[0; 1000])).await.unwrap().await.unwrap();
+    }
+    let consumer = case.client.consumer().auto_offset_reset(OffsetReset::Earliest);
+    let mut consumer = consumer.assign_topics([case.name, other]).build().await.unwrap();
+    read(&mut consumer, 3).await;
+
+    let (written, read, sockets) = (producer.metrics(), consumer.metrics(), case.client.metrics());
+    let expected = [(case.name, 2, 2), (other, 1, 1)];
+    let written =
+        written.topics().map(|(name, it)| (name, it.records_written(), it.bytes() / 1000));
+    assert_eq!(Vec::from_iter(written), expected);
+    let read = read.topics().map(|(name, it)| (name, it.records(), it.bytes() / 1000));
+    assert_eq!(Vec::from_iter(read), expected);
+    let sent: u64 = sockets.brokers().map(|(_, it)| it.bytes_sent()).sum();
+    let received: u64 = sockets.brokers().map(|(_, it)| it.bytes_received()).sum();
+    assert!((3000..=sockets.bytes_sent()).contains(&sent), "{sockets:?}");
+    assert!((3000..=sockets.bytes_received()).contains(&received), "{sockets:?}");
+}
+
+async fn the_lag_of_a_paused_partition_keeps_growing(brokers: Brokers) {
+    let case = brokers.case(1).await;
+    let producer = case.client.producer().build().await.unwrap();
+    let write = async || producer.send(case.record("a")).await.unwrap().await.unwrap();
+    write().await;
+    let mut consumer = case.reader().build().await.unwrap();
+    read(&mut consumer, 1).await;
+    consumer.pause([(case.name, 0)]).unwrap();
+    // By then no fetch that was under way can bring the new end.
+    read_for(&mut consumer, secs(2)).await;
+    for lag in 1..=2 {
+        write().await;
+        idle_until(&mut consumer, |it| it.metrics().records_lag_max() == Some(lag)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pattern_that_matches_nothing_warns_once_and_names_the_near_misses() {
+    let log = Log::capture();
+    let (cluster, client) = mock(1).await;
+    cluster.create_topic("orders.eu", 1).unwrap();
+    let consumer = client.consumer().group("g").subscribe_pattern("^orders");
+    read_for(&mut consumer.build().await.unwrap(), secs(900)).await;
+    assert_eq!(log.text().matches(r#"nearly matches ["orders.eu"]"#).count(), 1, "{}", log.text());
+}
+
 support::on_both!(
+    snapshots_count_by_broker_and_by_topic,
+    the_lag_of_a_paused_partition_keeps_growing,
     the_manual_lists_exactly_the_exported_series,
     snapshots_count_what_was_written_read_and_retried,
     events_say_why_a_group_rebalanced_and_a_write_was_repeated,

@@ -221,7 +221,8 @@ async fn a_containers_endpoint_comes_last() {
         ] {
             machine.assert_logs_in(&[url, token], "POD session").await;
         }
-        machine.assert_refused(&[url], "answered 403").await;
+        // A profile that has only a region does not end the search.
+        machine.assert_refused(&[url, ("AWS_PROFILE", "default")], "answered 403").await;
     })
     .await;
 }

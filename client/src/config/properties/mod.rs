@@ -269,6 +269,8 @@ impl Properties {
             };
             entry.doubts.iter().for_each(|doubt| self.warn(format!("{place}{name} {doubt}")));
             self.values.extend(entry.settings);
+            // A module without options still shows that a login is meant.
+            self.values.insert(key.name, value);
             return Ok(false);
         }
         Ok(self.values.insert(key.name, value.clone()).is_some_and(|old| old != value))

@@ -6,8 +6,10 @@ use super::{Part, Properties};
 
 /// Those that show that someone meant to encrypt or to log in.
 const CREDENTIALS: &str = "sasl.jaas.config sasl.password sasl.kerberos.keytab \
-    sasl.oauthbearer.token.endpoint.url ssl.truststore.location ssl.truststore.certificates \
-    ssl.keystore.location ssl.key.location ssl.keystore.key";
+    sasl.kerberos.ticket.cache sasl.aws.profile sasl.oauthbearer.token.endpoint.url \
+    sasl.oauthbearer.client.credentials.client.secret ssl.truststore.location \
+    ssl.truststore.certificates ssl.keystore.location ssl.certificate.location ssl.key.location \
+    ssl.keystore.certificate.chain ssl.keystore.key";
 
 impl Properties {
     /// Other clients take GSSAPI for granted, and its keys show that it is meant.

@@ -12,6 +12,9 @@ use crate::base::error::Result;
 use crate::consumer::types::Target;
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// Many partitions are asked about less often, so that watching them loads no broker.
+const TIME_FOR_EACH: Duration = Duration::from_millis(10);
+const MAX_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(super) struct LogEnds {
     due: Instant,
@@ -30,8 +33,6 @@ impl Fetcher {
         if self.cursors.is_empty() || !turn.has_reached(self.log_ends.due) {
             return;
         }
-        self.log_ends.due = turn.now + INTERVAL;
-        turn.has_reached(self.log_ends.due);
         let mut asks = BTreeMap::<i32, Vec<_>>::new();
         for (&id, cursor) in &self.cursors {
             let is_held = cursor.demand.is_paused || cursor.demand.is_evicted;
@@ -45,6 +46,9 @@ impl Fetcher {
                 asks.entry(leader).or_default().push(Ask::aside(id, cursor, Target::End));
             }
         }
+        let count = asks.values().map(Vec::len).sum::<usize>() as u32;
+        self.log_ends.due = turn.now + (TIME_FOR_EACH * count).clamp(INTERVAL, MAX_INTERVAL);
+        turn.has_reached(self.log_ends.due);
         for (leader, asks) in asks {
             let Some(broker) = self.snapshot.brokers.get(&leader) else { continue };
             self.log_ends.asking.insert(leader);

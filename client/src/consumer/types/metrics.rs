@@ -232,7 +232,7 @@ impl ConsumerMetrics {
     }
 
     /// For each owned partition, in order, how many offsets lie between its position and the end
-    /// of its log. That end comes with each fetch, or once a second while the partition is paused or
+    /// of its log. That end comes with each fetch, or every 1 to 30 s while the partition is paused or
     /// has enough waiting. A partition is left out until both are known.
     #[doc(alias = "records-lag", alias = "currentLag")]
     pub fn lags(&self) -> impl Iterator<Item = (&TopicPartition, u64)> {

@@ -122,7 +122,11 @@ impl Settings {
         self.check()?;
         if self.chosen_idempotence.is_none() && is_off {
             let (acks, retries) = (self.wire_acks(), self.retries);
-            tracing::warn!(acks, retries, "idempotence is off, as it needs acks=all and retries");
+            tracing::warn!(
+                target: "ottla::settings",
+                "idempotence is off: it needs acks=all and retries, and has acks={acks} and \
+                 retries={retries}"
+            );
         }
         Ok(self)
     }

@@ -3,4 +3,5 @@
 mod io_threads;
 mod logins;
 mod sockets;
+mod starting;
 mod strangers;

@@ -3,7 +3,6 @@
 use std::process::Stdio;
 
 use ottla::Record;
-use ottla::producer::KeyHash;
 use ottla_testkit::Kafka;
 use support::{CODECS, Sample, assert_same, new_topic, read_to_end, shared_kafka, write_samples};
 use tokio::io::AsyncWriteExt;
@@ -102,23 +101,34 @@ async fn we_read_librdkafkas_in_every_codec() {
 }
 
 #[tokio::test]
-async fn under_its_hash_keys_land_where_librdkafka_puts_them() {
+async fn each_partitioner_puts_records_where_librdkafkas_does() {
     let (kafka, client) = shared_kafka().await;
-    let topic = new_topic(&client, 13).await;
-    // The first is empty, which librdkafka takes for no key.
-    let keys = support::varied_keys(2001).into_iter().skip(1);
-    let samples = Vec::from_iter(keys.map(|key| Sample { key: Some(key), ..Sample::of("v") }));
-    produce(kafka, &topic, &[], &samples).await;
-    let theirs = read_to_end(client.consumer(), &topic).await;
-    assert_eq!(theirs.len(), 2000);
+    for hash in ["consistent", "murmur2", "fnv1a"] {
+        for (name, spreads_keyless) in [(hash.to_owned(), false), (format!("{hash}_random"), true)]
+        {
+            let (topic, setting) = (new_topic(&client, 13).await, format!("partitioner={name}"));
+            // The first is empty, which this one takes for no key.
+            let keys = support::varied_keys(1000).into_iter();
+            let keys = keys.skip(usize::from(name == "consistent_random"));
+            let mut samples =
+                Vec::from_iter(keys.map(|key| Sample { key: Some(key), ..Sample::of("v") }));
+            produce(kafka, &topic, &["-X", &setting], &samples).await;
+            if !spreads_keyless {
+                samples.push(Sample::of("v"));
+                produce(kafka, &topic, &["-X", &setting, "-Z"], &[Sample::of("v")]).await;
+            }
+            let theirs = read_to_end(client.consumer(), &topic).await;
+            assert_eq!(theirs.len(), samples.len());
 
-    let producer = client.producer().key_hash(KeyHash::Crc32).build().await.unwrap();
-    let mut deliveries = Vec::new();
-    for sample in &theirs {
-        let record = Record::to(&topic).nullable_key(sample.key.as_deref());
-        deliveries.push(producer.send(record).await.unwrap());
-    }
-    for (sample, ours) in theirs.iter().zip(deliveries) {
-        assert_eq!(ours.await.unwrap().partition(), sample.partition, "{sample:?}");
+            let producer = client.producer().properties(&setting.parse().unwrap());
+            let (producer, mut deliveries) = (producer.build().await.unwrap(), Vec::new());
+            for sample in &theirs {
+                let record = Record::to(&topic).nullable_key(sample.key.as_deref());
+                deliveries.push(producer.send(record).await.unwrap());
+            }
+            for (sample, ours) in theirs.iter().zip(deliveries) {
+                assert_eq!(ours.await.unwrap().partition(), sample.partition, "{name}: {sample:?}");
+            }
+        }
     }
 }

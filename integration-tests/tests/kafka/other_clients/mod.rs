@@ -4,3 +4,4 @@ mod java;
 #[cfg(feature = "kcat")]
 mod librdkafka;
 mod serializers;
+mod settings;

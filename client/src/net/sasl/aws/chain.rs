@@ -57,8 +57,11 @@ impl Chain<'_> {
         }
         match (stated(of_profile)?, self.profile_name()) {
             (Some(found), _) => Ok(found),
-            (None, Some(name)) => refuse(format!("the AWS profile {name:?} has no credentials")),
-            (None, None) => self.container().await,
+            // The environment's profile may be there only for its region.
+            (None, Some(name)) if self.profile.is_some() || profile.is_empty() => {
+                refuse(format!("the AWS profile {name:?} has no credentials"))
+            }
+            (None, _) => self.container().await,
         }
     }
 

@@ -136,7 +136,10 @@ impl Oidc {
         })?;
         assertions.try_for_each(|assertion| assertion.make(0).map(drop))?;
         if endpoint.is_in_the_clear() {
-            tracing::warn!("{endpoint} is not https, so secrets and tokens travel in the clear");
+            tracing::warn!(
+                target: "ottla::settings",
+                "{endpoint} is not https, so secrets and tokens travel in the clear"
+            );
         }
         Ok(endpoint)
     }

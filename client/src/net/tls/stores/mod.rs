@@ -55,7 +55,10 @@ pub(super) fn key(file: &File, format: Format, passwords: &Passwords) -> Result<
     let no_key = || Error::config(format!("{file} has no private key: is it the trust store?"));
     let (key, chain) = first.ok_or_else(no_key)?;
     if count > 1 {
-        tracing::warn!("{file} has {count} private keys, and the first is used");
+        tracing::warn!(
+            target: "ottla::settings",
+            "{file} has {count} private keys, and the first is used"
+        );
     }
     Ok((PrivatePkcs8KeyDer::from(key).into(), Some(chain)))
 }

@@ -42,7 +42,7 @@ async fn slow_readers_download_little_more_than_they_handle(brokers: Brokers) {
 #[tokio::test(start_paused = true)]
 async fn readers_that_take_seconds_over_a_record_soon_stop_losing_their_batches() {
     let case = Brokers::InMemory.case(300).await;
-    write_backlog(case.client.producer(), case.name, 0..300, 450, 100).await;
+    write_backlog(case.client.producer().batch_size(16 << 10), case.name, 0..300, 450, 100).await;
     let consumer = case.reader().prefetch_max_bytes(BUDGET).build().await.unwrap();
     let (handle, handled) = (consumer.handle(), Handled::default());
     let _ =

@@ -1,5 +1,7 @@
 //! Properties, from a file to the wire.
 
+mod in_the_wild;
+
 use ottla::ErrorKind::Config;
 use ottla::consumer::Event;
 use ottla::consumer::assignor::Range;
@@ -71,13 +73,15 @@ async fn the_defaults_notice_a_lost_reply_and_a_damaged_batch() {
 #[tokio::test(start_paused = true)]
 async fn a_conflict_is_an_error_and_never_a_weaker_guarantee() {
     for text in ["acks=1", "retries=0", "max.in.flight=6"] {
-        let (_cluster, client) = connect(text).await;
+        let (_cluster, client) = connect(&format!("{text}\nenable.idempotence=true")).await;
         let error = client.unwrap().producer().build().await.unwrap_err();
         assert_error(&error, Config, &["enable.idempotence=false"]);
     }
     for (text, words) in [
         ("ssl.ca.location=ca.pem", "security.protocol is not"),
         ("sasl.mechanism=PLAIN\nsasl.username=a\nsasl.password=b", "security.protocol is not"),
+        ("sasl.jaas.config=IAMLoginModule required;", "security.protocol is not"),
+        ("sasl.oauthbearer.client.secret=a", "security.protocol is not"),
         ("bootstrap.servers=SSL://broker:9093", "security.protocol is PLAINTEXT"),
         ("security.protocol=SASL_PLAINTEXT", "set sasl.mechanism"),
         ("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN", "sasl.username"),
@@ -126,14 +130,14 @@ async fn each_key_in_the_reference_has_its_stated_default_and_an_effect() {
     let client = client.unwrap();
     let others = "7 true false 0 a:1 lz4 random RoundRobinPartitioner consumer sticky \
                   by_duration:PT1S read_uncommitted";
-    let rows = include_str!("../../../docs/settings.md").split("## Keys").nth(1).unwrap();
+    let rows = include_str!("../../../../docs/settings.md").split("## Keys").nth(1).unwrap();
     let rows = rows.split("\n## ").next().unwrap().lines().filter(|row| row.starts_with("| `"));
     let mut defaults = 0;
     for row in rows {
         let cells: Vec<_> = row.split('|').map(str::trim).collect();
         let key = cells[1].trim_matches('`');
         // These take effect on connecting, which the tests against a secure broker do.
-        if ["security.", "ssl.", "sasl."].iter().any(|layer| key.starts_with(layer)) {
+        if ["security.", "ssl.", "sasl.", "https."].iter().any(|layer| key.contains(layer)) {
             continue;
         }
         let codec = key.strip_prefix("compression.").and_then(|rest| rest.strip_suffix(".level"));
