@@ -152,9 +152,30 @@ impl ApiVersions {
     pub fn from_response(response: &ApiVersionsResponse) -> Self {
         let ranges = response.api_keys.iter();
         let features = response.finalized_features.iter();
-        Self {
+        let mut versions = Self {
             ranges: ranges.map(|api| (api.api_key, (api.min_version, api.max_version))).collect(),
             features: features.map(|it| (it.name.to_string(), it.max_version_level)).collect(),
+        };
+        versions.spare_librdkafkas_mock();
+        versions
+    }
+
+    /// That mock offers versions of the classic group requests which it cannot read. No release of
+    /// Kafka has its pair of JoinGroup v6 and Heartbeat v5.
+    fn spare_librdkafkas_mock(&mut self) {
+        let newest = |api: Api| self.range(api.key).map(|(_, max)| max);
+        if (newest(JoinGroupRequest::API), newest(HeartbeatRequest::API)) != (Some(6), Some(5)) {
+            return;
+        }
+        for (api, readable) in [
+            (JoinGroupRequest::API, 5),
+            (HeartbeatRequest::API, 3),
+            (LeaveGroupRequest::API, 2),
+            (SyncGroupRequest::API, 3),
+        ] {
+            for (_, (_, max)) in self.ranges.iter_mut().filter(|entry| entry.0 == api.key) {
+                *max = readable.min(*max);
+            }
         }
     }
 

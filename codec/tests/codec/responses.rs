@@ -177,6 +177,16 @@ fn the_highest_shared_version_is_picked() {
 }
 
 #[test]
+fn librdkafkas_mock_gets_an_older_join_group_than_kafka_2_4() {
+    let join_beside_heartbeat = |newest| {
+        let mut offer = offering(11, 0, 6);
+        offer.api_keys.extend(offering(12, 0, newest).api_keys);
+        ApiVersions::from_response(&offer).pick(JoinGroupRequest::API)
+    };
+    assert_eq!([4, 5].map(join_beside_heartbeat), [Some(6), Some(5)]);
+}
+
+#[test]
 fn finalized_features_are_found_by_name() {
     let feature = FinalizedFeatureKey::default().with_name("a".into()).with_max_version_level(2);
     let frame = reply(&offering(1, 0, 9).with_finalized_features(vec![feature]), 4);
