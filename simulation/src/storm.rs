@@ -139,6 +139,12 @@ async fn strike(world: &World) -> Result<(), Error> {
             let mut chosen = members.iter().filter(|_| dice.one_in(2));
             chosen.try_for_each(|member| control!(evict_member(GROUP, member.id())))
         }
+        // Records without a key are refused meanwhile, even in the retry of a written batch.
+        16..19 if !world.plan.has_consumers() && !world.plan.patient => {
+            control!(set_topic_config(topic, "cleanup.policy", "compact"))?;
+            a_while().await;
+            control!(set_topic_config(topic, "cleanup.policy", "delete"))
+        }
         _ => {
             let fault = faults::draw(world);
             info!("injects {fault:?}");
