@@ -7,7 +7,7 @@ use ottla::{Client, ConnectionCheck, ConnectionStep, ErrorKind};
 use serde_json::json;
 
 use crate::connect::Connection;
-use crate::output::Output;
+use crate::output::{Output, note};
 
 /// Unless the properties set one. A dropped packet should not cost more.
 const SETUP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -26,9 +26,18 @@ pub(crate) async fn run(args: Args, connection: &Connection, out: &mut Output) -
     checks.iter().try_for_each(|check| print(check, out))?;
     let failed = checks.iter().filter(|check| check.failure().is_some()).count();
     ensure!(failed == 0, "{failed} of {} addresses cannot be used", checks.len());
+    // In the background, a role's `build` checks its settings and waits for nothing.
+    let client = Client::builder().exit_timeout(Duration::ZERO).properties(&properties);
+    let client = client.connect_in_background(true).build().await?;
+    let producer = client.producer().properties(&"transactional.id=".parse()?).build().await;
+    let consumer = client.consumer().group("ottla-check").build().await;
+    for (role, refusal) in [("producer", producer.err()), ("consumer", consumer.err())] {
+        let Some(refusal) = refusal else { continue };
+        note(format_args!("warning: a {role} would refuse these settings: {refusal}"));
+    }
     if args.settings {
-        let client = Client::builder().properties(&properties).connect_in_background(false);
-        for (key, value) in client.build().await?.settings().iter() {
+        let settings = client.settings();
+        for (key, value) in settings.iter().filter(|(key, _)| *key != "bootstrap.in.background") {
             out.either(json!({ "setting": key, "value": value }), format_args!("{key}={value}"))?;
         }
     }

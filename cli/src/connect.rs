@@ -18,6 +18,9 @@ pub(crate) struct Connection {
     /// A .properties file, with the Java client's or librdkafka's names
     #[arg(short = 'F', long, value_name = "FILE", global = true)]
     properties_file: Option<PathBuf>,
+    /// Also read the KAFKA_* variables, over the file
+    #[arg(long, global = true)]
+    env: bool,
     /// One property, over those of the file
     #[arg(short = 'X', long = "property", value_name = "KEY=VALUE", global = true)]
     properties: Vec<String>,
@@ -25,12 +28,16 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(crate) fn is_given(&self) -> bool {
-        self.brokers.is_some() || self.properties_file.is_some() || !self.properties.is_empty()
+        let has_properties = self.properties_file.is_some() || !self.properties.is_empty();
+        self.brokers.is_some() || has_properties || self.env
     }
 
     pub(crate) fn properties(&self) -> Result<Properties> {
         let file = self.properties_file.as_ref().map(Properties::from_file);
         let mut properties = file.transpose()?.unwrap_or_default();
+        if self.env {
+            properties.merge(Properties::from_env()?);
+        }
         for pair in &self.properties {
             // Not echoed, as it may be a secret that lost its key.
             let (key, value) = pair.split_once('=').context("-X takes KEY=VALUE")?;
@@ -43,6 +50,10 @@ impl Connection {
                 .set(SERVERS, &std::env::var("KAFKA_BOOTSTRAP_SERVERS").unwrap_or_default())?;
         }
         ensure!(properties.get(SERVERS).is_some(), "name a broker with -b HOST:PORT");
+        let has_protocol = self.env || properties.get("security.protocol").is_some();
+        if !has_protocol && std::env::var_os("KAFKA_SECURITY_PROTOCOL").is_some() {
+            note(format_args!("warning: KAFKA_SECURITY_PROTOCOL has no effect without --env"));
+        }
         properties.warnings().iter().for_each(|warning| note(format_args!("warning: {warning}")));
         Ok(properties)
     }

@@ -183,3 +183,20 @@ async fn two_brokers_that_advertise_one_address_are_named() {
     let (case, steps) = (Case::new(&mock.address(1).unwrap()), [Dns, Tcp, Versions, Metadata]);
     fails_at(&case, &steps, &["has the same address as broker 1", ADVERTISED]).await;
 }
+
+#[tokio::test]
+async fn it_warns_of_what_a_service_would_refuse_or_read_from_its_environment() {
+    let cluster = MockCluster::builder().listen().await.unwrap();
+    let ottla = crate::support::Ottla(cluster.bootstrap_servers());
+    for (options, succeeds, expected) in [
+        ("-X partitioner.class=com.example.Mine", true, "a producer would refuse"),
+        ("-X session.timeout.ms=1000 -X heartbeat.interval.ms=3000", true, "a consumer would"),
+        ("-X transactional.id=t", true, "KAFKA_SECURITY_PROTOCOL has no effect without --env"),
+        ("--env", false, "set sasl.mechanism"),
+    ] {
+        let mut command = ottla.command(&format!("check {options}"));
+        let (succeeded, _, stderr) = run(command.env("KAFKA_SECURITY_PROTOCOL", "SASL_SSL")).await;
+        assert!(succeeded == succeeds && stderr.contains(expected), "{options}: {stderr}");
+        assert_eq!(stderr.contains("would refuse"), expected.contains("would"), "{stderr}");
+    }
+}

@@ -69,6 +69,12 @@ impl Shared {
 }
 
 impl Cluster {
+    /// Waits until a client that connects in the background has found its cluster, or is finished.
+    pub(crate) async fn joined(&self) {
+        let mut snapshots = self.snapshots();
+        drop(snapshots.wait_for(|it| !it.brokers.is_empty() || it.fatal.is_some()).await);
+    }
+
     pub(crate) async fn connect(context: Arc<Context>) -> Result<Self> {
         let snapshot = match context.settings.connects_in_background {
             true => Snapshot::default(),

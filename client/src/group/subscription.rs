@@ -52,7 +52,7 @@ impl SubscriptionRequest {
     pub(crate) fn check_form(&self) -> Result<()> {
         match self {
             Self::Topics { names, .. } => names.iter().try_for_each(|name| {
-                check_topic_name(name).map_err(|error| match name.starts_with('^') {
+                check_topic_name(name).map_err(|error| match name.contains(['^', '*']) {
                     true => error.context("a pattern goes to subscribe_pattern"),
                     false => error,
                 })

@@ -31,13 +31,21 @@ pub struct BrokerHealth {
 
 impl Health {
     pub(crate) async fn probe(cluster: &Cluster, pool: &Pool, limit: Duration) -> Self {
-        let (snapshot, context) = (cluster.snapshot(), cluster.context());
-        let known = match snapshot.brokers.is_empty() {
-            true => Vec::from_iter(bootstrap_servers(context)),
-            false => Vec::from_iter(snapshot.brokers.values().cloned()),
-        };
-        let probes = known.into_iter().map(|it| BrokerHealth::probe(cluster, pool, it, limit));
-        let brokers = join_all(probes).await;
+        let (context, runtime) = (cluster.context(), &cluster.context().runtime);
+        let deadline = runtime.now() + limit;
+        let probe = |broker| BrokerHealth::probe(cluster, pool, broker, deadline, limit);
+        let mut brokers = Vec::new();
+        if cluster.snapshot().brokers.is_empty() {
+            brokers = join_all(bootstrap_servers(context).map(probe)).await;
+            if brokers.iter().any(|it| it.is_reachable) {
+                runtime.until(deadline, cluster.joined()).await;
+            }
+        }
+        let known = Vec::from_iter(cluster.snapshot().brokers.values().cloned());
+        // A dead bootstrap server may have used up the time.
+        if !known.is_empty() && (brokers.is_empty() || runtime.now() + limit / 2 < deadline) {
+            brokers = join_all(known.into_iter().map(probe)).await;
+        }
         if brokers.iter().any(|it| !it.is_reachable) {
             // It may have moved, or left the cluster.
             cluster.refresh();
@@ -73,7 +81,13 @@ impl Health {
 }
 
 impl BrokerHealth {
-    async fn probe(cluster: &Cluster, pool: &Pool, broker: Broker, limit: Duration) -> Self {
+    async fn probe(
+        cluster: &Cluster,
+        pool: &Pool,
+        broker: Broker,
+        deadline: Instant,
+        limit: Duration,
+    ) -> Self {
         let context = cluster.context();
         let last_answer = || context.stats.lock().brokers.get(&broker.id)?.last_answer;
         let last_fault = || context.faults.lock().get(&broker.id).cloned();
@@ -83,7 +97,7 @@ impl BrokerHealth {
         });
         let failure = match is_fresh {
             true => None,
-            false => ask(cluster, pool, &broker, start, limit).await.err(),
+            false => ask(cluster, pool, &broker, deadline, limit).await.err(),
         };
         let now = context.runtime.now();
         if let Some(error) = &failure {
@@ -133,13 +147,13 @@ async fn ask(
     cluster: &Cluster,
     pool: &Pool,
     broker: &Broker,
-    start: Instant,
+    deadline: Instant,
     limit: Duration,
 ) -> Result<()> {
     let context = cluster.context();
     let no_topics = |_| MetadataRequest::default().with_topics(Some(Vec::new()));
     let call = async { pool.connect(broker).await?.call(limit, no_topics).await.map(drop) };
-    context.runtime.until(start + limit, call).await.unwrap_or_else(|| {
+    context.runtime.until(deadline, call).await.unwrap_or_else(|| {
         Err(Error::timeout(format!("{broker} did not answer within {limit:?}"), None))
     })
 }

@@ -54,7 +54,7 @@ pub(super) struct Entry {
 
 /// A fault is like a doubt.
 pub(super) fn read(text: &str) -> Result<Entry, String> {
-    let (module, options) = parse(text)?;
+    let (module, options) = parse(text).map_err(|fault| explain(text, fault))?;
     let module = module.rsplit('.').next().unwrap_or_default();
     let (_, known) = MODULES.iter().find(|(name, _)| *name == module).ok_or(
         "names a login module that is not supported: implement the trait \
@@ -90,7 +90,7 @@ pub(super) fn read(text: &str) -> Result<Entry, String> {
     match module {
         "PlainLoginModule" | "ScramLoginModule" => {
             if !(options.contains_key("username") && options.contains_key("password")) {
-                return Err(FORM.to_owned());
+                return Err(explain(text, FORM).to_owned());
             }
             let is_token = if is("tokenauth", "true") { "true" } else { "" };
             settings.insert("sasl.scram.tokenauth", is_token.to_owned());
@@ -104,6 +104,17 @@ pub(super) fn read(text: &str) -> Result<Entry, String> {
         _ => {}
     }
     Ok(entry)
+}
+
+/// The likely cause of a `fault` in the form.
+fn explain(text: &str, fault: &'static str) -> &'static str {
+    match fault {
+        FORM if text.contains(is_curly_quote) => "has curly quotes where it needs straight ones",
+        FORM if text.contains(" //") || text.contains(" #") => {
+            "is cut short by a comment: continued lines are one line, so use /* and */"
+        }
+        _ => fault,
+    }
 }
 
 /// The module and its options, of which the last under each name holds.
@@ -172,7 +183,7 @@ impl Tokens<'_> {
         match self.0.chars().next()? {
             quote @ ('"' | '\'') => self.quoted(quote),
             // They would become part of the password.
-            '\u{2018}'..='\u{201f}' | '«' | '»' => None,
+            c if is_curly_quote(c) => None,
             _ => {
                 let (token, after) = self.0.split_at(end(self.0).unwrap_or(self.0.len()));
                 self.0 = after;
@@ -212,6 +223,10 @@ impl Tokens<'_> {
         self.0 = rest.as_str();
         Some(value)
     }
+}
+
+fn is_curly_quote(c: char) -> bool {
+    matches!(c, '\u{2018}'..='\u{201f}' | '«' | '»')
 }
 
 fn is_of_word(c: char) -> bool {

@@ -37,6 +37,10 @@ pub(super) fn unknown(name: &str) -> String {
         && name.contains('.')
         && name.bytes().all(|b| b.is_ascii_lowercase() || b"._-".contains(&b));
     match meant {
+        // An option of a JAAS entry looks like this.
+        Some(meant) if matches!(name, "username" | "password") => format!(
+            "{name:?} is not a setting; did you mean {meant}, or does the line above lack its \\?"
+        ),
         Some(meant) => format!("{name:?} is not a setting; did you mean {meant}?"),
         None if looks_like_a_key => format!("{name:?} is not a setting"),
         None => "the key is not a setting; if it continues the line above, end that line with \\"

@@ -172,6 +172,10 @@ fn a_refusal_names_the_line_and_the_way_out() {
         ("sasl.login.callback.handler.class=com.example.Mine", "Sasl::oauth_bearer"),
         ("sasl.jaas.config=IAMLoginModule required awsRoleArn=\"a\";", "MskIam::credentials"),
         ("sasl.jaas.config=IAMLoginModule required; IAMLoginModule required;", "one login module"),
+        ("sasl.jaas.config=PlainLoginModule required username=“a”;", "curly quotes"),
+        ("sasl.jaas.config=PlainLoginModule required // a \\\n username=a;", "use /* and */"),
+        ("sasl.jaas.config=IAMLoginModule required\nusername=a;", "the line above"),
+        ("bootstrap.servers=a:1 # local", "a comment needs a line of its own"),
         ("interceptor.classes=com.example.Mine", "your own code"),
         ("partitioner.class=com.example.Mine", "ottla::producer::Partitioner"),
         ("partition.assignment.strategy=range,com.example.Mine", "ottla::consumer::Assignor"),
@@ -193,6 +197,7 @@ fn a_key_that_means_nothing_here_is_a_warning() {
         ("ssl.keystore.type=PKCS11", "because security.protocol is not set"),
         ("compression.type=lz4\ncompression.level=3", "lz4 has no levels"),
         ("group.id=\"g\"", "in quotes"),
+        ("group.id=${GROUP}", "not filled in"),
     ] {
         let warnings = load(text).warnings();
         assert!(matches!(&warnings[..], [one] if one.contains(expected)), "{text}: {warnings:?}");

@@ -115,6 +115,9 @@ impl Key {
                 });
                 Ok(chosen.collect::<Result<Vec<_>, _>>()?.join(","))
             }
+            Kind::Servers if value.contains(" #") => {
+                Err("has a '#' in its value; a comment needs a line of its own".to_owned())
+            }
             Kind::Servers => bootstrap::parse_list(value).map(|_| value.to_owned()),
             Kind::Reset => choose(RESETS, value).or_else(|| by_duration(value)).ok_or_else(|| {
                 wrong("earliest, latest, none, or by_duration: and a time such as PT1H30M or P2D")
@@ -151,6 +154,9 @@ impl Key {
             }
             Kind::Millis if self.name == "auto.commit.interval.ms" && value == "0" => {
                 Some("is 0, which commits every 100 ms; to commit less, set enable.auto.commit")
+            }
+            _ if value.split_once("${").is_some_and(|(_, rest)| rest.contains('}')) => {
+                Some("has a ${...}, which is not filled in")
             }
             Kind::Text | Kind::Credential | Kind::Password | Kind::Path if value.contains(" #") => {
                 Some("has a '#' in its value; a comment needs a line of its own")

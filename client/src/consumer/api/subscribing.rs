@@ -28,6 +28,8 @@ impl ConsumerHandle {
         self.shared.runtime().spawn(async move {
             let shared = &this.shared;
             let found = async {
+                // Until then the client tries again even after a refused login, and so must we.
+                shared.cluster.joined().await;
                 loop {
                     match this.look_up(request.clone()).await {
                         Err(error) if error.kind() == ErrorKind::Timeout => {

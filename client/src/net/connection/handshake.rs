@@ -71,7 +71,8 @@ pub(in crate::net) async fn open(
         context.cluster_identity.set_check_offered(false);
     }
     let (connection, is_confirmed) = established?;
-    let theirs = match is_confirmed || ours.is_none() {
+    // A client that starts in the background may have found its cluster meanwhile.
+    let theirs = match is_confirmed || context.cluster_identity.id().is_none() {
         true => ours,
         false => ask_who(&connection, deadline).await?.cluster_id,
     };

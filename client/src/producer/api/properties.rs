@@ -53,7 +53,7 @@ impl Settings {
             .time("max.block.ms", self.max_block)
             .with("retries", self.retries)
             .time("delivery.timeout.ms", self.delivery_timeout)
-            .with("max.request.size", adapts(self.largest_request()))
+            .with("max.request.size", adapts(self.max_request_size))
             .with("max.in.flight.requests.per.connection", self.max_in_flight)
             .with("compression.type", self.codec())
             .maybe("compression.level", self.compression_level)

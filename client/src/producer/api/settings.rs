@@ -121,12 +121,8 @@ impl Settings {
         self.compression_level = self.compression_level.or(level);
         self.check()?;
         if self.chosen_idempotence.is_none() && is_off {
-            let (acks, retries) = (self.wire_acks(), self.retries);
-            tracing::warn!(
-                target: "ottla::settings",
-                "idempotence is off: it needs acks=all and retries, and has acks={acks} and \
-                 retries={retries}"
-            );
+            let cause = if self.acks == Acks::All { "retries is 0" } else { "acks is not all" };
+            tracing::warn!(target: "ottla::settings", "idempotence is off, because {cause}");
         }
         Ok(self)
     }

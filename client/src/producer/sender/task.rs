@@ -252,8 +252,11 @@ impl Sender {
                 Action::Settle { serial, pieces, memory } => self.settle(serial, pieces, memory),
                 Action::RefreshMetadata => self.shared.cluster.refresh(),
                 Action::RequestIdentity => {
-                    let coordinator = self.coordinator.clone();
+                    let (coordinator, cluster) =
+                        (self.coordinator.clone(), self.shared.cluster.clone());
                     self.start(async move {
+                        // A login that is refused before then must not finish the producer.
+                        cluster.joined().await;
                         Done::NewIdentity(coordinator.register(Duration::MAX).await)
                     });
                 }

@@ -3,11 +3,14 @@
 use std::sync::{Arc, Mutex};
 
 use ottla::consumer::OffsetReset;
+use ottla::security::Sasl;
 use ottla::{Client, ErrorKind, Record};
 use ottla_testkit::{Api, Fault, MockCluster};
 use support::consuming::next_records;
-use support::{assert_error, eventually, mock, mock_builder, secs};
+use support::{Log, assert_error, eventually, mock, mock_builder, ms, secs};
 use tokio::time::{Instant, sleep, timeout};
+
+use super::logins::front::{Front, Step};
 
 async fn started_while_down() -> (MockCluster, Client) {
     let cluster = mock_builder().topic("t", 1).in_memory().unwrap();
@@ -103,7 +106,7 @@ async fn frequent_probes_cost_each_broker_one_request_a_second() {
     let before = cluster.request_count(Api::Metadata);
     for _ in 0..1000 {
         assert!(client.health().await.is_ready());
-        sleep(support::ms(10)).await;
+        sleep(ms(10)).await;
     }
     assert!(cluster.request_count(Api::Metadata) - before <= 3 * 11);
 }
@@ -129,4 +132,43 @@ async fn every_dial_goes_through_the_rewrite() {
     producer.close().await.unwrap();
     let asked = asked.lock().unwrap();
     assert!((1..=3).all(|broker| asked.contains(&port_of(broker))), "{asked:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_first_probe_of_a_healthy_cluster_says_ready() {
+    for seed in 0..20 {
+        let log = Log::capture();
+        let cluster = mock_builder().brokers(3).seed(seed).in_memory().unwrap();
+        // So that a probe's dial begins before the cluster is found, and ends after.
+        cluster
+            .inject(Fault::delay_reply(ms(seed * 10)).on(Api::ApiVersions).probability(0.5))
+            .may_not_fire();
+        let client = cluster.client().connect_in_background(true).build().await.unwrap();
+        let health = client.health().await;
+        assert!(health.is_ready(), "{health:?}");
+        assert!(health.brokers().iter().all(|it| it.id().is_some() && it.is_reachable()));
+        assert_eq!(log.text(), "");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_login_that_is_refused_at_the_start_finishes_no_role() {
+    let (cluster, _) = mock(1).await;
+    let mended = Instant::now() + secs(90);
+    let front = Front::new(&cluster, move |_| match Instant::now() < mended {
+        true => Step::Refuse,
+        false => Step::Accept(secs(3600), String::new()),
+    });
+    let client = cluster.client().connector(front).sasl(Sasl::plain("app", "secret"));
+    let client = client.connect_in_background(true).build().await.unwrap();
+    let producer = client.producer().build().await.unwrap();
+    let consumer = client.consumer().group("g").auto_offset_reset(OffsetReset::Earliest);
+    let mut consumer = consumer.subscribe(["t"]).build().await.unwrap();
+    let error = producer.send(Record::to("t").value("a")).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Authentication);
+    assert!(!client.health().await.is_ready());
+
+    assert!(timeout(secs(100), consumer.poll()).await.is_ok_and(|event| event.is_ok()));
+    producer.send_and_wait(Record::to("t").value("a")).await.unwrap();
+    assert_eq!(next_records(&mut consumer).await.len(), 1);
 }

@@ -36,7 +36,8 @@ async fn walk(defaults: &str, least: usize) {
             },
             Err(refusal) => refusal.to_string(),
         };
-        let verdicts = ["has no effect: ", "has no effect, because ", "is not supported: ", "must be"];
+        let verdicts =
+            ["has no effect: ", "has no effect, because ", "is not supported: ", "must be"];
         assert!(verdicts.iter().any(|verdict| said.contains(verdict)), "{key}: {said}");
     }
 }
