@@ -119,7 +119,8 @@ impl Delivery {
     #[inline]
     fn result(&mut self) -> Option<Result<RecordMetadata>> {
         let pieces = self.outcome.pieces.get()?;
-        let Piece { first, result } = pieces.iter().rfind(|piece| piece.first <= self.index)?;
+        let after = pieces.partition_point(|piece| piece.first <= self.index);
+        let Piece { first, result } = pieces[..after].last()?;
         Some(match result {
             Ok(written) => Ok(RecordMetadata {
                 outcome: self.outcome.clone(),
