@@ -40,7 +40,8 @@ async fn write_much(producer: &Producer, record: impl Fn() -> Record<'static>, l
         }
         producer.send_and_wait(record()).await.unwrap();
     };
-    timeout(limit, write).await.expect("the healthy partition is held up");
+    let written = timeout(limit, write).await;
+    assert!(written.is_ok(), "the healthy partition is held up: {:?}", producer.metrics());
 }
 
 async fn a_deleted_topics_records_fail_as_unknown_until_it_is_made_again(brokers: Brokers) {

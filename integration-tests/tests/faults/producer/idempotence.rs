@@ -266,9 +266,12 @@ async fn records_follow_a_topic_that_is_deleted_and_made_again(brokers: Brokers)
         send_all(numbers(0..30)).await;
         producer.flush().await.unwrap();
         case.delete_topic(case.name).await;
-        send_all(numbers(30..60)).await;
-        sleep(secs(pause)).await;
-        case.create_topic_again(partitions).await;
+        let make_again = async {
+            sleep(secs(pause)).await;
+            case.create_topic_again(partitions).await;
+        };
+        // If a refresh has shown the deletion already, `send` itself waits for the topic.
+        tokio::join!(send_all(numbers(30..60)), make_again);
         producer.flush().await.unwrap();
         assert_eq!(case.values(0).await, numbers(30..60));
         let is_known = async || producer.partition_count(case.name).await.unwrap() == partitions;
