@@ -34,8 +34,17 @@ async fn until_nearly_full(producer: &Producer) {
 
 /// Writes twice the size of the buffer.
 async fn write_much(producer: &Producer, record: impl Fn() -> Record<'static>, limit: Duration) {
+    write(producer, record, 2 * BUFFER, limit).await;
+}
+
+async fn write(
+    producer: &Producer,
+    record: impl Fn() -> Record<'static>,
+    bytes: usize,
+    limit: Duration,
+) {
     let write = async {
-        for _ in 0..2 * BUFFER / VALUE.len() {
+        for _ in 0..bytes / VALUE.len() {
             producer.send(record().value(VALUE)).await.unwrap();
         }
         producer.send_and_wait(record()).await.unwrap();
@@ -101,7 +110,9 @@ async fn a_deleted_topic_does_not_hold_up_a_healthy_one(brokers: Brokers) {
     case.delete_topic(case.name).await;
     let _flood = flood(&producer, case.name, &[0, 1]);
     until_nearly_full(&producer).await;
-    write_much(&producer, || Record::to(healthy), brokers.pick(secs(1), secs(50))).await;
+    // What is left of the buffer takes a round trip for each 13 kB, and busy brokers are slow.
+    let (bytes, limit) = brokers.pick((2 * BUFFER, secs(1)), (BUFFER / 4, secs(50)));
+    write(&producer, || Record::to(healthy), bytes, limit).await;
 }
 
 #[tokio::test(start_paused = true)]
