@@ -31,6 +31,8 @@ async fn another_cluster_gets_records_only_once_it_has_replaced_ours() {
     let native = Client::connect(their_proxy.bootstrap_servers()).await.unwrap();
     for client in [&client, &native] {
         let topic = NewTopic::new("t").partitions(3).replication_factor(1);
+        // Older brokers do not lower it to the number of replicas.
+        let topic = topic.config("min.insync.replicas", "1");
         client.admin().create_topic(topic).await.unwrap();
     }
     let topic = client.admin().describe_topic("t").await.unwrap();

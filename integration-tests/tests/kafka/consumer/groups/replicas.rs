@@ -137,7 +137,11 @@ async fn sessions_followers_lost_joins_and_unclean_elections() {
     tokio::join!(
         a_session_shrinks_requests_and_outlives_lost_replies(&proxy),
         the_nearest_replica_serves_and_the_leader_stands_in(&proxy),
-        a_static_member_outlives_the_lost_reply_to_its_join(&proxy),
+        async {
+            if Protocol::offered_by(&kafka).any(|it| it == Protocol::Consumer) {
+                a_static_member_outlives_the_lost_reply_to_its_join(&proxy).await;
+            }
+        },
     );
     an_unclean_election_is_reported_as_a_truncation(&kafka, &proxy).await;
 }
