@@ -92,7 +92,7 @@ pub(super) async fn lock(job: &str) -> Result<File, Error> {
     }
 }
 
-fn cache_dir() -> Result<PathBuf, Error> {
+pub(super) fn cache_dir() -> Result<PathBuf, Error> {
     let base = match (variable("XDG_CACHE_HOME")?, variable("HOME")?) {
         (Some(cache), _) => PathBuf::from(cache),
         (None, Some(home)) => Path::new(&home).join(".cache"),

@@ -3,6 +3,8 @@
 //! Both back ends are a [`host`]: a place that runs programs and that vanishes with this process.
 //! Everything above it (brokers, signals, Java tools) is the same code for both.
 
+#[cfg(feature = "unstable")]
+mod apicurio;
 mod background;
 mod broker;
 mod builder;
@@ -25,6 +27,8 @@ use std::sync::{Arc, LazyLock};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 
+#[cfg(feature = "unstable")]
+pub use apicurio::Apicurio;
 pub use builder::KafkaBuilder;
 use cluster::Cluster;
 pub use java::{JavaCommand, JavaProcess};
