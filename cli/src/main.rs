@@ -12,6 +12,7 @@ mod output;
 mod perf;
 mod produce;
 mod record_json;
+mod registry;
 mod reset;
 mod stop;
 mod text;
@@ -79,7 +80,8 @@ async fn main() -> ExitCode {
     let log = tracing_subscriber::fmt().with_writer(io::stderr);
     match cli.verbose {
         0 => {
-            let doubts = Targets::new().with_target("ottla::settings", Level::WARN);
+            let doubts = ["ottla::settings", "ottla_schema"].map(|target| (target, Level::WARN));
+            let doubts = Targets::new().with_targets(doubts);
             log.without_time().with_target(false).finish().with(doubts).init();
         }
         1 => log.with_max_level(Level::INFO).init(),

@@ -5,9 +5,13 @@ use std::borrow::Cow;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ottla::consumer::{ConsumerRecord, TimestampType};
+use ottla_schema::SchemaId;
 use serde::de::{Error, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::consume::Decoded;
 
 /// A string if the bytes are UTF-8, and otherwise `{"base64": "..."}`.
 pub(crate) struct Blob<'a>(pub(crate) Cow<'a, [u8]>);
@@ -55,13 +59,29 @@ pub(crate) struct Consumed<'a> {
     offset: i64,
     timestamp: Option<i64>,
     timestamp_type: &'static str,
-    key: Option<Blob<'a>>,
-    value: Option<Blob<'a>>,
+    key: Option<Shown<'a>>,
+    /// The id or GUID of the schema that it was decoded by. So for the value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key_schema: Option<String>,
+    value: Option<Shown<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value_schema: Option<String>,
     headers: Vec<HeaderJson<'a>>,
 }
 
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Shown<'a> {
+    Bytes(Blob<'a>),
+    Decoded(&'a RawValue),
+}
+
 impl<'a> Consumed<'a> {
-    pub(crate) fn new(record: &ConsumerRecord<'a>) -> Self {
+    pub(crate) fn new(record: &ConsumerRecord<'a>, decoded: &'a Decoded) -> Self {
+        let show = |decoded: Option<&'a RawValue>, bytes: Option<&'a [u8]>| {
+            decoded.map(Shown::Decoded).or(bytes.map(|it| Shown::Bytes(Blob::of(it))))
+        };
+        let (key, value) = (decoded.key.as_deref(), decoded.value.as_deref());
         let headers = (record.headers())
             .map(|it| HeaderJson { key: Blob::of(it.key()), value: it.value().map(Blob::of) });
         Self {
@@ -73,8 +93,10 @@ impl<'a> Consumed<'a> {
                 TimestampType::LogAppendTime => "LogAppendTime",
                 _ => "CreateTime",
             },
-            key: record.key().map(Blob::of),
-            value: record.value().map(Blob::of),
+            key: show(key, record.key()),
+            key_schema: key.and_then(|_| SchemaId::of_key(*record)).map(|id| id.to_string()),
+            value: show(value, record.value()),
+            value_schema: value.and_then(|_| SchemaId::of_value(*record)).map(|id| id.to_string()),
             headers: headers.collect(),
         }
     }
@@ -83,10 +105,14 @@ impl<'a> Consumed<'a> {
 /// Strict, because any other JSON would pass for a record with a null value, which deletes its key.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct ToProduce {
-    pub(crate) key: Option<Blob<'static>>,
+pub(crate) struct ToProduce<'a> {
+    /// A [`Blob`], or with a schema registry any JSON. So is the value.
+    #[serde(borrow)]
+    pub(crate) key: Option<&'a RawValue>,
+    pub(crate) key_schema: Option<IgnoredAny>,
     #[serde(deserialize_with = "Option::deserialize")]
-    pub(crate) value: Option<Blob<'static>>,
+    pub(crate) value: Option<&'a RawValue>,
+    pub(crate) value_schema: Option<IgnoredAny>,
     pub(crate) headers: Option<Vec<HeaderJson<'static>>>,
     pub(crate) timestamp: Option<i64>,
     pub(crate) timestamp_type: Option<IgnoredAny>,

@@ -29,6 +29,15 @@ impl Stop {
     pub(crate) async fn asked(&mut self) {
         let _ = self.0.wait_for(|asked| *asked).await;
     }
+
+    /// `None` if the command is asked to end while `work` waits.
+    pub(crate) async fn unless_asked<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            done = work => Some(done),
+            () = self.asked() => None,
+        }
+    }
 }
 
 #[cfg(unix)]

@@ -87,18 +87,19 @@ pub(crate) fn date(millis: i64) -> String {
     }
 }
 
-/// Takes milliseconds since the Unix epoch, a time in UTC, or a time span before now.
+/// Takes milliseconds since the Unix epoch, a time in UTC or with an offset, or a time span before now.
 pub(crate) fn parse_time(text: &str) -> Result<i64, String> {
     let since_epoch = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).ok();
     let millis = (text.parse::<u64>().ok().map(Duration::from_millis))
+        .or_else(|| since_epoch(text.parse::<jiff::Timestamp>().ok()?.into()))
         .or_else(|| since_epoch(humantime::parse_rfc3339_weak(text).ok()?))
         .or_else(|| {
             let ago = humantime::parse_duration(text.strip_prefix('-').unwrap_or(text)).ok()?;
             Some(SystemTime::UNIX_EPOCH.elapsed().ok()?.saturating_sub(ago))
         });
     millis.and_then(|it| it.as_millis().try_into().ok()).ok_or_else(|| {
-        "expected milliseconds since 1970, a UTC time such as 2026-01-31T09:00:00Z, or an age \
-         such as 30m"
+        "expected milliseconds since 1970, a time such as 2026-01-31T09:00:00Z or \
+         2026-01-31T10:00+01:00, or an age such as 30m"
             .to_owned()
     })
 }
@@ -162,7 +163,11 @@ mod tests {
         assert_eq!(parse_time("1700000000000"), Ok(1_700_000_000_000));
         assert_eq!(parse_time("2023-11-14T22:13:20Z"), Ok(1_700_000_000_000));
         assert!((now_millis() - 1_800_000 - parse_time("30m").unwrap()).abs() < 60_000);
-        assert!(parse_time("2023-11-14T22:13:20+02:00").is_err() && parse_time("-5").is_err());
+        for same in ["2023-11-15T00:13:20+02:00", "2023-11-14 16:43:20-0530", "2023-11-14 22:13:20"]
+        {
+            assert_eq!(parse_time(same), Ok(1_700_000_000_000), "{same}");
+        }
+        assert!(parse_time("2023-11-14T22:13:20+2").is_err() && parse_time("-5").is_err());
         assert_eq!(date(1_700_000_000_000), "2023-11-14T22:13:20.000Z");
         assert_eq!(date(i64::MAX), i64::MAX.to_string());
     }

@@ -16,7 +16,7 @@ const LAYERS: &[&[&str]] = &[
     &["consumer_offsets"],
     &["processing"],
     &["telemetry", "trace"],
-    &["client", "security"],
+    &["client", "http", "security"],
     &["blocking"],
 ];
 

@@ -34,6 +34,7 @@
 //! | `key-stores` | PKCS12 and JKS stores, and encrypted PEM keys | Turns `tls` on |
 //! | `oidc` | OAuth tokens from an identity provider | Turns `tls` on |
 //! | `aws` | Amazon MSK's IAM login | Turns `tls` on |
+//! | `http` | Requests to a service beside Kafka, for `ottla-schema` | Turns `oidc` on |
 //! | `openssl` | A second TLS back end, for certificates that rustls cannot check | Turns `tls` on. OpenSSL's library and headers |
 //! | `kerberos` | The Kerberos login | MIT Kerberos's library and headers, and libclang |
 //! | `zstd-c` | zstd through the C library, with every level | A C compiler |
@@ -45,6 +46,8 @@ pub mod admin;
 pub mod blocking;
 pub mod consumer;
 pub mod consumer_offsets;
+#[cfg(feature = "http")]
+pub mod http;
 pub mod producer;
 pub mod security;
 pub mod serialize;

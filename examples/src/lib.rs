@@ -110,6 +110,8 @@ mod manual {
     struct Producing;
     #[doc = include_str!("../../docs/retries.md")]
     struct Retries;
+    #[doc = include_str!("../../docs/schema-registry.md")]
+    struct SchemaRegistry;
     #[doc = include_str!("../../docs/security.md")]
     struct Security;
     #[doc = include_str!("../../docs/serializers.md")]

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use ottla::consumer::ConsumerRecord;
 
+use super::Decoded;
 use crate::text::{Escaped, printable_bytes};
 
 const TOKENS: &str = "sSRkKtpoTh";
@@ -60,17 +61,20 @@ impl Format {
     pub(super) fn write(
         &self,
         record: &ConsumerRecord<'_>,
+        decoded: &Decoded,
         style: Style,
         out: &mut impl Write,
     ) -> io::Result<()> {
         let len = |bytes: Option<&[u8]>| bytes.map_or(-1, |bytes| bytes.len() as i32);
+        let key = decoded.key.as_ref().map(|it| it.get().as_bytes()).or(record.key());
+        let value = decoded.value.as_ref().map(|it| it.get().as_bytes()).or(record.value());
         self.0.iter().try_for_each(|part| match part {
             Part::Literal(bytes) => out.write_all(bytes),
-            Part::Token('s') => style.write(record.value(), out),
-            Part::Token('S') => write!(out, "{}", len(record.value())),
-            Part::Token('R') => style.write(Some(&len(record.value()).to_be_bytes()), out),
-            Part::Token('k') => style.write(record.key(), out),
-            Part::Token('K') => write!(out, "{}", len(record.key())),
+            Part::Token('s') => style.write(value, out),
+            Part::Token('S') => write!(out, "{}", len(value)),
+            Part::Token('R') => style.write(Some(&len(value).to_be_bytes()), out),
+            Part::Token('k') => style.write(key, out),
+            Part::Token('K') => write!(out, "{}", len(key)),
             Part::Token('t') => out.write_all(record.topic().as_bytes()),
             Part::Token('p') => write!(out, "{}", record.partition()),
             Part::Token('o') => write!(out, "{}", record.offset()),

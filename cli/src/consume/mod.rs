@@ -1,31 +1,37 @@
 //! `ottla consume`.
 
 mod commits;
+mod decode;
 mod format;
 mod logs;
 mod range;
 mod share;
 mod source;
+mod topics;
 
 use anyhow::{Context, Result, ensure};
 use ottla::consumer::{ConsumerBuilder, ConsumerRecord, Event, Records, SeekTo};
 use ottla::{ErrorKind, consumer_offsets};
 
+pub(crate) use self::decode::Decoded;
+use self::decode::Decoder;
 use self::format::{Format, Style};
 pub(crate) use self::logs::Logs;
 use self::range::{Bound, Range};
 pub(crate) use self::source::Source;
+use self::topics::Topics;
 use crate::connect::{Connected, Connection};
 use crate::offsets::EntryPrinter;
 use crate::output::Output;
 use crate::record_json::Consumed;
+use crate::registry;
 use crate::text::Escaped;
 
 const CANNOT_WRITE: &str = "cannot write to standard output";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// A topic to read. May be repeated
+    /// A topic to read, or after ^ a regular expression for whole names. May be repeated
     #[arg(short, long, required = true)]
     topic: Vec<String>,
     /// Join this group, and commit what is printed
@@ -67,6 +73,8 @@ pub(crate) struct Args {
     /// Print bytes as they are, even to a terminal
     #[arg(long)]
     raw: bool,
+    #[command(flatten)]
+    registry: registry::Options,
 }
 
 pub(crate) async fn run(args: Args, connection: &Connection, out: &mut Output) -> Result<()> {
@@ -75,13 +83,17 @@ pub(crate) async fn run(args: Args, connection: &Connection, out: &mut Output) -
     ensure!(!(out.json && is_formatted), "-f, -K and -D do not go with --json");
     let range = Range::new(&args.offset, args.group.is_some())?;
     let connected = connection.open().await?;
-    let printer = Printer::new(&args, is_formatted, &connected, out);
+    let decoder = Decoder::new(args.registry.connect(&connected.properties).await?);
+    let printer = Printer::new(&args, is_formatted, decoder, &connected, out);
+    let is_followed =
+        args.share_group.is_some() || (args.group.is_some() && args.partition.is_empty());
+    let topics = Topics::find(&args.topic, is_followed, &connected).await?;
     if let Some(group) = &args.share_group {
-        return share::run(group, &args, printer, &connected, out).await;
+        return share::run(group, &args, &topics, printer, &connected, out).await;
     }
     let stops = args.exit || range.until.is_some();
     let look_up = async || match stops || range.needs_logs() {
-        true => Logs::look_up(&connected, &args.topic, &args.partition).await,
+        true => Logs::look_up(&connected, &topics.names, &args.partition).await,
         false => Ok(Logs::default()),
     };
     // Before the first fetch, or a transaction that ends between the two would go unnoticed.
@@ -90,7 +102,7 @@ pub(crate) async fn run(args: Args, connection: &Connection, out: &mut Output) -
         Err(e) if matches!(e.kind(), ErrorKind::UnknownTopic | ErrorKind::UnknownPartition) => None,
         logs => Some(logs?),
     };
-    let choose = |builder| args.choose_partitions(builder).stop_at_end(stops);
+    let choose = |builder| args.choose_partitions(&topics, builder).stop_at_end(stops);
     let source = Source::open(&connected, args.group.as_deref(), choose).await?;
     let logs = match logs {
         Some(logs) => logs,
@@ -102,8 +114,11 @@ pub(crate) async fn run(args: Args, connection: &Connection, out: &mut Output) -
 }
 
 impl Args {
-    fn choose_partitions(&self, builder: ConsumerBuilder) -> ConsumerBuilder {
-        let topics = self.topic.iter().map(String::as_str);
+    fn choose_partitions(&self, topics: &Topics, builder: ConsumerBuilder) -> ConsumerBuilder {
+        if let Some(pattern) = &topics.pattern {
+            return builder.subscribe_pattern(pattern);
+        }
+        let topics = topics.names.iter().map(String::as_str);
         match (&self.group, &self.partition[..]) {
             (Some(_), []) => builder.subscribe(topics),
             (None, []) => builder.assign_topics(topics),
@@ -135,8 +150,9 @@ impl Reader {
                     }
                 }
                 Event::Records(records) => {
-                    let used = self.print_all(&records, out).await?;
+                    let (used, decoded) = self.print_all(&records, out).await?;
                     self.source.done(records, used)?;
+                    decoded?;
                 }
                 Event::End(_) => {
                     return Ok(self.logs.warn_of_open_transactions(self.source.consumer()).await?);
@@ -147,39 +163,60 @@ impl Reader {
         Ok(())
     }
 
-    /// Returns how many records it has dealt with.
-    async fn print_all(&mut self, records: &Records, out: &mut Output) -> Result<usize> {
-        let mut used = 0;
+    /// Returns how many records it has dealt with, and the fault of the next if that cannot be decoded.
+    async fn print_all(
+        &mut self,
+        records: &Records,
+        out: &mut Output,
+    ) -> Result<(usize, ottla::Result<()>)> {
+        let (mut used, mut outcome) = (0, Ok(()));
         for record in records {
             if self.left == 0 {
                 break;
             }
-            used += 1;
             if self.range.is_past_the_end(record.topic_partition(), record.offset()) {
                 self.source.consumer().seek(record.topic_partition(), SeekTo::End)?;
             } else {
-                self.printer.print(&record, out).await.context(CANNOT_WRITE)?;
+                match self.source.stop.unless_asked(self.printer.decoder.decode(record)).await {
+                    Some(Ok(decoded)) => {
+                        self.printer.print(&record, &decoded, out).await.context(CANNOT_WRITE)?
+                    }
+                    Some(Err(error)) => {
+                        outcome = Err(error);
+                        break;
+                    }
+                    None => break,
+                }
                 self.left -= 1;
             }
+            used += 1;
         }
         out.flush().context(CANNOT_WRITE)?;
-        Ok(used)
+        Ok((used, outcome))
     }
 }
 
 struct Printer {
+    decoder: Decoder,
     format: Format,
     style: Style,
     entries: Option<EntryPrinter>,
 }
 
 impl Printer {
-    fn new(args: &Args, is_formatted: bool, connected: &Connected, out: &Output) -> Self {
+    fn new(
+        args: &Args,
+        is_formatted: bool,
+        decoder: Decoder,
+        connected: &Connected,
+        out: &Output,
+    ) -> Self {
         let is_internal = args.topic.iter().any(|topic| topic == consumer_offsets::TOPIC);
         let decodes = is_internal && !(out.json || is_formatted || args.raw);
         let delimiter = args.delimiter.clone().unwrap_or(Escaped(b"\n".to_vec()));
         let plain = Format::plain(args.key_delimiter.as_ref(), &delimiter);
         Self {
+            decoder,
             format: args.format.clone().unwrap_or(plain),
             style: Style {
                 escape: (out.is_terminal || is_internal) && !args.raw,
@@ -192,14 +229,15 @@ impl Printer {
     async fn print(
         &mut self,
         record: &ConsumerRecord<'_>,
+        decoded: &Decoded,
         out: &mut Output,
     ) -> std::io::Result<()> {
         match &mut self.entries {
             Some(entries) if record.topic() == consumer_offsets::TOPIC => {
                 entries.print(&record.into(), out).await
             }
-            _ if out.json => out.json_line(&Consumed::new(record)),
-            _ => self.format.write(record, self.style, &mut out.writer),
+            _ if out.json => out.json_line(&Consumed::new(record, decoded)),
+            _ => self.format.write(record, decoded, self.style, &mut out.writer),
         }
     }
 }

@@ -10,7 +10,7 @@ use ottla::admin::{ConfigChange, ConfigResource};
 use ottla::share::{LockedRecord, ShareStream};
 use tokio::time::{Instant, sleep_until};
 
-use super::{Args, CANNOT_WRITE, Printer};
+use super::{Args, CANNOT_WRITE, Printer, Topics};
 use crate::connect::Connected;
 use crate::destination::READER_EXIT;
 use crate::output::{Output, is_closed_pipe, note};
@@ -25,11 +25,12 @@ const MAX_LOCKS: u64 = 2000;
 pub(super) async fn run(
     group: &str,
     args: &Args,
+    topics: &Topics,
     printer: Printer,
     connected: &Connected,
     out: &mut Output,
 ) -> Result<()> {
-    let records = join(group, args, connected).await?;
+    let records = join(group, args, topics, connected).await?;
     let handle = records.handle();
     let mut member = Member { records, printer, printed: Printed::default() };
     let read = member.read(args.count.unwrap_or(u64::MAX), out).await;
@@ -51,13 +52,22 @@ pub(super) async fn run(
     Ok(read.and(closed)?)
 }
 
-async fn join(group: &str, args: &Args, connected: &Connected) -> Result<ShareStream> {
+async fn join(
+    group: &str,
+    args: &Args,
+    topics: &Topics,
+    connected: &Connected,
+) -> Result<ShareStream> {
     ensure!(
         connected.properties.get("enable.auto.commit") != Some("false"),
         "enable.auto.commit=false does not go with --share-group, where even a record that is \
          not accepted uses up one of its deliveries"
     );
-    let mut builder = connected.client.share_consumer().group(group).subscribe(&args.topic);
+    let builder = connected.client.share_consumer().group(group);
+    let mut builder = match &topics.pattern {
+        Some(pattern) => builder.subscribe_pattern(pattern),
+        None => builder.subscribe(&topics.names),
+    };
     // A record that is fetched ahead and given back has used up a delivery too.
     if let Some(count) = args.count {
         builder =
@@ -102,7 +112,11 @@ impl Member {
                 // What waits for a slow reader is better left to other members.
                 next = self.records.next(), if !is_backed_up => match next {
                     Some(Ok(record)) => {
-                        self.printer.print(&record.as_record(), out).await?;
+                        match stop.unless_asked(self.printer.decoder.decode(record.as_record())).await {
+                            Some(Ok(decoded)) => self.printer.print(&record.as_record(), &decoded, out).await?,
+                            Some(Err(error)) => return Ok(Err(error)),
+                            None => break,
+                        }
                         self.printed.push(record, out);
                         left -= 1;
                     }

@@ -17,7 +17,7 @@ use crate::stop::Stop;
 pub(crate) struct Source {
     consumer: Consumer,
     commits: Option<Commits>,
-    stop: Stop,
+    pub(super) stop: Stop,
     /// Whether records were handed out and are not [`done`](Self::done).
     has_unfinished: bool,
 }

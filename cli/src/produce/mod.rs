@@ -1,14 +1,17 @@
 //! `ottla produce`.
 
+mod encode;
 mod json;
 mod lines;
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use ottla::Header;
 use ottla::producer::Producer;
-use ottla::{Header, Record};
+use ottla::serialize::TypedRecord;
 
+use self::encode::{Encoder, Part};
 use self::json::JsonSender;
 use self::lines::{Lines, read_stdin};
 use crate::connect::Connected;
@@ -58,6 +61,8 @@ pub(crate) struct Args {
     /// Keep a byte order mark, and the carriage return of CRLF
     #[arg(long)]
     raw: bool,
+    #[command(flatten)]
+    encoding: encode::Options,
 }
 
 /// Where and how to produce.
@@ -94,11 +99,12 @@ pub(crate) async fn run(args: Args, mut connected: Connected, out: &mut Output) 
         out.json || !(args.keep_partition || args.repartition || args.new_timestamps),
         "--keep-partition, --repartition and --new-timestamps need --json"
     );
+    let encoder = args.encoding.encoder(&args.target.topic, &connected.properties).await?;
     let producer = args.target.producer(&mut connected).await?;
     let largest = connected.properties.get("max.request.size").and_then(|it| it.parse().ok());
     // In JSON, one byte can take six.
     let limit = largest.unwrap_or(1_usize << 20).saturating_mul(8);
-    let fed = feed(&args, &producer, out.json, limit).await;
+    let fed = feed(&args, &producer, &encoder, out.json, limit).await;
     let closed = producer.close().await;
     let written = producer.metrics().records_written();
     if let Err(error) = fed.and(closed.map_err(Into::into)) {
@@ -111,14 +117,21 @@ pub(crate) async fn run(args: Args, mut connected: Connected, out: &mut Output) 
 }
 
 /// Ends early, with no error of its own, once a record has failed.
-async fn feed(args: &Args, producer: &Producer, json: bool, limit: usize) -> Result<()> {
+async fn feed(
+    args: &Args,
+    producer: &Producer,
+    encoder: &Encoder,
+    json: bool,
+    limit: usize,
+) -> Result<()> {
     let stop = Stop::on_signal()?;
     let (mut chunks, mut lines) = (read_stdin(args.raw), Lines::new(&args.delimiter.0, args.raw));
     let headers = Vec::from_iter(args.header.iter().map(|text| match text.split_once('=') {
         Some((name, value)) => Header::new(name, Some(value.as_bytes())),
         None => Header::new(text, None),
     }));
-    let mut json_sender = JsonSender { args, producer, headers: &headers, keeps_timestamps: false };
+    let mut json_sender =
+        JsonSender { args, producer, encoder, headers: &headers, keeps_timestamps: false };
     let (mut left, mut stopped) = (args.count.unwrap_or(u64::MAX), None);
     while left > 0 && producer.metrics().records_failed() == 0 {
         let chunk = match tokio::time::timeout(CHECK_INTERVAL, chunks.recv()).await {
@@ -140,7 +153,9 @@ async fn feed(args: &Args, producer: &Producer, json: bool, limit: usize) -> Res
             && let Some((number, line)) = lines.next(chunk.is_none())
         {
             let sent = match json {
-                false if !line.is_empty() => send_text(args, producer, &headers, line).await,
+                false if !line.is_empty() => {
+                    send_text(args, producer, encoder, &headers, line).await
+                }
                 true if !line.trim_ascii().is_empty() => json_sender.send(line).await,
                 _ => continue,
             };
@@ -155,18 +170,23 @@ async fn feed(args: &Args, producer: &Producer, json: bool, limit: usize) -> Res
 }
 
 impl Args {
-    fn record<'a>(&'a self, key: Option<&'a [u8]>, value: Option<&'a [u8]>) -> Record<'a> {
+    fn record<'a>(
+        &'a self,
+        encoder: &'a Encoder,
+        key: Option<&'a [u8]>,
+        value: Option<&'a [u8]>,
+    ) -> TypedRecord<'a, Part, Part> {
         let stays = |bytes: &&[u8]| !(self.null && bytes.is_empty());
-        let record = Record::to(&self.target.topic)
-            .nullable_key(key.filter(stays).or(self.key.as_deref().map(str::as_bytes)))
-            .nullable_value(value.filter(stays));
-        self.partition.into_iter().fold(record, Record::partition)
+        let key = key.filter(stays).or(self.key.as_deref().map(str::as_bytes));
+        let record = encoder.topic.record(key, value.filter(stays));
+        self.partition.into_iter().fold(record, TypedRecord::partition)
     }
 }
 
 async fn send_text(
     args: &Args,
     producer: &Producer,
+    encoder: &Encoder,
     headers: &[Header<'_>],
     line: &[u8],
 ) -> Result<()> {
@@ -175,6 +195,8 @@ async fn send_text(
         Some((Some(&line[..at]), &line[at + delimiter.len()..]))
     });
     let (key, value) = split.unwrap_or((None, line));
-    producer.send(args.record(key, Some(value)).headers(headers.iter().copied())).await?;
+    producer
+        .send_typed(args.record(encoder, key, Some(value)).headers(headers.iter().copied()))
+        .await?;
     Ok(())
 }

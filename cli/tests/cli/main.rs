@@ -15,6 +15,7 @@ mod kafka;
 mod monitor;
 mod ranges;
 mod records;
+mod schemas;
 #[cfg(target_os = "linux")]
 mod share_consume;
 mod share_groups;

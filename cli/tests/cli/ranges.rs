@@ -47,6 +47,24 @@ async fn auto_offset_reset_is_obeyed_and_a_group_id_is_not(brokers: Brokers) {
     assert_eq!(ottla.json(&format!("{perf} {of_an_application}")).await[0]["records"], 2);
 }
 
+async fn a_pattern_reads_the_topics_whose_whole_names_match(brokers: Brokers) {
+    let (cluster, _, ottla) = brokers.start(1).await;
+    for topic in ["eu.orders", "us.orders", "eu.orders.old"] {
+        cluster.create_topic(topic, 1).await;
+        cluster.append(topic, 0, &[topic]).await;
+    }
+    cluster.append("t", 0, &["t"]).await;
+    for options in ["", " -G g", " -o -1", " -G h -p 0"] {
+        let printed =
+            ottla.text(&format!("consume -t ^.*orders -t t -t ^eu.orders -e{options}")).await;
+        let mut lines = Vec::from_iter(printed.lines());
+        lines.sort_unstable();
+        assert_eq!(lines, ["eu.orders", "t", "us.orders"], "{options}");
+    }
+    ottla.fails("consume -t ^eu", b"", "a prefix ends in .*").await;
+    ottla.fails("consume -t ^a)|(b", b"", "is not valid").await;
+}
+
 async fn an_open_transaction_that_holds_records_back_is_named(brokers: Brokers) {
     let (cluster, client, ottla) = brokers.start(1).await;
     cluster.append("t", 0, &["a"]).await;
@@ -82,6 +100,7 @@ async fn a_partition_that_is_added_later_is_read_whole() {
 }
 
 ottla_testkit::on_both!(
+    a_pattern_reads_the_topics_whose_whole_names_match,
     offsets_and_times_bound_what_is_read,
     auto_offset_reset_is_obeyed_and_a_group_id_is_not,
     an_open_transaction_that_holds_records_back_is_named,

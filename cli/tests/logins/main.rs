@@ -12,6 +12,7 @@ mod keycloak;
 mod msk;
 mod oidc;
 mod rig;
+mod schema_registry;
 #[allow(dead_code, reason = "most of it serves the other tests of the binary")]
 #[path = "../cli/support.rs"]
 mod support;

@@ -250,10 +250,9 @@ impl Error {
         self.edit(|e| e.kind = kind)
     }
 
-    pub(crate) fn with_source(
-        self,
-        source: impl std::error::Error + Send + Sync + 'static,
-    ) -> Self {
+    /// Gives it a cause, which its text shows and [`find_cause`](Self::find_cause) finds.
+    #[must_use]
+    pub fn with_source(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
         self.edit(|e| e.source = Some(Source::Foreign(Arc::new(source))))
     }
 

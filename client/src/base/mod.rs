@@ -18,6 +18,7 @@ pub(crate) mod rates;
 pub(crate) mod record;
 pub(crate) mod runtime;
 pub(crate) mod settings;
+pub(crate) mod stall;
 pub(crate) mod text;
 pub(crate) mod wall_clock;
 pub(crate) mod watch;

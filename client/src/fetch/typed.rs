@@ -4,7 +4,8 @@ use std::fmt;
 
 use super::record::{ConsumerRecord, OwnedRecord};
 use crate::base::error::{BoxError, Error, ErrorKind};
-use crate::serialize::{Deserializer, TypedTopic};
+use crate::base::stall::Stall;
+use crate::serialize::{Deserializer, Incoming, NotReady, TypedTopic};
 
 impl<'a> ConsumerRecord<'a> {
     /// The key and the value, in the formats of `topic`. Its name is not checked, so one
@@ -30,10 +31,56 @@ impl<'a> ConsumerRecord<'a> {
         &self,
         topic: &TypedTopic<K, V>,
     ) -> Result<(K::Output<'a>, V::Output<'a>), DeserializeError> {
-        let key = topic.key.deserialize(self.topic(), self.key());
-        let key = key.map_err(|cause| DeserializeError::new(*self, "key", cause))?;
-        let value = topic.value.deserialize(self.topic(), self.value());
-        Ok((key, value.map_err(|cause| DeserializeError::new(*self, "value", cause))?))
+        const {
+            assert!(
+                !K::MAY_WAIT && !V::MAY_WAIT,
+                "this format may wait for a schema: call record.deserialize_async(&topic).await"
+            );
+        }
+        self.read(topic).map_err(|(part, cause)| DeserializeError::new(*self, part, cause))
+    }
+
+    /// Like [`deserialize`](Self::deserialize), also for formats that may have to fetch a schema. It
+    /// waits only for a schema that is new to this process.
+    ///
+    /// **An error always means that the record is bad.** While a schema registry is down or refuses
+    /// our login, this waits without a limit, and the format logs the cause. A share consumer keeps
+    /// its locks meanwhile. Dropping the future is harmless.
+    #[inline]
+    pub async fn deserialize_async<K: Deserializer, V: Deserializer>(
+        &self,
+        topic: &TypedTopic<K, V>,
+    ) -> Result<(K::Output<'a>, V::Output<'a>), DeserializeError> {
+        let mut stall = None;
+        loop {
+            let (part, cause) = match self.read(topic) {
+                Ok(read) => return Ok(read),
+                Err(failure) => failure,
+            };
+            let Some(not_ready) = NotReady::of(&cause) else {
+                return Err(DeserializeError::new(*self, part, cause));
+            };
+            stall.get_or_insert_with(Stall::begin);
+            if let Err(error) = not_ready.wait().await
+                && error.is_fatal()
+            {
+                // Any result would let the record be skipped.
+                tracing::error!(%error, "a record waits for a format that will never be ready");
+                std::future::pending::<()>().await;
+            }
+        }
+    }
+
+    #[inline]
+    fn read<K: Deserializer, V: Deserializer>(
+        &self,
+        formats: &TypedTopic<K, V>,
+    ) -> Result<(K::Output<'a>, V::Output<'a>), (&'static str, BoxError)> {
+        let (topic, headers) = (self.topic(), self.headers().0);
+        let from = Incoming { topic, is_key: true, bytes: self.key(), headers };
+        let key = formats.key.deserialize_in(&from).map_err(|cause| ("key", cause))?;
+        let from = Incoming { is_key: false, bytes: self.value(), ..from };
+        Ok((key, formats.value.deserialize_in(&from).map_err(|cause| ("value", cause))?))
     }
 }
 
@@ -45,6 +92,15 @@ impl OwnedRecord {
         topic: &TypedTopic<K, V>,
     ) -> Result<(K::Output<'_>, V::Output<'_>), DeserializeError> {
         self.as_record().deserialize(topic)
+    }
+
+    /// See [`ConsumerRecord::deserialize_async`]. Dropping the future is harmless.
+    #[inline]
+    pub async fn deserialize_async<K: Deserializer, V: Deserializer>(
+        &self,
+        topic: &TypedTopic<K, V>,
+    ) -> Result<(K::Output<'_>, V::Output<'_>), DeserializeError> {
+        self.as_record().deserialize_async(topic).await
     }
 }
 
@@ -70,6 +126,11 @@ impl DeserializeError {
     /// The record, with its partition, offset, headers and raw bytes.
     pub fn record(&self) -> &OwnedRecord {
         &self.record
+    }
+
+    /// The nearest cause of type `E`, such as the format's own error.
+    pub fn find_cause<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        self.error.find_cause()
     }
 }
 

@@ -1,11 +1,13 @@
-//! One HTTP request on a connection of its own, for a login that fetches its credentials.
+//! One HTTP request on a connection of its own, for a login or a schema registry.
 
 use std::fmt;
+use std::iter::successors;
 use std::pin::pin;
 use std::sync::Arc;
 
-use http_body_util::{BodyExt, Limited};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue, USER_AGENT};
+use hyper::http::request::Builder;
 use hyper::{Method, Request, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -22,7 +24,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b
 
 /// It displays without its query, which may hold a secret.
 #[derive(Clone)]
-pub(super) struct Endpoint {
+pub(crate) struct Endpoint {
     uri: Uri,
     tls: Option<Arc<Encryptor>>,
     ca_setting: &'static str,
@@ -30,7 +32,7 @@ pub(super) struct Endpoint {
 
 impl Endpoint {
     /// `name` is that of the URL's setting, and `ca_setting` says where `tls` comes from.
-    pub(super) fn new(name: &str, url: &str, tls: Tls, ca_setting: &'static str) -> Result<Self> {
+    pub(crate) fn new(name: &str, url: &str, tls: Tls, ca_setting: &'static str) -> Result<Self> {
         let is_plain = |uri: &Uri| {
             // A port that is out of range parses as none, which would mean the usual one.
             let is_host_and_port = uri.authority().is_some_and(|it| {
@@ -45,19 +47,19 @@ impl Endpoint {
         Ok(Self { uri, tls, ca_setting })
     }
 
-    pub(super) fn host(&self) -> &str {
+    pub(crate) fn host(&self) -> &str {
         self.uri.host().unwrap_or_default().trim_matches(['[', ']'])
     }
 
     /// Whether requests cross a network unencrypted.
-    pub(super) fn is_in_the_clear(&self) -> bool {
+    pub(crate) fn is_in_the_clear(&self) -> bool {
         let is_loopback = self.host().parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
         self.tls.is_none() && !is_loopback && self.host() != "localhost"
     }
 
     /// Posts a form, or with none gets, and asks for the media type `accept`. The caller sets the
     /// deadline. No redirect is followed.
-    pub(super) async fn call(
+    pub(crate) async fn call(
         &self,
         runtime: &Runtime,
         accept: &str,
@@ -65,10 +67,49 @@ impl Endpoint {
         form: &[(&str, &str)],
     ) -> Result<(StatusCode, String), BoxError> {
         let request = self.request(accept, authorization, form).map_err(LoginRefused::new)?;
-        let socket = self.connect(runtime).await?;
-        exchange(socket, request)
-            .await
-            .map_err(|cause| format!("{self} gave no reply: {cause}").into())
+        self.send(runtime, &TcpConnector, request, MAX_REPLY).await
+    }
+
+    /// A fault that no retry cures is a [`LoginRefused`].
+    pub(crate) async fn send(
+        &self,
+        runtime: &Runtime,
+        connector: &dyn Connector,
+        request: Request<String>,
+        max_reply: usize,
+    ) -> Result<(StatusCode, String), BoxError> {
+        let socket = self.connect(runtime, connector).await?;
+        exchange(socket, request, max_reply).await.map_err(|cause| {
+            // TLS 1.3 refuses a client's certificate only after the handshake.
+            let mut causes = successors(Some(&*cause as &dyn std::error::Error), |it| it.source());
+            match causes.find_map(|it| explain_for(self, self.ca_setting, it.downcast_ref()?)) {
+                Some(refusal) => LoginRefused::new(refusal).into(),
+                None if cause.is::<LengthLimitError>() => TooLong(max_reply).into(),
+                None => format!("{self} gave no reply: {cause}").into(),
+            }
+        })
+    }
+
+    /// A request to the URL, with `more` after its path.
+    pub(crate) fn request_to(
+        &self,
+        more: &str,
+        authorization: Option<&str>,
+    ) -> Result<Builder, BoxError> {
+        let target = match more {
+            "" => self.uri.path_and_query().map_or("/", |it| it.as_str()).to_owned(),
+            more => format!("{}{more}", self.uri.path().trim_end_matches('/')),
+        };
+        let mut request = Request::builder()
+            .uri(target)
+            .header(HOST, self.uri.authority().map_or("", |it| it.as_str()))
+            .header(USER_AGENT, concat!("ottla/", env!("CARGO_PKG_VERSION")));
+        if let Some(authorization) = authorization {
+            let mut value = HeaderValue::from_str(authorization)?;
+            value.set_sensitive(true);
+            request = request.header(AUTHORIZATION, value);
+        }
+        Ok(request)
     }
 
     fn request(
@@ -77,26 +118,22 @@ impl Endpoint {
         authorization: Option<&str>,
         form: &[(&str, &str)],
     ) -> Result<Request<String>, BoxError> {
-        let mut request = Request::builder()
-            .uri(self.uri.path_and_query().map_or("/", |it| it.as_str()))
-            .header(HOST, self.uri.authority().map_or("", |it| it.as_str()))
-            .header(USER_AGENT, concat!("ottla/", env!("CARGO_PKG_VERSION")));
+        let mut request = self.request_to("", authorization)?;
         if !form.is_empty() {
             request = request.method(Method::POST);
             request = request.header(CONTENT_TYPE, "application/x-www-form-urlencoded");
         }
-        if let Some(authorization) = authorization {
-            let mut value = HeaderValue::from_str(authorization)?;
-            value.set_sensitive(true);
-            request = request.header(AUTHORIZATION, value);
-        }
         Ok(request.header(ACCEPT, accept).body(query(form))?)
     }
 
-    async fn connect(&self, runtime: &Runtime) -> Result<Box<dyn Socket>, BoxError> {
+    async fn connect(
+        &self,
+        runtime: &Runtime,
+        connector: &dyn Connector,
+    ) -> Result<Box<dyn Socket>, BoxError> {
         let port = self.uri.port_u16().unwrap_or(if self.tls.is_some() { 443 } else { 80 });
         let connect = async {
-            let socket = TcpConnector.connect(self.host(), port).await?;
+            let socket = connector.connect(self.host(), port).await?;
             let Some(tls) = &self.tls else { return Ok(socket) };
             tls.wrap(runtime, self.host(), socket).await
         };
@@ -110,12 +147,13 @@ impl Endpoint {
 async fn exchange(
     socket: Box<dyn Socket>,
     request: Request<String>,
+    max_reply: usize,
 ) -> Result<(StatusCode, String), BoxError> {
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
     let mut reply = pin!(async {
         let (head, body) = sender.send_request(request).await?.into_parts();
-        let body = Limited::new(body, MAX_REPLY).collect().await?.to_bytes();
+        let body = Limited::new(body, max_reply).collect().await?.to_bytes();
         Ok((head.status, String::from_utf8_lossy(&body).into_owned()))
     });
     tokio::select! {
@@ -126,7 +164,7 @@ async fn exchange(
 }
 
 /// The error for a status other than 200. It is final unless the status may pass.
-pub(super) fn failure(endpoint: &Endpoint, status: StatusCode, why: &str) -> BoxError {
+pub(crate) fn failure(endpoint: &Endpoint, status: StatusCode, why: &str) -> BoxError {
     let colon = if why.is_empty() { "" } else { ": " };
     let text = format!("{endpoint} answered {status}{colon}{why:.300}");
     match status.as_u16() {
@@ -135,13 +173,25 @@ pub(super) fn failure(endpoint: &Endpoint, status: StatusCode, why: &str) -> Box
     }
 }
 
-pub(super) fn encode(text: &str) -> impl fmt::Display {
+pub(crate) fn encode(text: &str) -> impl fmt::Display {
     utf8_percent_encode(text, RESERVED)
 }
 
-pub(super) fn query(pairs: &[(&str, &str)]) -> String {
+pub(crate) fn query(pairs: &[(&str, &str)]) -> String {
     Vec::from_iter(pairs.iter().map(|(name, value)| format!("{name}={}", encode(value)))).join("&")
 }
+
+/// A reply that is over this many bytes.
+#[derive(Debug)]
+pub(crate) struct TooLong(usize);
+
+impl fmt::Display for TooLong {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the reply is over the length limit of {} bytes", self.0)
+    }
+}
+
+impl std::error::Error for TooLong {}
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

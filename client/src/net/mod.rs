@@ -3,18 +3,20 @@
 //! A [`Connector`] opens a socket, and `connection` takes it through `tls`, versions, `sasl` and a
 //! check of the cluster's `identity`. A [`Pool`] keeps one [`Connection`] a broker for one kind of
 //! traffic. Busy connections move to I/O `threads`, and their `tcp` sockets follow. `low_water`
-//! lets a socket sleep through the pieces of a reply. `http` serves logins that fetch credentials.
+//! lets a socket sleep through the pieces of a reply. `http` serves logins and a schema registry.
 
 mod connection;
-mod connector;
+pub(crate) mod connector;
 mod context;
 #[cfg(any(feature = "aws", feature = "oidc"))]
-mod http;
+pub(crate) mod http;
 mod identity;
 mod low_water;
 mod pool;
 pub(crate) mod sasl;
 mod security;
+#[cfg(feature = "http")]
+pub(crate) mod service;
 pub(crate) mod stats;
 mod tcp;
 mod threads;

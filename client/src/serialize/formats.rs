@@ -1,6 +1,6 @@
 //! The formats that the Java client has too.
 
-use super::{Deserializer, Serialized, Serializer};
+use super::{Deserializer, Incoming, Outgoing, Serialized, Serializer};
 use crate::base::error::BoxError;
 
 /// Declares a format with no settings, from how it writes an input and how it reads bytes.
@@ -146,10 +146,21 @@ impl<F: Serializer> Serializer for Nullable<F> {
     ) -> Result<Serialized<'a>, BoxError> {
         input.map_or(Ok(Serialized::Null), |input| self.0.serialize(topic, input, buffer))
     }
+
+    #[inline]
+    fn serialize_in<'a>(
+        &self,
+        input: Self::Input<'a>,
+        out: &mut Outgoing<'_>,
+    ) -> Result<Serialized<'a>, BoxError> {
+        input.map_or(Ok(Serialized::Null), |input| self.0.serialize_in(input, out))
+    }
 }
 
 impl<F: Deserializer> Deserializer for Nullable<F> {
     type Output<'a> = Option<F::Output<'a>>;
+
+    const MAY_WAIT: bool = F::MAY_WAIT;
 
     #[inline]
     fn deserialize<'a>(
@@ -158,6 +169,11 @@ impl<F: Deserializer> Deserializer for Nullable<F> {
         bytes: Option<&'a [u8]>,
     ) -> Result<Self::Output<'a>, BoxError> {
         bytes.map(|bytes| self.0.deserialize(topic, Some(bytes))).transpose()
+    }
+
+    #[inline]
+    fn deserialize_in<'a>(&self, from: &Incoming<'a>) -> Result<Self::Output<'a>, BoxError> {
+        from.bytes.map(|_| self.0.deserialize_in(from)).transpose()
     }
 }
 

@@ -13,19 +13,24 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The built-in formats write the same bytes as the Java client's serializers.
+//! The built-in formats write the same bytes as the Java client's serializers. Those of a schema
+//! registry are in the crate `ottla-schema`.
 
+mod context;
 mod formats;
 #[cfg(feature = "serde")]
 mod json;
+mod not_ready;
 mod topic;
 
+pub use context::{Incoming, Outgoing};
 pub use formats::{
     Bool, F32, F64, I8, I16, I32, I64, Null, Nullable, Raw, U8, U16, U32, U64, Utf8, Uuid,
 };
 #[cfg(feature = "serde")]
 pub use json::Json;
-pub(crate) use topic::Scratch;
+pub use not_ready::NotReady;
+pub(crate) use topic::{Failure, Scratch, Written};
 pub use topic::{TypedRecord, TypedTopic};
 
 use crate::base::error::BoxError;
@@ -65,6 +70,17 @@ pub trait Serializer {
         input: Self::Input<'a>,
         buffer: &mut Vec<u8>,
     ) -> Result<Serialized<'a>, BoxError>;
+
+    /// What the producer calls. Override it to tell keys from values, or to write a header. A format
+    /// that wraps another overrides it to call the other's.
+    #[inline]
+    fn serialize_in<'a>(
+        &self,
+        input: Self::Input<'a>,
+        out: &mut Outgoing<'_>,
+    ) -> Result<Serialized<'a>, BoxError> {
+        self.serialize(out.topic, input, out.buffer)
+    }
 }
 
 /// Where a [`Serializer`] has left the bytes.
@@ -114,10 +130,22 @@ pub trait Deserializer {
     /// What the caller gets. It may borrow from the record.
     type Output<'a>;
 
+    /// Whether it can give [`NotReady`]. Then only
+    /// [`deserialize_async`](crate::consumer::ConsumerRecord::deserialize_async) builds with it, so that
+    /// no program takes a wait for a bad record.
+    const MAY_WAIT: bool = false;
+
     /// Reads `bytes`, which is `None` for a null. Any program may have written them.
     fn deserialize<'a>(
         &self,
         topic: &str,
         bytes: Option<&'a [u8]>,
     ) -> Result<Self::Output<'a>, BoxError>;
+
+    /// What a record calls. Override it to tell keys from values, or to read headers. A format that
+    /// wraps another overrides it to call the other's.
+    #[inline]
+    fn deserialize_in<'a>(&self, from: &Incoming<'a>) -> Result<Self::Output<'a>, BoxError> {
+        self.deserialize(from.topic, from.bytes)
+    }
 }

@@ -1,11 +1,12 @@
 //! A topic with its formats, and the records that it makes.
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Serialized, Serializer};
-use crate::base::error::{Error, ErrorKind, Result};
+use super::{NotReady, Outgoing, Serialized, Serializer};
+use crate::base::error::{BoxError, Error, ErrorKind, Result};
 use crate::base::header::Header;
 use crate::base::record::{IntoBytes, Record};
 
@@ -123,44 +124,96 @@ impl<'a, K: Serializer, V: Serializer> TypedRecord<'a, K, V> {
         self.topic.partitioner.as_ref()?.choose(self.key, self.value, partitions)
     }
 
+    /// Serializes the key and the value.
     #[inline]
-    pub(crate) fn serialize<'b>(self, scratch: &'b mut Scratch) -> Result<Record<'b>>
+    pub(crate) fn write(&self, scratch: &mut Scratch) -> Result<[Written<'a>; 2], Failure> {
+        let (topic, [key, value]) = (self.topic, &mut scratch.0);
+        let key = write(&topic.key, &topic.name, true, self.key, key)?;
+        Ok([key, write(&topic.value, &topic.name, false, self.value, value)?])
+    }
+
+    #[inline]
+    pub(crate) fn finish<'b>(self, written: [Written<'a>; 2], scratch: &'b Scratch) -> Record<'b>
     where
         'a: 'b,
     {
-        let Self { topic, key, value, rest } = self;
-        let [key_buffer, value_buffer] = &mut scratch.0;
-        let key = write(&topic.key, &topic.name, "key", key, key_buffer)?;
-        let value = write(&topic.value, &topic.name, "value", value, value_buffer)?;
-        Ok(Record::nullable_key(rest, key).nullable_value(value))
+        let (mut record, [key, value]): (Record<'b>, _) = (self.rest, written);
+        record.key = key.finish(&scratch.0[0], &mut record).map(Cow::Borrowed);
+        record.value = value.finish(&scratch.0[1], &mut record).map(Cow::Borrowed);
+        record
     }
 }
 
+/// What a format has made of a key or a value.
+pub(crate) struct Written<'a> {
+    bytes: Serialized<'a>,
+    header: Option<(&'static str, bool)>,
+}
+
+pub(crate) enum Failure {
+    NotReady(NotReady),
+    Refused(Error),
+}
+
 #[inline]
-fn write<'a: 'b, 'b, S: Serializer>(
+fn write<'a, S: Serializer>(
     format: &S,
     topic: &Arc<str>,
-    part: &str,
+    is_key: bool,
     input: S::Input<'a>,
-    buffer: &'b mut Vec<u8>,
-) -> Result<Option<&'b [u8]>> {
-    match format.serialize(topic, input, buffer) {
-        Ok(Serialized::InBuffer) => Ok(Some(buffer)),
-        Ok(Serialized::Borrowed(bytes)) => Ok(Some(bytes)),
-        Ok(Serialized::Null) => Ok(None),
-        Err(cause) => {
-            let error =
-                Error::new(ErrorKind::Serialization, format!("cannot serialize the {part}"));
-            Err(error.with_boxed_source(cause).with_topic(topic.clone()))
+    Buffers { bytes, header_value }: &mut Buffers,
+) -> Result<Written<'a>, Failure> {
+    bytes.clear();
+    let mut out = Outgoing { topic, is_key, buffer: bytes, header_value, header: None };
+    match format.serialize_in(input, &mut out) {
+        Ok(bytes) => Ok(Written { bytes, header: out.header }),
+        Err(cause) => Err(Failure::new(cause, topic, is_key)),
+    }
+}
+
+impl<'a> Written<'a> {
+    #[inline]
+    fn finish(self, buffers: &'a Buffers, record: &mut Record<'a>) -> Option<&'a [u8]> {
+        if let Some((key, is_set)) = self.header {
+            if !record.headers.is_empty() {
+                record.headers.remove(key.as_bytes());
+            }
+            if is_set {
+                record.headers.push(key.as_bytes(), Some(Cow::Borrowed(&buffers.header_value)));
+            }
+        }
+        match self.bytes {
+            Serialized::InBuffer => Some(&buffers.bytes),
+            Serialized::Borrowed(bytes) => Some(bytes),
+            Serialized::Null => None,
         }
     }
 }
 
-/// Empty buffers for a key and a value, on loan from the thread.
-pub(crate) struct Scratch([Vec<u8>; 2]);
+impl Failure {
+    #[cold]
+    fn new(cause: BoxError, topic: &Arc<str>, is_key: bool) -> Self {
+        if let Some(not_ready) = NotReady::of(&cause) {
+            return Self::NotReady(not_ready);
+        }
+        let part = if is_key { "key" } else { "value" };
+        let error = Error::new(ErrorKind::Serialization, format!("cannot serialize the {part}"));
+        Self::Refused(error.with_boxed_source(cause).with_topic(topic.clone()))
+    }
+}
+
+/// Buffers for a key and a value, on loan from the thread.
+pub(crate) struct Scratch([Buffers; 2]);
+
+#[derive(Default)]
+struct Buffers {
+    bytes: Vec<u8>,
+    header_value: Vec<u8>,
+}
 
 thread_local! {
-    static SCRATCH: Cell<[Vec<u8>; 2]> = const { Cell::new([Vec::new(), Vec::new()]) };
+    static SCRATCH: Cell<[Buffers; 2]> =
+        const { Cell::new([const { Buffers { bytes: Vec::new(), header_value: Vec::new() } }; 2]) };
 }
 
 impl Scratch {
@@ -173,8 +226,10 @@ impl Scratch {
 impl Drop for Scratch {
     #[inline]
     fn drop(&mut self) {
-        if self.0.iter().all(|buffer| buffer.capacity() <= MAX_KEPT_SCRATCH) {
-            self.0.iter_mut().for_each(Vec::clear);
+        let is_small = |it: &Buffers| {
+            (it.bytes.capacity().max(it.header_value.capacity())) <= MAX_KEPT_SCRATCH
+        };
+        if self.0.iter().all(is_small) {
             let _ = SCRATCH.try_with(|kept| kept.set(std::mem::take(&mut self.0)));
         }
     }

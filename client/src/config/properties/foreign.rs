@@ -117,10 +117,11 @@ const RULES: &[Rule] = &[
         Ignored("records hold bytes; for typed keys and values, see ottla::serialize::TypedTopic"),
     ),
     rule(
-        "schema.registry.* basic.auth.* bearer.auth.* auto.register.schemas use.latest.version
-         specific.avro.reader key.subject.name.strategy value.subject.name.strategy",
+        "schema.registry.* basic.auth.* bearer.auth.* specific.avro.* specific.protobuf.*
+         json.key.type json.value.type avro.use.logical.type.converters latest.compatibility.strict
+         http.connect.timeout.ms key.schema.id.deserializer value.schema.id.deserializer",
         &[],
-        Ignored("it is for a schema registry's client"),
+        Ignored("it is for a part of Confluent's serializers that ottla-schema does not have"),
     ),
     rule(
         "client.dns.lookup broker.address.ttl broker.address.family",

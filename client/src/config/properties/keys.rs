@@ -159,6 +159,43 @@ pub(super) const KEYS: &[Key] = &[
     key("client.rack", Text, &[]),
     key("share.acknowledgement.mode", Choice(&[&["implicit"], &["explicit"]]), &[]),
     key("share.acquire.mode", Choice(&[&["batch_optimized"], &["record_limit"]]), &[]),
+    // A schema registry. Its `schema.registry.ssl.*` keys are those of TLS above.
+    key("schema.registry.url", Url, &[]),
+    key(
+        "basic.auth.credentials.source",
+        Choice(&[&["USER_INFO"], &["URL"], &["SASL_INHERIT"]]),
+        &["schema.registry.basic.auth.credentials.source"],
+    ),
+    key("basic.auth.user.info", Password, &["schema.registry.basic.auth.user.info"]),
+    key(
+        "bearer.auth.credentials.source",
+        Choice(BEARER_SOURCES),
+        &["schema.registry.bearer.auth.credentials.source"],
+    ),
+    key("bearer.auth.token", Password, &["schema.registry.bearer.auth.token"]),
+    key(
+        "bearer.auth.issuer.endpoint.url",
+        Url,
+        &["schema.registry.bearer.auth.issuer.endpoint.url"],
+    ),
+    key("bearer.auth.client.id", Text, &["schema.registry.bearer.auth.client.id"]),
+    key("bearer.auth.client.secret", Password, &["schema.registry.bearer.auth.client.secret"]),
+    key("bearer.auth.scope", Text, &["schema.registry.bearer.auth.scope"]),
+    key("bearer.auth.logical.cluster", Text, &["schema.registry.bearer.auth.logical.cluster"]),
+    key("bearer.auth.identity.pool.id", Text, &["schema.registry.bearer.auth.identity.pool.id"]),
+    key("auto.register.schemas", Bool, &[]),
+    key("use.latest.version", Bool, &[]),
+    key("normalize.schemas", Bool, &[]),
+    key("key.subject.name.strategy", Class(SUBJECT_STRATEGIES), &[]),
+    key("value.subject.name.strategy", Class(SUBJECT_STRATEGIES), &[]),
+    key("key.schema.id.serializer", Class(ID_SERIALIZERS), &[]),
+    key("value.schema.id.serializer", Class(ID_SERIALIZERS), &[]),
+    key("json.fail.invalid.schema", Bool, &[]),
+    key("schema.registry.max.schemas.per.subject", Count, &["max.schemas.per.subject"]),
+    key("schema.registry.http.read.timeout.ms", Millis, &["http.read.timeout.ms"]),
+    key("schema.registry.max.retries", Count, &["max.retries"]),
+    key("schema.registry.retries.wait.ms", Millis, &["retries.wait.ms"]),
+    key("schema.registry.retries.max.wait.ms", Millis, &["retries.max.wait.ms"]),
 ];
 
 /// Each choice's spellings, the main one first.
@@ -184,6 +221,11 @@ const RETRIEVERS: Spellings = &[
 ];
 const GRANTS: Spellings =
     &[&["client_credentials"], &["urn:ietf:params:oauth:grant-type:jwt-bearer"]];
+const BEARER_SOURCES: Spellings =
+    &[&["STATIC_TOKEN"], &["OAUTHBEARER"], &["SASL_OAUTHBEARER_INHERIT"]];
+const SUBJECT_STRATEGIES: Spellings =
+    &[&["TopicNameStrategy"], &["RecordNameStrategy"], &["TopicRecordNameStrategy"]];
+const ID_SERIALIZERS: Spellings = &[&["PrefixSchemaIdSerializer"], &["HeaderSchemaIdSerializer"]];
 const ACKS: Spellings = &[&["all", "-1"], &["1"], &["0"]];
 const CODECS: Spellings = &[&["none"], &["gzip"], &["snappy"], &["lz4"], &["zstd"]];
 const JAVA_PARTITIONERS: Spellings = &[

@@ -62,6 +62,19 @@ pub struct Properties {
     values: BTreeMap<&'static str, String>,
     refusals: Refusals,
     warnings: Vec<String>,
+    /// The keys of TLS that came after [`REGISTRY`].
+    registry_tls: Option<Box<Self>>,
+}
+
+const REGISTRY: &str = "schema.registry.";
+
+/// `ssl.x` for `schema.registry.ssl.x`, if a client knows that key.
+fn of_registry_tls(name: &str) -> Option<&str> {
+    let (start, rest) = name.trim().split_at_checked(REGISTRY.len())?;
+    let key = rest.to_ascii_lowercase();
+    let is_known = keys::find(&key).is_some() || foreign::judge(&key, "").is_some();
+    (start.eq_ignore_ascii_case(REGISTRY) && Part::of(&key) == Some(Part::Tls) && is_known)
+        .then_some(rest)
 }
 
 impl Properties {
@@ -116,11 +129,17 @@ impl Properties {
         self.values.extend(later.values);
         self.refusals.merge(&later.refusals);
         self.warnings.extend(later.warnings);
+        if let Some(later) = later.registry_tls {
+            self.registry_tls.get_or_insert_default().merge(*later);
+        }
     }
 
     /// The value of a key, asked for by any of its names, in the spelling and unit of its main name:
     /// after `request.required.acks=-1`, `get("acks")` is `all`. It is `None` if the key is not set.
     pub fn get(&self, key: &str) -> Option<&str> {
+        if let Some(key) = of_registry_tls(key) {
+            return self.registry_tls.as_ref()?.get(key);
+        }
         let value = self.values.get(keys::find(key)?.name)?;
         Some(value.as_str()).filter(|value| !value.is_empty())
     }
@@ -130,7 +149,8 @@ impl Properties {
     /// A builder that is given the settings logs the same lines through `tracing`, at the level
     /// `WARN` and with the target `ottla::properties`.
     pub fn warnings(&self) -> Vec<String> {
-        [self.warnings.clone(), self.unused_keys()].concat()
+        let of_registry = self.registry_tls.as_ref().map(|it| it.warnings.clone());
+        [self.warnings.clone(), of_registry.unwrap_or_default(), self.unused_keys()].concat()
     }
 }
 
@@ -164,6 +184,11 @@ impl Properties {
 
     pub(crate) fn refusals(&self) -> &Refusals {
         &self.refusals
+    }
+
+    #[cfg(feature = "http")]
+    pub(in crate::config) fn registry_tls(&self) -> Option<&Self> {
+        self.registry_tls.as_deref()
     }
 
     /// Adds the keys of the login that is in use.
@@ -233,6 +258,10 @@ impl Properties {
 
     /// Like [`take`](Self::take), for a value with a file's escapes.
     fn take_line(&mut self, place: &str, name: &str, value: &str) -> Result<bool> {
+        if let Some(name) = of_registry_tls(name) {
+            let tls = self.registry_tls.get_or_insert_default();
+            return tls.take_line(&format!("{place}{REGISTRY}"), name, value);
+        }
         match keys::find(name).filter(|key| !key.keeps_backslashes(value)) {
             None => self.take(place, name, value),
             Some(key) => match syntax::unescape(value) {
@@ -244,6 +273,10 @@ impl Properties {
 
     /// Returns whether another value was replaced. `place` starts every message.
     fn take(&mut self, place: &str, name: &str, value: &str) -> Result<bool> {
+        if let Some(name) = of_registry_tls(name) {
+            let tls = self.registry_tls.get_or_insert_default();
+            return tls.take(&format!("{place}{REGISTRY}"), name, value);
+        }
         let name = name.trim();
         let Some(key) = keys::find(name) else { return self.take_foreign(place, name, value) };
         // librdkafka's word for leaving a topic's codec to the client's.
@@ -317,6 +350,8 @@ impl FromStr for Properties {
 
 impl fmt::Debug for Properties {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_map().entries(self.shown()).finish()
+        let of_registry = self.registry_tls.iter().flat_map(|it| it.shown());
+        let of_registry = of_registry.map(|(key, value)| (format!("{REGISTRY}{key}"), value));
+        f.debug_map().entries(self.shown()).entries(of_registry).finish()
     }
 }

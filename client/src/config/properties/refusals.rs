@@ -16,12 +16,13 @@ pub(crate) enum Part {
     Consumer,
     /// A producer or a consumer.
     Role,
+    Registry,
 }
 
 impl Part {
     /// `None` for a key whose fault is an error as soon as it is read.
     pub(super) fn of(key: &str) -> Option<Self> {
-        const PREFIXES: [(&str, Part); 8] = [
+        const PREFIXES: [(&str, Part); 10] = [
             ("ssl. enable.ssl.", Part::Tls),
             ("sasl.oauthbearer. enable.sasl.oauthbearer. https.", Part::OAuth),
             ("sasl.kerberos.", Part::Kerberos),
@@ -30,6 +31,11 @@ impl Part {
             ("partitioner.class enable.gapless. transaction.two.phase.", Part::Producer),
             ("partition.assignment. topic.blacklist", Part::Consumer),
             ("interceptor. plugin.", Part::Role),
+            (
+                "schema.registry. basic.auth. bearer.auth. auto.register. use.latest. json.",
+                Part::Registry,
+            ),
+            ("normalize. key.subject. value.subject. key.schema. value.schema.", Part::Registry),
         ];
         let covers = |prefixes: &str| prefixes.split(' ').any(|prefix| key.starts_with(prefix));
         PREFIXES.into_iter().find(|(prefixes, _)| covers(prefixes)).map(|(_, part)| part)

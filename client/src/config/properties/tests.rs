@@ -189,7 +189,7 @@ fn a_refusal_names_the_line_and_the_way_out() {
 fn a_key_that_means_nothing_here_is_a_warning() {
     for (text, expected) in [
         ("key.serializer=org.apache.kafka.common.serialization.StringSerializer", "serialize"),
-        ("schema.registry.url=https://registry.example", "line 1: schema.registry.url has no"),
+        ("specific.avro.reader=true", "line 1: specific.avro.reader has no"),
         ("acks=1\nrequest.required.acks=all", "replaces the value on line 1"),
         ("security.protocol=SSL\nsasl.mechanism=PLAIN", "because security.protocol is SSL"),
         ("security.protocol=SSL\nssl.endpoint.identification.algorithm=", "host name checks off"),
@@ -371,7 +371,7 @@ fn the_snippets_of_hosted_services_load() {
                  schema.registry.url=https://psrc.example\n\
                  basic.auth.credentials.source=USER_INFO\nbasic.auth.user.info=a:b"
             ),
-            3,
+            0,
         ),
         (
             format!(

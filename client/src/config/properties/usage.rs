@@ -34,7 +34,7 @@ impl Properties {
                 mechanism == Some("AWS_MSK_IAM")
                     || (mechanism == Some("OAUTHBEARER") && signs_tokens)
             }
-            Part::Producer | Part::Consumer | Part::Role => true,
+            Part::Producer | Part::Consumer | Part::Role | Part::Registry => true,
         }
     }
 

@@ -177,6 +177,7 @@ impl Key {
                 ": for another rule, implement the trait ottla::consumer::Assignor"
             }
             "sasl.mechanism" => ": for another, implement the trait ottla::security::SaslMechanism",
+            name if !name.starts_with("sasl.") => "",
             _ if matches!(self.kind, Kind::Class(_)) => {
                 ": other Java classes cannot run here, so do their work in Sasl::oauth_bearer or the \
                  trait ottla::security::SaslMechanism"

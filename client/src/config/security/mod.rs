@@ -3,6 +3,8 @@
 mod login;
 #[cfg(feature = "oidc")]
 mod oidc;
+#[cfg(feature = "http")]
+mod registry;
 #[cfg(feature = "tls")]
 mod tls;
 

@@ -132,6 +132,15 @@ impl StreamRecord {
         self.as_record().deserialize(topic)
     }
 
+    /// See [`ConsumerRecord::deserialize_async`]. Dropping the future is harmless.
+    #[inline]
+    pub async fn deserialize_async<K: Deserializer, V: Deserializer>(
+        &self,
+        topic: &TypedTopic<K, V>,
+    ) -> Result<(K::Output<'_>, V::Output<'_>), DeserializeError> {
+        self.as_record().deserialize_async(topic).await
+    }
+
     #[inline]
     pub(crate) fn to_owned_record(&self) -> OwnedRecord {
         OwnedRecord::of(self.loan.chunk.part.clone(), self.fields.clone())

@@ -9,8 +9,8 @@ mod kerberos;
 mod oauth;
 #[cfg(feature = "oidc")]
 mod oidc;
-mod refused;
-mod renewing;
+pub(crate) mod refused;
+pub(crate) mod renewing;
 mod scram;
 mod session;
 

@@ -16,9 +16,9 @@ use crate::net::Context;
 #[derive(Clone)]
 #[must_use]
 pub struct OAuthToken {
-    value: String,
+    pub(crate) value: String,
     extensions: Vec<(String, String)>,
-    valid_for: Duration,
+    pub(crate) valid_for: Duration,
 }
 
 impl OAuthToken {

@@ -42,7 +42,7 @@ impl error::Error for LoginRefused {
 }
 
 /// No broker has refused anything, so by default it may pass, as an outage of a token service does.
-pub(super) fn failure(message: String, cause: BoxError) -> Error {
+pub(crate) fn failure(message: String, cause: BoxError) -> Error {
     let mut causes = iter::successors(Some(&*cause as &dyn error::Error), |it| it.source());
     let is_final = causes.any(|it| it.is::<LoginRefused>());
     let kind = if is_final { ErrorKind::Authentication } else { ErrorKind::Connection };

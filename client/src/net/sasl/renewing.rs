@@ -9,7 +9,7 @@ use super::refused::failure;
 use crate::base::error::{BoxError, Error, ErrorKind, Result};
 
 /// Locked while the source runs.
-pub(super) struct Renewing<T>(Mutex<State<T>>);
+pub(crate) struct Renewing<T>(Mutex<State<T>>);
 
 struct State<T> {
     /// With when it was asked for, and for how long it is good.
@@ -18,13 +18,13 @@ struct State<T> {
 }
 
 impl<T: Clone> Renewing<T> {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(Mutex::new(State { last: None, failure: None }))
     }
 
     /// The last value for the first half of its life, and for the rest if `fetch` fails. That is
     /// awaited only if need be. `what` is "token" or the like.
-    pub(super) async fn get(
+    pub(crate) async fn get(
         &self,
         what: &str,
         patience: Duration,
@@ -55,7 +55,7 @@ impl<T: Clone> Renewing<T> {
     }
 
     /// After a broker has refused a value.
-    pub(super) async fn forget(&self, is_refused: impl FnOnce(&T) -> bool) {
+    pub(crate) async fn forget(&self, is_refused: impl FnOnce(&T) -> bool) {
         self.0.lock().await.last.take_if(|(value, ..)| is_refused(value));
     }
 }

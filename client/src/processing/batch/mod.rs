@@ -9,6 +9,7 @@ pub use self::records::{Batch, BatchIntoIter, BatchIter};
 use super::retry::WithRetries;
 use crate::base::error::Error;
 use crate::base::settings::capped;
+use crate::base::stall::as_handler;
 use crate::consumer::Consumer;
 
 /// When a batch is handed over: at the first of three limits.
@@ -96,6 +97,6 @@ impl<E: From<Error>> WithRetries<Consumer, E> {
         limits: BatchLimits,
         handler: impl AsyncFnMut(Batch) -> Result<(), E>,
     ) -> Result<(), E> {
-        run::run(self.inner, limits, Some(self.policy), handler).await
+        as_handler(run::run(self.inner, limits, Some(self.policy), handler)).await
     }
 }

@@ -17,6 +17,7 @@ use crate::base::error::{Error, Result};
 use crate::base::ids::TopicPartition;
 use crate::base::offsets::OffsetAndMetadata;
 use crate::base::settings::{capped, require};
+use crate::base::stall::as_handler;
 use crate::consumer::{Consumer, IsolationLevel, RENEW_EVERY, Records};
 use crate::producer::{Transaction, TransactionalProducer};
 
@@ -179,7 +180,7 @@ impl<E: From<Error>> WithRetries<&mut ExactlyOnce, E> {
         stop: impl Future<Output = ()>,
         handler: impl AsyncFnMut(&Records, &Transaction) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.inner.drive(stop, Some(self.policy), handler).await
+        as_handler(self.inner.drive(stop, Some(self.policy), handler)).await
     }
 }
 

@@ -25,6 +25,7 @@ use super::start_handler;
 use crate::base::error::Error;
 use crate::base::runtime::shut_down;
 use crate::base::settings::require;
+use crate::base::stall::as_handler;
 use crate::consumer::{Consumer, Order, OwnedRecord};
 
 impl Consumer {
@@ -105,7 +106,7 @@ impl<E: From<Error>> WithRetries<Consumer, E> {
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Send + 'static,
     {
-        let worker = |id, scheduler| worker::run(id, scheduler, handler.clone());
+        let worker = |id, scheduler| as_handler(worker::run(id, scheduler, handler.clone()));
         run(self.inner, limit, order, Some(self.policy), JoinSet::new(), worker).await
     }
 
@@ -122,7 +123,7 @@ impl<E: From<Error>> WithRetries<Consumer, E> {
     where
         F: Future<Output = Result<(), E>>,
     {
-        let worker = |id, scheduler| worker::run(id, scheduler, handler.clone());
+        let worker = |id, scheduler| as_handler(worker::run(id, scheduler, handler.clone()));
         run(self.inner, limit, order, Some(self.policy), FuturesUnordered::new(), worker).await
     }
 }

@@ -74,7 +74,7 @@ async fn take_turn<F: Future<Output = Result<(), E>>, E: From<Error>>(
     let shared = &scheduler.consumer.shared;
     let is_intercepted = !shared.settings.interceptors.0.is_empty();
     let failure = loop {
-        // Interceptors and retries are boxed and out of the way, so that the plain call is inlined.
+        // Interceptors and retries are boxed, which keeps the plain call's future small.
         let called = if is_intercepted {
             let scopes = || shared.on_process(|| std::iter::once(record.as_record()));
             let call = async { handler.clone()(record.to_owned_record()).await };

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::inbox::Token;
 use super::intake::no_such_partition;
-use crate::base::error::Result;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::stall::{Stall, is_in_handler};
 use crate::producer::delivery::Delivery;
 use crate::producer::shared::Shared;
-use crate::serialize::{Scratch, Serializer, TypedRecord};
+use crate::serialize::{Failure, Scratch, Serializer, TypedRecord, Written};
 
 impl Shared {
     #[inline]
@@ -24,7 +25,57 @@ impl Shared {
             record.rest.partition = choose(&record, partitions)?;
         }
         let mut scratch = Scratch::take();
-        self.send(record.serialize(&mut scratch)?, token).await
+        let written = match record.write(&mut scratch) {
+            Ok(written) => written,
+            Err(failure) => Box::pin(self.write_later(&mut record, &mut scratch, failure)).await?,
+        };
+        self.send(record.finish(written, &scratch), token).await
+    }
+
+    /// Waits for a format that is not ready. `record` is exclusive so that its inputs need not be `Sync`.
+    async fn write_later<'a, K: Serializer, V: Serializer>(
+        &self,
+        record: &mut TypedRecord<'a, K, V>,
+        scratch: &mut Scratch,
+        mut failure: Failure,
+    ) -> Result<[Written<'a>; 2]> {
+        let (runtime, limit) = (self.runtime(), self.settings.max_block);
+        // A handler's error would count against its input, and end in a dead letter.
+        let is_patient = is_in_handler();
+        let (deadline, mut last_cause, mut stall) = (runtime.now() + limit, None, None);
+        let error = loop {
+            let not_ready = match failure {
+                Failure::NotReady(not_ready) => not_ready,
+                Failure::Refused(error) => return Err(error),
+            };
+            stall.get_or_insert_with(Stall::begin);
+            let waited = match is_patient {
+                true => Some(not_ready.wait().await),
+                false => runtime.until(deadline, not_ready.wait()).await,
+            };
+            let is_outage =
+                |error: &Error| matches!(error.kind(), ErrorKind::Connection | ErrorKind::Timeout);
+            match waited {
+                Some(Ok(())) => {}
+                Some(Err(error)) if is_outage(&error) || (is_patient && !error.is_fatal()) => {
+                    last_cause = Some(error);
+                }
+                // Its consequences are the format's, and not this producer's.
+                Some(Err(error)) => {
+                    break Error::new(error.kind(), "the format is not ready").with_source(error);
+                }
+                None => {
+                    let message =
+                        format!("the format was not ready within max.block.ms ({limit:?})");
+                    break Error::timeout(message, last_cause);
+                }
+            }
+            match record.write(scratch) {
+                Ok(written) => return Ok(written),
+                Err(next) => failure = next,
+            }
+        };
+        Err(error.with_topic(&*record.rest.topic))
     }
 
     #[inline]
@@ -40,7 +91,15 @@ impl Shared {
             };
             record.rest.partition = choose(&record, partitions)?;
         }
-        self.try_send(record.serialize(&mut Scratch::take())?, token)
+        let mut scratch = Scratch::take();
+        match record.write(&mut scratch) {
+            Ok(written) => self.try_send(record.finish(written, &scratch), token),
+            Err(Failure::Refused(error)) => Err(error),
+            Err(Failure::NotReady(_)) => {
+                let message = "the format is not ready, as for a schema that is being looked up";
+                Err(Error::new(ErrorKind::WouldBlock, message).with_topic(&*record.rest.topic))
+            }
+        }
     }
 }
 

@@ -15,6 +15,7 @@ use super::stream::LockedRecord;
 use crate::base::error::{BoxError, Result};
 use crate::base::runtime::shut_down;
 use crate::base::settings::require;
+use crate::base::stall::as_handler;
 use crate::fetch::record::OwnedRecord;
 use crate::share::shared::Shared;
 
@@ -121,7 +122,7 @@ impl ShareConsumer {
                 },
                 next = poll_fn(|cx| stream.poll_for(free, cx)), if is_reading && free > 0 => match next {
                     Some(Ok(record)) => {
-                        tasks.spawn(handle(record, handler.clone(), shared.clone()));
+                        tasks.spawn(as_handler(handle(record, handler.clone(), shared.clone())));
                         continue;
                     }
                     Some(Err(error)) => result = Err(error),

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::calls;
 use crate::base::error::Result;
+use crate::base::stall::Stall;
 use crate::cluster::TopicWatch;
 use crate::group::heartbeat_loop::{Channel, CoordinatorLink, GroupMember, Input, Next};
 use crate::share::shared::Shared;
@@ -53,6 +54,9 @@ impl GroupMember for HeartbeatTask {
     ) -> Next {
         let (shared, turn) = (self.shared.clone(), &mut Turn::new(now));
         let (subscription, closing, away_since) = shared.with(|state| {
+            if Stall::is_any() {
+                state.ledger.stalled = Some(now);
+            }
             let away_since = self.joined.and_then(|joined| state.ledger.away_since(joined));
             (state.subscription.take(), state.closing, away_since)
         });

@@ -17,8 +17,8 @@ pub use self::assertion::Assertion;
 use super::oauth::OAuthBearer;
 use super::{LoginRefused, OAuthToken, Sasl};
 use crate::base::error::{BoxError, Result};
+use crate::base::runtime::Runtime;
 use crate::base::settings::require;
-use crate::net::Context;
 use crate::net::http::{self, Endpoint};
 use crate::net::tls::Tls;
 
@@ -123,9 +123,8 @@ impl Oidc {
         self
     }
 
-    fn check(&self) -> Result<Endpoint> {
-        let (name, cas) =
-            ("sasl.oauthbearer.token.endpoint.url", "https.ca.location or Oidc::ca_file");
+    /// `name` is that of the URL's setting, and `cas` says where its CAs are named.
+    pub(crate) fn check(&self, name: &str, cas: &'static str) -> Result<Endpoint> {
         let endpoint = Endpoint::new(name, &self.url, self.tls.clone(), cas)?;
         let mut assertions = self.client_assertion.iter().chain(&self.grant);
         let has_secret = self.client_id.is_some() && self.client_secret.is_some();
@@ -144,11 +143,16 @@ impl Oidc {
         Ok(endpoint)
     }
 
-    async fn fetch(&self, endpoint: &Endpoint, context: &Context) -> Result<OAuthToken, BoxError> {
-        let now = context.wall_millis() / 1000;
+    pub(crate) async fn fetch(
+        &self,
+        endpoint: &Endpoint,
+        runtime: &Runtime,
+        wall_millis: i64,
+    ) -> Result<OAuthToken, BoxError> {
+        let now = wall_millis / 1000;
         let assertions = [self.grant.clone(), self.client_assertion.clone()];
         let make = move || assertions.map(|it| it.map(|it| it.make(now)).transpose());
-        let [grant, proof] = context.runtime.run_job(make).await?;
+        let [grant, proof] = runtime.run_job(make).await?;
         let (grant, proof) = (grant?, proof?);
         let mut form = match &grant {
             Some(grant) => vec![("grant_type", JWT_BEARER_GRANT), ("assertion", grant)],
@@ -164,7 +168,7 @@ impl Oidc {
         form.extend(self.scope.as_deref().map(|scope| ("scope", scope)));
 
         let header = basic.as_ref().map(|basic| format!("Basic {basic}"));
-        let call = endpoint.call(&context.runtime, "application/json", header.as_deref(), &form);
+        let call = endpoint.call(runtime, "application/json", header.as_deref(), &form);
         let (status, body) = call.await?;
         if !status.is_success() {
             // Some providers repeat what they were sent.
@@ -200,11 +204,14 @@ impl Sasl {
     #[doc(alias = "OAuthBearerLoginCallbackHandler", alias = "sasl.oauthbearer.method")]
     pub fn oidc(oidc: Oidc) -> Self {
         let ends_in_line_break = oidc.client_secret.iter().any(|it| it.ends_with(['\n', '\r']));
-        let endpoint = oidc.check();
+        let endpoint =
+            oidc.check("sasl.oauthbearer.token.endpoint.url", "https.ca.location or Oidc::ca_file");
         let (fault, oidc) = (endpoint.as_ref().err().cloned(), Arc::new(oidc));
         let mechanism = OAuthBearer::new(Box::new(move |context| {
             let (oidc, endpoint, context) = (oidc.clone(), endpoint.clone(), context.clone());
-            Box::pin(async move { oidc.fetch(&endpoint?, &context).await })
+            Box::pin(async move {
+                oidc.fetch(&endpoint?, &context.runtime, context.wall_millis()).await
+            })
         }));
         Self { fault, ends_in_line_break, ..Self::custom(mechanism) }
     }

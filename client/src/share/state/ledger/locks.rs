@@ -135,6 +135,7 @@ impl Ledger {
         for (&id, lease) in self.leases.iter_mut().filter(|(_, lease)| is_due(lease)) {
             lease.is_reviewed = true;
             self.window.measure(lease.load, now - lease.acquired, lease.lock.duration);
+            lease.touched = lease.touched.max(self.stalled.unwrap_or(lease.touched));
             if lease.lock.is_renewable && now < lease.touched + self.settings.max_poll_interval {
                 self.due_renewals.insert((lease.source.broker, id));
             }

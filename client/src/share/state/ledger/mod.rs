@@ -46,6 +46,8 @@ pub(crate) struct Ledger {
     pub(crate) wanted: usize,
     /// When it last took or acknowledged any, or waited for them.
     last_heard: Option<Instant>,
+    /// When a record was last seen to wait for its format. That is a sign of life for all leases.
+    pub(crate) stalled: Option<Instant>,
     /// It has released records since it last read. It may be about to close, and to fetch those ahead
     /// would cost them a second delivery.
     has_given_back: bool,
@@ -87,6 +89,7 @@ impl Ledger {
             record_bytes: 1,
             wanted: 0,
             last_heard: None,
+            stalled: None,
             has_given_back: false,
             is_wary: false,
             outbox: Outbox::default(),
@@ -170,7 +173,7 @@ impl Ledger {
 
     /// Since when the application has neither read nor waited.
     pub(crate) fn away_since(&self, joined: Instant) -> Option<Instant> {
-        (self.wanted == 0).then(|| self.last_heard.unwrap_or(joined))
+        (self.wanted == 0).then(|| self.last_heard.max(self.stalled).unwrap_or(joined))
     }
 
     /// It no longer waits.

@@ -1,0 +1,5 @@
+#![no_main]
+
+use ottla_schema::hostile;
+
+ottla_fuzz::target!(hostile::seeds, hostile::check);
