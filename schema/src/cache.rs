@@ -118,7 +118,11 @@ impl<K: Clone + Ord + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
             if !error.is_outage() {
                 let extra = state.refusals.len().saturating_sub(self.capacity);
                 state.refusals.drain(..extra);
-                state.refusals.push_back((key.clone(), error.clone(), Instant::now() + REFUSAL_LIFE));
+                state.refusals.push_back((
+                    key.clone(),
+                    error.clone(),
+                    Instant::now() + REFUSAL_LIFE,
+                ));
             }
         })?;
         let value = Arc::new(value);

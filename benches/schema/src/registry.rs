@@ -17,14 +17,24 @@ pub fn start() -> std::io::Result<String> {
 
 fn answer(mut socket: TcpStream) -> std::io::Result<()> {
     let mut reader = BufReader::new(&socket);
-    let head = Vec::from_iter(reader.by_ref().lines().map_while(Result::ok).take_while(|it| !it.is_empty()));
-    let length = head.iter().find_map(|it| it.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+    let head = Vec::from_iter(
+        reader.by_ref().lines().map_while(Result::ok).take_while(|it| !it.is_empty()),
+    );
+    let length =
+        head.iter().find_map(|it| it.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
     reader.read_exact(&mut vec![0; length.unwrap_or(0)])?;
     let (id, kind, schema) = match &head[0] {
-        line if line.contains("proto") || line.contains("ids/2") => (2, "PROTOBUF", order::PROTO.to_owned()),
+        line if line.contains("proto") || line.contains("ids/2") => {
+            (2, "PROTOBUF", order::PROTO.to_owned())
+        }
         line if line.contains("ids/3") => (OLDER_AVRO_ID, "AVRO", order::older_avro()),
         _ => (1, "AVRO", order::AVRO.to_owned()),
     };
-    let body = serde_json::json!({ "id": id, "version": 1, "schemaType": kind, "schema": schema }).to_string();
-    write!(socket, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+    let body = serde_json::json!({ "id": id, "version": 1, "schemaType": kind, "schema": schema })
+        .to_string();
+    write!(
+        socket,
+        "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    )
 }

@@ -50,14 +50,13 @@ impl Registry {
                 }
                 schema => schema,
             };
-            let bundle =
-                async { this.gather(&schema?).await }.await.map_err(|error| {
-                    match error.kind() {
-                        // A refusal that we cannot place is no ground for giving a record up.
-                        ErrorKind::Refused => error.with_kind(ErrorKind::Unavailable),
-                        _ => error,
-                    }
-                })?;
+            let bundle = async { this.gather(&schema?).await }.await.map_err(|error| {
+                match error.kind() {
+                    // A refusal that we cannot place is no ground for giving a record up.
+                    ErrorKind::Refused => error.with_kind(ErrorKind::Unavailable),
+                    _ => error,
+                }
+            })?;
             let bytes = bundle.len();
             Ok((bundle, bytes))
         };

@@ -133,6 +133,7 @@ async fn a_batch_handler_makes_no_dead_letter() {
 async fn transactions_outlast_their_timeout_and_write_each_output_once() {
     for (knows_input, has_policy) in [(false, false), (false, true), (true, false), (true, true)] {
         let (rig, input, output) = start().await;
+        rig.cluster.create_topic("t2", 1).unwrap();
         let producer =
             rig.client.producer().transactional_id("x").build_transactional().await.unwrap();
         let consumer = member(&rig).enable_auto_commit(false).build().await.unwrap();
@@ -157,6 +158,26 @@ async fn transactions_outlast_their_timeout_and_write_each_output_once() {
         survives(&rig, (&input, knows_input), run).await;
         assert_eq!(rig.cluster.committed_records("out", 0).unwrap().len(), 3);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_ends_a_transaction_that_waits() {
+    let (rig, input, _) = start().await;
+    let producer = rig.client.producer().transactional_id("x").build_transactional().await.unwrap();
+    let consumer = member(&rig).enable_auto_commit(false).build().await.unwrap();
+    let (mut processor, start) = (ExactlyOnce::new(consumer, producer).unwrap(), Instant::now());
+    rig.server.go_down();
+    let run = processor.run_until(sleep(secs(10)), async |records, _| {
+        for record in records {
+            record.deserialize_async(&input).await?;
+        }
+        Ok::<_, BoxError>(())
+    });
+    run.await.unwrap();
+    assert_eq!(
+        (start.elapsed().as_secs(), rig.cluster.committed_offset("g", "t", 0).unwrap_or(0)),
+        (10, 0)
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -84,7 +84,7 @@ fn an_invalid_byte_in_an_entry_names_its_line_and_no_secret() {
         (&b"# \xe9\r\nsasl.password=hunter2\xe9\r\n"[..], "line 2: sasl.password"),
         (b"sasl.jaas.config=a \\\n b \\\n password='\xe9hunter2';", "line 3: sasl.jaas.config"),
         (b"acks=1\rhunter2\xe9=1", "line 2: the entry"),
-        (b"basic.auth.user.info=hunter2\xe9", "line 1: the entry"),
+        (b"basic.auth.other=hunter2\xe9", "line 1: the entry"),
         (&half_a_pair, "line 2: sasl.password"),
     ] {
         let text = from_bytes(bytes).unwrap_err().to_string();

@@ -10,6 +10,7 @@ use super::{ExactlyOnce, Stop};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::ids::TopicPartition;
 use crate::base::settings::require;
+use crate::base::stall::unless_stalled;
 use crate::consumer::{Event, MAX_RETURNS, Outcome, OwnedRecord, Records};
 use crate::fetch::record::Part;
 use crate::processing::call;
@@ -162,9 +163,15 @@ impl ExactlyOnce {
             self.inputs.add(parts);
         }
         let scopes = self.consumer.shared.on_process(|| parts.iter().flat_map(Part::iter));
-        let Err(error) = scopes.around(call::in_transaction(handler, records, &transaction)).await
-        else {
-            return Ok(self.check_finished(records, stop).await?);
+        let call = scopes.around(call::in_transaction(handler, records, &transaction));
+        let error = match unless_stalled(call, self.last_moment(stop)).await {
+            Some(Ok(())) => return Ok(self.check_finished(records, stop).await?),
+            Some(Err(error)) => error,
+            None => {
+                tracing::warn!("aborting the transaction, because a record waits for its format");
+                records.give_back();
+                return Ok(self.abort(stop).await?);
+            }
         };
         self.abort(stop).await?;
         match transaction.abort_cause() {
@@ -172,6 +179,14 @@ impl ExactlyOnce {
             Some(cause) if !cause.blames_record() => Err(Halt::Other(error)),
             _ => Err(Halt::Inputs(error)),
         }
+    }
+
+    /// Ends while the open transaction can still be aborted. One that times out fences its producer.
+    async fn last_moment(&mut self, stop: &mut Stop<'_, impl Future<Output = ()>>) {
+        let runtime = self.producer.runtime();
+        let slack = self.producer.transaction_timeout().saturating_sub(self.commit_interval);
+        let commit_at = self.open.as_ref().map_or_else(|| runtime.now(), |open| open.commit_at);
+        runtime.until(commit_at + slack / 2, stop.as_mut()).await;
     }
 
     /// Gives suspects a transaction of their own, so that its failure is theirs.
