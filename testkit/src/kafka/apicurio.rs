@@ -26,6 +26,8 @@ const DOWNLOAD: &str = "mvn --batch-mode --quiet dependency:copy -DoutputDirecto
 
 /// Apicurio Registry, which keeps its schemas in memory. It needs Java and Maven.
 ///
+/// Register one schema at a time: it may answer 500 when two requests write at once.
+///
 /// Dropping it ends the process. So does the end of this one. It is tied to no tokio runtime.
 pub struct Apicurio {
     url: String,

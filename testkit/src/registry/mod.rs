@@ -59,6 +59,9 @@ use crate::Error;
 /// - A schema comes back as it was first sent, unless a request has `format=serialized`.
 /// - `normalize` changes nothing. White space and the order of JSON keys never make a new schema.
 ///   Nor do comments and custom options in Protobuf.
+/// - These need no reference: `google/protobuf/`, Confluent's `meta.proto` and `decimal.proto`,
+///   and of `google/type/` only `date`, `latlng`, `money` and `timeofday`.
+/// - The messages of a compatibility check have other words.
 /// - There are no contexts, modes, metadata, rules or paging.
 pub struct SchemaRegistry {
     server: Arc<Server>,

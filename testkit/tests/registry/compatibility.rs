@@ -118,3 +118,46 @@ async fn json_schema_may_only_widen() {
     ];
     judge(rows.map(|(old, new, reason)| (json_schema(old), json_schema(new), reason))).await;
 }
+
+#[tokio::test]
+async fn a_long_chain_of_names_is_refused_instead_of_followed() {
+    // Each link is defined in a field that the other schema lacks, so only `last` is followed.
+    let avro_chain = |prefix: &str| {
+        let link = |n: usize| {
+            let next = if n == 0 { "null".into() } else { format!("Link{}", n - 1) };
+            let link = json!({"type": "record", "name": format!("Link{n}"), "fields": [
+                {"name": "next", "type": next}]});
+            json!({"name": format!("{prefix}{n}"), "type": ["null", link], "default": null})
+        };
+        let last = json!({"name": "last", "type": "Link999"});
+        record("Chain", (0..1000).map(link).chain([last]).collect())
+    };
+    let json_chain = |title: &str| {
+        let link = |n: usize| {
+            let next = format!("#/$defs/{}", (n + 1) % 1000);
+            (n.to_string(), json!({"properties": {"next": {"$ref": next}}}))
+        };
+        let links: Value = (0..1000).map(link).collect();
+        json_schema(json!({"title": title, "$ref": "#/$defs/0", "$defs": links}))
+    };
+    judge([
+        (avro_chain("old"), avro_chain("new"), "TOO_DEEP"),
+        (json_chain("old"), json_chain("new"), "TOO_COMPLEX"),
+    ])
+    .await;
+}
+
+#[tokio::test]
+async fn schemas_that_nest_as_deep_as_is_allowed_are_compared() {
+    let nest = |leaf: Value, wrap: fn(Value) -> Value| (0..120).fold(leaf, |inner, _| wrap(inner));
+    let arrays =
+        |leaf: &str| nest(json!({"type": leaf}), |it| json!({"type": "array", "items": it}));
+    let messages =
+        |leaf: &str| proto3(&format!("{}{leaf}{}", "message M {".repeat(30), "}".repeat(30)));
+    judge([
+        (avro(arrays("long")), avro(arrays("int")), "TYPE_MISMATCH"),
+        (json_schema(arrays("number")), json_schema(arrays("null")), "TYPE_NARROWED"),
+        (messages("bool a = 1;"), messages("float a = 1;"), "FIELD_KIND_CHANGED"),
+    ])
+    .await;
+}

@@ -32,13 +32,16 @@ macro_rules! on_both {
         #[cfg(feature = "long")]
         mod on_apicurio {
             use ottla_testkit::{Apicurio, Error};
-            use tokio::sync::OnceCell;
+            use tokio::sync::{Mutex, OnceCell};
 
             static APICURIO: OnceCell<Result<Apicurio, Error>> = OnceCell::const_new();
+            // Its database may time out on a lock when two requests write at once.
+            static TURN: Mutex<()> = Mutex::const_new(());
 
             $(#[tokio::test]
             async fn $case() {
                 let apicurio = APICURIO.get_or_init(Apicurio::start).await.as_ref().unwrap();
+                let _turn = TURN.lock().await;
                 let http = super::Http::tcp(apicurio.url()).await.unwrap();
                 super::$case(http, super::Server { is_apicurio: true }).await;
             })*
@@ -75,7 +78,8 @@ async fn a_schema_of_each_format_is_fetched_by_its_id(mut http: Http, _: Server)
     for (subject, sent) in [
         ("fetched-avro", longs("Fetched", &["a"])),
         ("fetched-protobuf", proto3("message Fetched { string a = 1; }")),
-        ("fetched-json", json_schema(json!({"title": "Fetched", "type": "object"}))),
+        // Apicurio guesses the format, and refuses this without `properties` or `$schema`.
+        ("fetched-json", json_schema(json!({"type": "object", "properties": {"fetched": {}}}))),
     ] {
         let id = &http.register(subject, &sent).await.ok()["id"];
         let found = http.get(&format!("/schemas/ids/{id}")).await.ok();
@@ -113,7 +117,7 @@ async fn versions_count_from_one(mut http: Http, _: Server) {
     assert_eq!(latest["subject"], "counted");
 }
 
-async fn a_schema_is_looked_up_under_its_subject(mut http: Http, _: Server) {
+async fn a_schema_is_looked_up_under_its_subject(mut http: Http, server: Server) {
     let schema = longs("Sought", &["a", "b"]);
     let registered = http.register("sought", &schema).await.ok();
     http.register("sought", &longs("Sought", &["a"])).await.ok();
@@ -121,7 +125,8 @@ async fn a_schema_is_looked_up_under_its_subject(mut http: Http, _: Server) {
     assert_eq!((&found["id"], &found["version"]), (&registered["id"], &json!(1)));
 
     let other = http.post("/subjects/sought", &longs("Sought", &["c"])).await;
-    assert_eq!(other.error(), (404, 40403));
+    // Apicurio says that the subject is unknown.
+    assert_eq!(other.error(), (404, server.expects(40403, 40401)));
     assert_eq!(http.post("/subjects/unsought", &schema).await.error(), (404, 40401));
 }
 
@@ -173,8 +178,8 @@ async fn the_default_level_is_backward(mut http: Http, server: Server) {
 }
 
 async fn a_level_refuses_what_is_incompatible(mut http: Http, server: Server) {
-    // Apicurio has the code of Confluent's older servers.
-    let refused = (409, server.expects(40901, 409));
+    // Apicurio has no error code for it, and Confluent's older servers say 409.
+    let refused = (409, server.expects(40901, 0));
     for (level, may_add, may_remove) in [
         ("BACKWARD", false, true),
         ("FORWARD", true, false),
@@ -185,6 +190,8 @@ async fn a_level_refuses_what_is_incompatible(mut http: Http, server: Server) {
             let subject = format!("level-{level}-{}", fields.len());
             let config = format!("/config/{subject}");
             http.register(&subject, &longs("Level", &["a", "b"])).await.ok();
+            // Apicurio answers 404 to NONE for a subject that has no level yet.
+            http.set_level(&config, "FULL").await.ok();
             assert_eq!(http.set_level(&config, level).await.ok()["compatibility"], level);
             assert_eq!(http.get(&config).await.ok()["compatibilityLevel"], level);
             let answer = http.register(&subject, &longs("Level", fields)).await;
@@ -246,13 +253,15 @@ async fn a_deleted_version_leaves_the_others(mut http: Http, _: Server) {
     assert_eq!(http.get("/subjects/pruned/versions/2").await.error(), (404, 40402));
 }
 
-async fn a_subject_is_deleted_softly_and_then_for_good(mut http: Http, _: Server) {
+async fn a_subject_is_deleted_softly_and_then_for_good(mut http: Http, server: Server) {
     let id = &http.register("deleted", &longs("Deleted", &[])).await.ok()["id"];
     let by_id = format!("/schemas/ids/{id}");
     assert_eq!(http.delete("/subjects/deleted").await.ok(), json!([1]));
     assert_eq!(http.get("/subjects/deleted/versions").await.error(), (404, 40401));
-    http.get(&by_id).await.ok();
+    // Apicurio has no soft delete, so records that carry the id can no longer be read.
+    assert_eq!(http.get(&by_id).await.status, server.expects(200, 404));
 
-    assert_eq!(http.delete("/subjects/deleted?permanent=true").await.ok(), json!([1]));
+    let for_good = http.delete("/subjects/deleted?permanent=true").await;
+    assert_eq!(for_good.status, server.expects(200, 404));
     assert_eq!(http.get(&by_id).await.error(), (404, 40403));
 }

@@ -15,7 +15,7 @@ use super::{Import, without_bom};
 
 /// Confluent's name for a file that was sent as text.
 const ROOT: &str = "default";
-/// The parser recurses for each brace.
+/// The parser limits how deep messages nest, but not the values of options.
 const MAX_DEPTH: usize = 64;
 
 /// Files beyond `google/protobuf/` that Confluent's clients import without a reference.
