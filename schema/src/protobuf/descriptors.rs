@@ -10,6 +10,7 @@ use prost_reflect::{
     DescriptorPool, DynamicMessage, FileDescriptor, MessageDescriptor, ReflectMessage, Value,
 };
 
+use super::built_in;
 use crate::error::{Error, Result};
 use crate::limits::check_schema;
 use crate::schema::{Bundle, SchemaFormat};
@@ -18,37 +19,6 @@ use crate::schema::{Bundle, SchemaFormat};
 const MAIN: &str = "default";
 /// The parser of an option's value has no limit of its own.
 const MAX_BRACKETS_IN_OPTION: usize = 100;
-
-/// Files that Confluent's registry has built in, so that schemas import them with no reference. Those
-/// below `google/protobuf` come with `prost-reflect`.
-const BUILT_IN: &[(&str, &str)] = &[
-    (
-        "confluent/meta.proto",
-        r#"package confluent; import "google/protobuf/descriptor.proto";
-        message Meta { string doc = 1; map<string, string> params = 2; repeated string tags = 3; }
-        extend google.protobuf.FileOptions { Meta file_meta = 1088; }
-        extend google.protobuf.MessageOptions { Meta message_meta = 1088; }
-        extend google.protobuf.FieldOptions { Meta field_meta = 1088; }
-        extend google.protobuf.EnumOptions { Meta enum_meta = 1088; }
-        extend google.protobuf.EnumValueOptions { Meta enum_value_meta = 1088; }"#,
-    ),
-    (
-        "confluent/type/decimal.proto",
-        "package confluent.type; message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }",
-    ),
-    ("google/type/date.proto", "package google.type; message Date { int32 year = 1; int32 month = 2; int32 day = 3; }"),
-    ("google/type/decimal.proto", "package google.type; message Decimal { string value = 1; }"),
-    ("google/type/latlng.proto", "package google.type; message LatLng { double latitude = 1; double longitude = 2; }"),
-    (
-        "google/type/money.proto",
-        "package google.type; message Money { string currency_code = 1; int64 units = 2; int32 nanos = 3; }",
-    ),
-    (
-        "google/type/timeofday.proto",
-        "package google.type;
-        message TimeOfDay { int32 hours = 1; int32 minutes = 2; int32 seconds = 3; int32 nanos = 4; }",
-    ),
-];
 
 pub(crate) fn compile(schema: &Bundle) -> Result<FileDescriptor> {
     schema.expect(SchemaFormat::Protobuf)?;
@@ -110,8 +80,8 @@ fn add_built_in(pool: &mut DescriptorPool, name: &str) -> Result<()> {
     if pool.get_file_by_name(name).is_some() {
         return Ok(());
     }
-    if let Some((_, text)) = BUILT_IN.iter().find(|(known, _)| *known == name) {
-        return add(pool, name, &format!("syntax = \"proto3\"; {text}"));
+    if let Some(text) = built_in::text_of(name) {
+        return add(pool, name, &text);
     }
     let known = DescriptorPool::global()
         .get_file_by_name(name)

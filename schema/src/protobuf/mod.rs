@@ -1,6 +1,7 @@
 //! Protocol Buffers, through `prost`. `descriptors` compiles a schema, and `indexes` says which of its
 //! messages a record holds.
 
+mod built_in;
 mod descriptors;
 mod evolution;
 mod indexes;

@@ -10,13 +10,16 @@ use serde_json::{Value, json};
 use crate::Rig;
 
 fn write(value: &Value) -> Value {
-    json!({"action": "write", "keys": ["k", "k"], "values": [value, null]})
+    json!({"action": "write", "keys": ["customer", "customer"], "values": [value, null]})
 }
 
 /// Checks what Python makes of a topic with two values, each before a tombstone.
 async fn assert_python_reads(rig: &Rig, job: &Value, schema: &str, [first, second]: [&Value; 2]) {
     let read = rig.python(job, json!({"action": "read", "count": 4, "schema": schema})).await;
-    assert_eq!(read, json!({"keys": ["k", "k", "k", "k"], "values": [first, null, second, null]}));
+    assert_eq!(
+        read,
+        json!({"keys": ["customer", "customer", "customer", "customer"], "values": [first, null, second, null]})
+    );
 }
 
 fn with(value: &Value, field: &str, added: Value) -> Value {
@@ -131,7 +134,7 @@ pub(crate) async fn protobuf(rig: &Rig) {
 }
 
 pub(crate) async fn json(rig: &Rig) {
-    let item = r#"{"type": "string", "minLength": 1}"#;
+    let item = r#"{"$schema": "http://json-schema.org/draft-07/schema#", "type": "string"}"#;
     let old = r#"{"$schema": "http://json-schema.org/draft-07/schema#", "title": "Order", "type": "object",
         "additionalProperties": false, "properties": {"item": {"$ref": "item.json"}}}"#;
     let new = old.replace(r#""properties": {"#, r#""properties": {"n": {"type": "integer"}, "#);

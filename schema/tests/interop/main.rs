@@ -85,21 +85,21 @@ impl Rig {
         TypedTopic::new(name, key.id_in_header(self.in_header), Nullable(value))
     }
 
-    /// With the key `k`, and then a tombstone.
+    /// With the key `customer`, and then a tombstone.
     async fn write<T: 'static, S: for<'a> Serializer<Input<'a> = &'a T>>(
         &self,
         topic: &str,
         format: S,
         value: &T,
     ) {
-        let (topic, key) = (self.topic(topic, format).await, "k".to_owned());
+        let (topic, key) = (self.topic(topic, format).await, "customer".to_owned());
         let producer = self.client.producer().build().await.unwrap();
         for value in [Some(value), None] {
             producer.send_typed_and_wait(topic.record(&key, value)).await.unwrap();
         }
     }
 
-    /// The values of the whole topic, whose keys are all `k`.
+    /// The values of the whole topic, whose keys are all `customer`.
     async fn read<T, D: for<'a> Deserializer<Output<'a> = T>>(
         &self,
         topic: &str,
@@ -109,7 +109,7 @@ impl Rig {
         for record in records(&self.client, topic.name()).await {
             assert_eq!(record.header("__key_schema_id").is_some(), self.in_header);
             let (key, value) = record.deserialize_async(&topic).await.unwrap();
-            assert_eq!(key, "k");
+            assert_eq!(key, "customer");
             values.push(value);
         }
         values

@@ -141,6 +141,7 @@ async fn transactions_outlast_their_timeout_and_write_each_output_once() {
         let handler = async |records: &ottla::consumer::Records,
                              transaction: &ottla::producer::Transaction| {
             for record in records {
+                transaction.send(Record::to("t2").value("opens it at the broker")).await?;
                 let ((), number) = record.deserialize_async(&input).await?;
                 transaction
                     .offer_typed(output.record((), &number))
