@@ -1,6 +1,9 @@
 //! The `ottla` binary: console tools and a lag monitor, on the library's public API alone.
 
+mod acls;
 mod check;
+mod cluster;
+mod completions;
 mod connect;
 mod consume;
 mod destination;
@@ -11,18 +14,20 @@ mod offsets;
 mod output;
 mod perf;
 mod produce;
+mod quotas;
 mod record_json;
 mod reset;
 mod stop;
 mod text;
 mod topics;
 mod unreachable;
+mod users;
 
 use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -62,6 +67,17 @@ enum Command {
     Groups(groups::Command),
     /// Show how far groups are behind
     Lag(lag::Args),
+    /// Show the cluster's brokers, controller, quorum and features
+    Cluster(cluster::Args),
+    /// List, add and delete ACLs
+    #[command(subcommand)]
+    Acls(acls::Command),
+    /// List and set client quotas
+    #[command(subcommand)]
+    Quotas(quotas::Command),
+    /// List, set and delete SCRAM users, and manage delegation tokens
+    #[command(subcommand)]
+    Users(users::Command),
     /// Print the records of __consumer_offsets, decoded
     Offsets(offsets::Args),
     /// Measure throughput and latency
@@ -69,6 +85,8 @@ enum Command {
     Perf(perf::Command),
     /// Watch every group's lag, and serve it as a page, Burrow's API and Prometheus metrics
     Monitor(monitor::Args),
+    /// Print a shell's completions for this program
+    Completions(completions::Args),
 }
 
 // Commands run on the main thread, where they may block on standard output: the client has a
@@ -105,6 +123,11 @@ async fn run(command: Command, connection: &Connection, out: &mut Output) -> Res
         Command::Consume(args) => consume::run(args, connection, out).await,
         Command::Groups(command) => groups::run(command, admin().await?, out).await,
         Command::Lag(args) => lag::run(args, admin().await?, out).await,
+        Command::Cluster(args) => cluster::run(args, admin().await?, out).await,
+        Command::Acls(command) => acls::run(command, admin().await?, out).await,
+        Command::Quotas(command) => quotas::run(command, admin().await?, out).await,
+        Command::Users(command) => users::run(command, admin().await?, out).await,
+        Command::Completions(args) => completions::run(args, Cli::command(), out),
         Command::Offsets(args) => offsets::run(args, connection.open().await?, out).await,
         Command::Perf(command) => perf::run(command, connection.open().await?, out).await,
         Command::Monitor(args) => monitor::run(args, connection, out).await,
@@ -113,5 +136,5 @@ async fn run(command: Command, connection: &Connection, out: &mut Output) -> Res
 
 #[test]
 fn the_options_do_not_clash() {
-    <Cli as clap::CommandFactory>::command().debug_assert();
+    Cli::command().debug_assert();
 }

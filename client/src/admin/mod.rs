@@ -13,7 +13,9 @@
 //! ```
 
 // One file or folder for each resource. They all make their requests through `call`.
+mod access;
 mod call;
+mod cluster;
 mod configs;
 mod groups;
 mod metadata;
@@ -23,6 +25,8 @@ mod unread;
 
 use std::fmt;
 
+pub use access::*;
+pub use cluster::*;
 pub use configs::{ConfigChange, ConfigEntry, ConfigResource, ConfigSource};
 pub use groups::{
     GroupDescription, GroupLag, GroupListing, GroupMember, GroupState, GroupType, PartitionLag,

@@ -62,6 +62,7 @@ macro_rules! waiting {
 }
 
 mod admin;
+mod admin_access;
 mod consumer;
 mod producer;
 mod share;

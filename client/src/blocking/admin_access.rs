@@ -1,0 +1,1 @@
+//! Blocking admin calls about access and the cluster itself.
