@@ -58,6 +58,13 @@ pub(super) fn cure(code: i16, asked: &str) -> Option<String> {
         E::ListenerNotFound => "give every broker the listener that this client connects to",
         E::TopicDeletionDisabled => "set the brokers' delete.topic.enable",
         E::NonEmptyGroup => "stop the group's members first",
+        E::SecurityDisabled => "set the brokers' authorizer.class.name",
+        E::DelegationTokenAuthDisabled => "set the brokers' delegation.token.secret.key",
+        E::DelegationTokenRequestNotAllowed => {
+            "log in with SASL or a client certificate, and not with a delegation token"
+        }
+        E::DelegationTokenAuthorizationFailed => "allow this principal CreateTokens on the user",
+        E::DelegationTokenOwnerMismatch => "log in as the token's owner, or as one of its renewers",
         _ => return None,
     };
     Some(cure.to_owned())
@@ -65,10 +72,14 @@ pub(super) fn cure(code: i16, asked: &str) -> Option<String> {
 
 /// The operation of an ACL that a request needs.
 fn operation(asked: &str) -> Option<&'static str> {
-    let is_about_configs = asked.contains("config");
+    let is_about_configs = asked.contains("config") || asked.ends_with("quotas");
     Some(match asked.split(' ').next()? {
         "describe" | "read" if is_about_configs => "DescribeConfigs",
         _ if is_about_configs => "AlterConfigs",
+        "create" | "delete" if asked.ends_with("ACL") => "Alter",
+        "alter" | "update" if asked.ends_with("credentials") || asked.ends_with("features") => {
+            "Alter"
+        }
         "create" | "add" if asked.ends_with("partitions") => "Alter",
         "write" | "add" => "Write",
         "read" | "commit" => "Read",
