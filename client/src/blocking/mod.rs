@@ -31,7 +31,7 @@ macro_rules! wrapper {
     ($(#[$attribute:meta])* $name:ident($inner:ty)) => {
         $(#[$attribute])*
         #[derive(Debug)]
-        pub struct $name($inner);
+        pub struct $name(pub(super) $inner);
 
         impl From<$inner> for $name {
             fn from(inner: $inner) -> Self {

@@ -11,7 +11,7 @@ mod oauth;
 mod oidc;
 mod refused;
 mod renewing;
-mod scram;
+pub(crate) mod scram;
 mod session;
 
 use std::fmt;

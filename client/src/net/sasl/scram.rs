@@ -18,7 +18,7 @@ use super::{BoxError, SaslExchange, SaslMechanism, User};
 const ITERATIONS: RangeInclusive<u32> = 4096..=1_000_000;
 
 #[derive(Clone, Copy)]
-pub(super) enum Hash {
+pub(crate) enum Hash {
     Sha256,
     Sha512,
 }
@@ -50,7 +50,7 @@ impl Hash {
         })
     }
 
-    fn salted(self, password: &str, salting: &Salting) -> Vec<u8> {
+    pub(crate) fn salted(self, password: &str, salting: &Salting) -> Vec<u8> {
         with_hash!(self, H => {
             let mut salted = vec![0; H::output_size()];
             let Salting { salt, iterations } = salting;
@@ -61,9 +61,9 @@ impl Hash {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-struct Salting {
-    salt: Vec<u8>,
-    iterations: u32,
+pub(crate) struct Salting {
+    pub(crate) salt: Vec<u8>,
+    pub(crate) iterations: u32,
 }
 
 pub(super) struct Scram {
