@@ -7,6 +7,7 @@ mod completions;
 mod connect;
 mod consume;
 mod destination;
+mod execute;
 mod groups;
 mod lag;
 mod monitor;
