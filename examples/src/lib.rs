@@ -86,12 +86,16 @@ pub async fn new_orders(client: &Client, partitions: i32, count: usize) -> Resul
 mod manual {
     #[doc = include_str!("../../README.md")]
     struct Readme;
+    #[doc = include_str!("../../docs/access.md")]
+    struct Access;
     #[doc = include_str!("../../docs/admin.md")]
     struct Admin;
     #[doc = include_str!("../../docs/batches.md")]
     struct Batches;
     #[doc = include_str!("../../docs/blocking.md")]
     struct Blocking;
+    #[doc = include_str!("../../docs/cluster.md")]
+    struct Cluster;
     #[doc = include_str!("../../docs/concurrent-processing.md")]
     struct ConcurrentProcessing;
     #[doc = include_str!("../../docs/connections.md")]

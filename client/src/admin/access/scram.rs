@@ -160,7 +160,7 @@ impl Admin {
     /// The credentials of every SCRAM user, by name. It needs `Describe` on the cluster.
     /// Dropping the future has no effect on the cluster.
     pub async fn list_scram_credentials(&self) -> Result<Vec<ScramCredential>> {
-        self.at_controller(DESCRIBE, |link| async move { find(&link, None).await }).await
+        self.at_controller(DESCRIBE, |link| async move { find(&link, &[]).await }).await
     }
 
     /// The credentials of one user, who has none if unknown.
@@ -168,8 +168,7 @@ impl Admin {
     #[doc(alias = "describe_user_scram_credentials")]
     pub async fn describe_scram_credentials(&self, user: &str) -> Result<Vec<ScramCredential>> {
         check_user(user)?;
-        self.at_controller(DESCRIBE, |link| async move { find(&link, Some(vec![user])).await })
-            .await
+        self.at_controller(DESCRIBE, |link| async move { find(&link, &[user]).await }).await
     }
 
     /// Sets passwords, which creates the users that are new. A user's password for the other
@@ -240,10 +239,11 @@ fn check_user(user: &str) -> Result<()> {
     require(!user.is_empty(), || "the user's name is empty".to_owned())
 }
 
-/// The result is sorted. `users` must be distinct.
-async fn find(link: &Link, users: Option<Vec<&str>>) -> Result<Vec<ScramCredential>> {
-    let name = |user| UserName::default().with_name(wire_string(user));
-    let users = users.map(|users| users.into_iter().map(name).collect());
+/// The result is sorted. `users` must be distinct, and none stands for all.
+async fn find(link: &Link, users: &[&str]) -> Result<Vec<ScramCredential>> {
+    // A null list means all too, but a broker that would refuse that request never answers it.
+    let users =
+        Some(users.iter().map(|it| UserName::default().with_name(wire_string(it))).collect());
     let reply = link.call(DescribeUserScramCredentialsRequest::default().with_users(users)).await?;
     check_code(reply.error_code, reply.error_message.as_deref())?;
     let mut credentials = Vec::new();
@@ -269,7 +269,7 @@ struct Outcome<'a>(BTreeMap<&'a str, BTreeMap<ScramMechanism, Option<u32>>>);
 
 impl Change for Outcome<'_> {
     async fn is_known_to(&self, link: &Link) -> Result<bool> {
-        let found = find(link, Some(self.0.keys().copied().collect())).await?;
+        let found = find(link, &Vec::from_iter(self.0.keys().copied())).await?;
         let found = found.iter().map(|it| ((it.user(), it.mechanism), it.iterations));
         let found = BTreeMap::from_iter(found);
         Ok(self.0.iter().all(|(&user, wanted)| {
