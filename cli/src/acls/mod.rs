@@ -71,6 +71,9 @@ async fn keep_done(
 }
 
 fn show(acls: &BTreeSet<Acl>, executed: Option<bool>, out: &mut Output) -> Result<()> {
+    if executed.is_some() && acls.is_empty() {
+        return Ok(());
+    }
     let rows = acls.iter().map(|acl| {
         let resource = acl.resource();
         [

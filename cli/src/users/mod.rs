@@ -182,7 +182,7 @@ fn report(
         }
         rows.push([user, mechanism.to_string(), iterations.to_string(), action.to_owned()]);
     }
-    if !out.json {
+    if !out.json && !rows.is_empty() {
         out.table(["USER", "MECHANISM", "ITERATIONS", "ACTION"], rows)?;
     }
     execute.finish(failures, out)
