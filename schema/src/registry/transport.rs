@@ -130,6 +130,8 @@ impl Transport {
 pub(crate) fn refusal(server: &dyn std::fmt::Display, status: u16, body: &str) -> Error {
     let reply: Value = serde_json::from_str(body).unwrap_or_default();
     let code = reply["error_code"].as_u64().and_then(|code| u32::try_from(code).ok());
+    // Apicurio gives 0 where it has none.
+    let code = code.filter(|&code| code > 0);
     let (kind, advice) = match (status, code) {
         (401, _) => {
             (ErrorKind::AccessDenied, "; check basic.auth.user.info, bearer.auth.* or the Login")
