@@ -17,8 +17,11 @@ use crate::limits::CACHE_BYTES;
 
 /// So many entries stay for good, and reading them writes no memory at all.
 const PINNED: usize = 8;
-/// How long a refusal stands, so that a run of bad records costs one request.
+/// How long a first refusal stands, so that a run of bad records costs one request.
 const REFUSAL_LIFE: Duration = Duration::from_secs(5);
+/// An id that is refused again stands four times as long, up to this. Otherwise a batch of many unknown ids
+/// could outlast its transaction at every attempt.
+const MAX_REFUSAL_LIFE: Duration = Duration::from_secs(600);
 
 pub(crate) type Load<V> = Shared<BoxFuture<'static, Result<Arc<V>>>>;
 
@@ -27,19 +30,29 @@ pub(crate) struct Cache<K, V> {
     others: ArcSwap<BTreeMap<K, Arc<V>>>,
     state: Mutex<State<K, V>>,
     capacity: usize,
+    max_refusal_life: Duration,
 }
 
 struct State<K, V> {
     loads: BTreeMap<K, Load<V>>,
-    /// With when each ends.
-    refusals: VecDeque<(K, Error, Instant)>,
+    /// With when each was given, and for how long it stands.
+    refusals: VecDeque<(K, Error, Instant, Duration)>,
     /// The keys of `others` from the oldest on, with their bytes.
     ages: VecDeque<(K, usize)>,
     bytes: usize,
 }
 
 impl<K: Clone + Ord + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, V> {
-    pub(crate) fn new(capacity: usize) -> Arc<Self> {
+    pub(crate) fn of_ids(capacity: usize) -> Arc<Self> {
+        Self::new(capacity, MAX_REFUSAL_LIFE)
+    }
+
+    /// What a subject lacks may be registered at any moment.
+    pub(crate) fn of_subjects(capacity: usize) -> Arc<Self> {
+        Self::new(capacity, REFUSAL_LIFE)
+    }
+
+    fn new(capacity: usize, max_refusal_life: Duration) -> Arc<Self> {
         let state = State {
             loads: BTreeMap::new(),
             refusals: VecDeque::new(),
@@ -51,10 +64,11 @@ impl<K: Clone + Ord + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
             others: ArcSwap::default(),
             state: Mutex::new(state),
             capacity,
+            max_refusal_life,
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read<Q: Ord + ?Sized, R>(
         &self,
         key: &Q,
@@ -90,12 +104,10 @@ impl<K: Clone + Ord + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         if let Some(load) = state.loads.get(&key) {
             return Ok(load.clone());
         }
-        if let Some(at) = state.refusals.iter().position(|(other, ..)| *other == key) {
-            let (_, refusal, end) = &state.refusals[at];
-            if service.now() < *end {
-                return Err(refusal.clone());
-            }
-            state.refusals.remove(at);
+        if let Some((_, refusal, since, life)) = state.refusals.iter().find(|it| it.0 == key)
+            && service.now() < *since + *life
+        {
+            return Err(refusal.clone());
         }
         let (cache, own_key) = (self.clone(), key.clone());
         let task = service.spawn(async move {
@@ -116,13 +128,12 @@ impl<K: Clone + Ord + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         state.loads.remove(&key);
         let (value, bytes) = fetched.inspect_err(|error| {
             if !error.is_outage() {
+                let earlier = state.refusals.iter().position(|it| it.0 == key);
+                let earlier = earlier.and_then(|at| state.refusals.remove(at));
+                let life = earlier.map_or(REFUSAL_LIFE, |it| (it.3 * 4).min(self.max_refusal_life));
                 let extra = state.refusals.len().saturating_sub(self.capacity);
                 state.refusals.drain(..extra);
-                state.refusals.push_back((
-                    key.clone(),
-                    error.clone(),
-                    Instant::now() + REFUSAL_LIFE,
-                ));
+                state.refusals.push_back((key.clone(), error.clone(), Instant::now(), life));
             }
         })?;
         let value = Arc::new(value);
@@ -134,7 +145,8 @@ impl<K: Clone + Ord + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
             return Ok(value);
         }
         let mut others = BTreeMap::clone(&self.others.load());
-        let room = self.capacity.saturating_sub(PINNED);
+        // One record's key and value must not push each other out.
+        let room = self.capacity.saturating_sub(PINNED).max(2);
         while (state.ages.len() >= room || state.bytes + bytes > CACHE_BYTES)
             && let Some((oldest, bytes)) = state.ages.pop_front()
         {
@@ -152,9 +164,9 @@ impl<K: Clone + Ord + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
 #[test]
 fn it_keeps_no_more_than_its_count_and_its_bytes() {
     for (capacity, bytes, kept) in
-        [(20, 1, 20), (1, 1, 1), (3, 1, 3), (1000, 1 << 20, 16), (1000, 4 << 20, 4)]
+        [(20, 1, 20), (1, 1, 2), (3, 1, 4), (1000, 1 << 20, 16), (1000, 4 << 20, 4)]
     {
-        let cache = Cache::new(capacity);
+        let cache = Cache::of_ids(capacity);
         (0..100).for_each(|key| drop(cache.finish(key, Ok((key, bytes)))));
         assert_eq!((0..100).filter(|key| cache.read(key, |_| ()).is_some()).count(), kept);
         assert_eq!(cache.read(&99, |value| **value), Some(99));

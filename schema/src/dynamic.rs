@@ -63,7 +63,7 @@ pub(crate) enum Any {
     Json(crate::json::Checker),
     /// With the message to write.
     #[cfg(feature = "protobuf")]
-    Protobuf(prost_reflect::FileDescriptor, Option<prost_reflect::MessageDescriptor>),
+    Protobuf(crate::protobuf::File, Option<prost_reflect::MessageDescriptor>),
 }
 
 impl Any {
@@ -103,7 +103,7 @@ impl Codec for AnyCodec {
             #[cfg(feature = "protobuf")]
             Any::Protobuf(file, _) => {
                 let message = crate::protobuf::find_message(&file, self.name.as_deref())?;
-                let indexes = crate::protobuf::indexes_of(&message);
+                let indexes = crate::protobuf::indexes_of(&file, &message);
                 Ok((Any::Protobuf(file, Some(message)), indexes))
             }
             #[allow(unreachable_patterns)]

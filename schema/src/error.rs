@@ -101,6 +101,10 @@ impl Error {
         matches!(self.kind(), ErrorKind::Unavailable | ErrorKind::AccessDenied | ErrorKind::Closed)
     }
 
+    pub(crate) fn is_miss(&self) -> bool {
+        matches!(self.kind(), ErrorKind::UnknownSchema | ErrorKind::NotFound)
+    }
+
     pub(crate) fn of_service(error: ottla::Error) -> Self {
         let kind = match error.kind() {
             ottla::ErrorKind::Config => ErrorKind::Config,

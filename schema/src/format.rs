@@ -55,25 +55,29 @@ impl<C: Codec> Format<C> {
             codec: Arc::new(codec),
             own: own.map(Arc::new),
             writing: settings.writing.clone(),
-            writers: [(); 2].map(|()| Cache::new(settings.capacity)),
-            readers: Cache::new(settings.capacity),
+            writers: [(); 2].map(|()| Cache::of_subjects(settings.capacity)),
+            readers: Cache::of_ids(settings.capacity),
         }
     }
 
     /// What a clone has learnt under the old settings stays with that clone.
     pub(crate) fn with_writing(mut self, change: impl Fn(&mut Writing)) -> Self {
         self.writing.iter_mut().for_each(change);
-        Self { writers: [(); 2].map(|()| Cache::new(self.registry.settings().capacity)), ..self }
+        Self {
+            writers: [(); 2].map(|()| Cache::of_subjects(self.registry.settings().capacity)),
+            ..self
+        }
     }
 
     pub(crate) fn with_codec(self, codec: C) -> Self {
-        let readers = Cache::new(self.registry.settings().capacity);
+        let readers = Cache::of_ids(self.registry.settings().capacity);
         Self { codec: Arc::new(codec), readers, ..self.with_writing(|_| {}) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read<T>(
         &self,
+        (topic, is_key): (&str, bool),
         bytes: Option<&[u8]>,
         header: Option<&[u8]>,
         decode: impl FnOnce(&C::Reader, Frame<'_>) -> Result<T>,
@@ -81,7 +85,7 @@ impl<C: Codec> Format<C> {
         let frame = Frame::read(bytes, header)?;
         match self.readers.read(&frame.id, |reader| decode(reader, frame)) {
             Some(decoded) => decoded.map_err(|error| about(frame.id, error).into()),
-            None => Err(self.load_reader(frame.id)),
+            None => Err(self.load_reader(frame.id, topic, is_key)),
         }
     }
 
@@ -122,11 +126,13 @@ impl<C: Codec> Format<C> {
     }
 
     #[cold]
-    fn load_reader(&self, id: SchemaId) -> BoxError {
+    fn load_reader(&self, id: SchemaId, topic: &str, is_key: bool) -> BoxError {
+        let subject =
+            self.subject(topic, is_key).ok().filter(|_| matches!(id, SchemaId::Number(_)));
         let (registry, codec) = (self.registry.clone(), self.codec.clone());
         let fetch = async move {
             let load = async {
-                let bundle = registry.bundle(id).await?;
+                let bundle = registry.bundle(id, subject).await?;
                 Ok((codec.reader(&bundle)?, bundle.len()))
             };
             registry.paced(async { load.await.map_err(|error| about(id, error)) }).await
@@ -137,17 +143,25 @@ impl<C: Codec> Format<C> {
     #[cold]
     fn load_writer(&self, topic: &str, is_key: bool) -> BoxError {
         let (this, name) = (self.clone(), topic.to_owned());
-        let fetch = async move { this.registry.paced(this.find_writer(&name, is_key)).await };
-        wait_for(self.writers[usize::from(is_key)].load(
+        let fetch = async move {
+            let found = this.registry.paced(this.find_writer(&name, is_key)).await;
+            found.inspect_err(|error| {
+                if !error.is_outage() {
+                    tracing::warn!(%error, topic = name, "no record can be written");
+                }
+            })
+        };
+        let load = self.writers[usize::from(is_key)].load(
             topic.to_owned(),
             self.registry.service(),
             fetch,
-        ))
+        );
+        // No failure here is the fault of the record in hand.
+        Box::new(NotReady::until(async { Ok(load?.await.map(drop)?) }))
     }
 
     async fn find_writer(&self, topic: &str, is_key: bool) -> Result<(Writer<C::Writer>, usize)> {
         let (writing, subject) = (&self.writing[usize::from(is_key)], self.subject(topic, is_key)?);
-        let fetched;
         let (registered, bundle) = match self.own.as_deref() {
             Some(_) if writing.registers && writing.uses_latest => {
                 return Err(Error::config(
@@ -160,23 +174,24 @@ impl<C: Codec> Format<C> {
                     .registry
                     .find_or_register(&subject, schema, writing.registers, &respell)
                     .await;
-                let advise = |error: Error| {
-                    match error.kind() {
-                    ErrorKind::NotFound => error.about(
-                        "the schema is not registered (register it first, or turn on auto_register)",
-                    ),
+                let advise = |error: Error| match error.kind() {
+                    ErrorKind::NotFound => {
+                        error.about("the schema is not registered, and auto_register is off")
+                    }
                     _ => error,
-                }
                 };
-                (found.map_err(advise)?, bundle)
+                let found = found.map_err(advise)?;
+                // Readers go by the registry's spelling, which decides a Protobuf message's indexes.
+                let (text, needed) = (found.schema.text.clone(), bundle.needed.clone());
+                (found, Bundle { format: bundle.format, text, needed })
             }
             _ => {
                 let latest = self.registry.latest(&subject).await?;
-                fetched = self.registry.gather(&latest.schema).await?;
-                (latest, &fetched)
+                let bundle = self.registry.gather(&latest.schema).await?;
+                (latest, bundle)
             }
         };
-        let made = self.codec.writer(bundle);
+        let made = self.codec.writer(&bundle);
         let (inner, after_id) = made.map_err(|it| {
             it.about(format_args!("version {} of {subject:?}", registered.version))
         })?;
@@ -196,8 +211,8 @@ impl<C: Codec> Format<C> {
     fn subject(&self, topic: &str, is_key: bool) -> Result<String> {
         let name = self.codec.record_name().ok_or_else(|| {
             Error::config(
-                "this subject name strategy needs a schema with a name, or for JSON a title; without one, \
-                 use Subject::Named",
+                "this subject name strategy needs a schema of the writer's own, with a name or a title; \
+                 otherwise name the subject (Subject::Named, or --subject)",
             )
         });
         Ok(match &self.writing[usize::from(is_key)].subject {
@@ -288,17 +303,17 @@ macro_rules! format_type {
             const MAY_WAIT: bool = true;
 
             #[inline]
-            fn deserialize(&self, _: &str, bytes: Option<&[u8]>) -> Result<T, ottla::BoxError> {
-                self.format.read(bytes, None, decode)
+            fn deserialize(&self, topic: &str, bytes: Option<&[u8]>) -> Result<T, ottla::BoxError> {
+                self.format.read((topic, false), bytes, None, decode)
             }
 
-            #[inline]
+            #[inline(always)]
             fn deserialize_in<'a>(
                 &self,
                 from: &ottla::serialize::Incoming<'a>,
             ) -> Result<Self::Output<'a>, ottla::BoxError> {
                 let header = from.header(crate::framing::header_key(from.is_key()));
-                self.format.read(from.bytes(), header, decode)
+                self.format.read((from.topic(), from.is_key()), from.bytes(), header, decode)
             }
         }
 

@@ -85,7 +85,7 @@ pub(crate) struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     /// The header wins, as in Confluent's deserializers.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(bytes: Option<&'a [u8]>, header: Option<&'a [u8]>) -> Result<Self> {
         let frame = match (bytes, header) {
             (Some(payload), Some(header)) => SchemaId::split(header).map(|(id, rest)| Self {

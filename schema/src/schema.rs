@@ -64,6 +64,7 @@ impl Schema {
     pub(crate) fn new(format: SchemaFormat, text: &str) -> Self {
         // `include_str!` keeps a file's byte order mark and line ends, which differ among checkouts.
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let text = if format == SchemaFormat::Avro { without_comments(&text) } else { text };
         Self { format, text, references: Vec::new(), imports: Vec::new() }
     }
 
@@ -102,11 +103,30 @@ impl Schema {
     }
 }
 
+/// Java's Avro takes `//` and `/* */` in a schema, so many files start with a licence.
+fn without_comments(mut rest: &str) -> String {
+    let (mut kept, mut is_quoted, mut is_escaped) = (String::new(), false, false);
+    while let Some(c) = rest.chars().next() {
+        let end = [("//", "\n"), ("/*", "*/")]
+            .into_iter()
+            .find(|it| !is_quoted && rest.starts_with(it.0));
+        if let Some((_, end)) = end {
+            rest = rest[2..].split_once(end).map_or("", |it| it.1);
+            continue;
+        }
+        is_quoted ^= c == '"' && !is_escaped;
+        is_escaped = c == '\\' && !is_escaped;
+        kept.push(c);
+        rest = &rest[c.len_utf8()..];
+    }
+    kept
+}
+
 /// A registered schema that another needs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reference {
     name: String,
-    subject: String,
+    pub(crate) subject: String,
     #[serde(deserialize_with = "version_or_latest")]
     version: u32,
 }

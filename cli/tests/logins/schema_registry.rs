@@ -25,6 +25,25 @@ async fn only_the_registrys_own_keys_name_its_ca() {
 }
 
 #[tokio::test]
+async fn a_gateways_own_refusal_is_an_outage_and_no_verdict_on_a_schema() {
+    for status in [400, 407, 409, 422] {
+        let web =
+            Web::start(
+                move |earlier, _| {
+                    if earlier == 0 { (200, "{}".into()) } else { (status, "<html>".into()) }
+                },
+            );
+        let registry =
+            connect(&[("schema.registry.url", &web.url), ("max.retries", "0")]).await.unwrap();
+        assert_eq!(
+            registry.latest("s").await.unwrap_err().kind(),
+            ErrorKind::Unavailable,
+            "{status}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_token_serves_many_calls_and_is_replaced_once_it_is_refused() {
     let provider = Web::start(|earlier, _| {
         (200, format!(r#"{{"access_token":"token{earlier}","expires_in":3600}}"#))

@@ -43,7 +43,7 @@ impl<'a> ConsumerRecord<'a> {
     /// Like [`deserialize`](Self::deserialize), also for formats that may have to fetch a schema. It
     /// waits only for a schema that is new to this process.
     ///
-    /// **An error always means that the record is bad.** While a schema registry is down or refuses
+    /// **An error means that no retry will read the record.** While a schema registry is down or refuses
     /// our login, this waits without a limit, and the format logs the cause. A share consumer keeps
     /// its locks meanwhile. Dropping the future is harmless.
     #[inline]
@@ -51,27 +51,19 @@ impl<'a> ConsumerRecord<'a> {
         &self,
         topic: &TypedTopic<K, V>,
     ) -> Result<(K::Output<'a>, V::Output<'a>), DeserializeError> {
-        let mut stall = None;
         loop {
             let (part, cause) = match self.read(topic) {
                 Ok(read) => return Ok(read),
                 Err(failure) => failure,
             };
-            let Some(not_ready) = NotReady::of(&cause) else {
-                return Err(DeserializeError::new(*self, part, cause));
-            };
-            stall.get_or_insert_with(Stall::begin);
-            if let Err(error) = not_ready.wait().await
-                && error.is_fatal()
-            {
-                // Any result would let the record be skipped.
-                tracing::error!(%error, "a record waits for a format that will never be ready");
-                std::future::pending::<()>().await;
+            match NotReady::of(&cause) {
+                Some(not_ready) => Box::pin(wait(not_ready)).await,
+                None => return Err(DeserializeError::new(*self, part, cause)),
             }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read<K: Deserializer, V: Deserializer>(
         &self,
         formats: &TypedTopic<K, V>,
@@ -81,6 +73,17 @@ impl<'a> ConsumerRecord<'a> {
         let key = formats.key.deserialize_in(&from).map_err(|cause| ("key", cause))?;
         let from = Incoming { is_key: false, bytes: self.value(), ..from };
         Ok((key, formats.value.deserialize_in(&from).map_err(|cause| ("value", cause))?))
+    }
+}
+
+async fn wait(not_ready: NotReady) {
+    let _stall = Stall::begin();
+    if let Err(error) = not_ready.wait().await
+        && error.is_fatal()
+    {
+        // Any result would let the record be skipped.
+        tracing::error!(%error, "a record waits for a format that will never be ready");
+        std::future::pending::<()>().await;
     }
 }
 

@@ -5,7 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value};
 
 use super::graph::{Field, Graph, Kind, Node, NodeId};
-use super::input::put_bytes;
+use super::input::{drop_length, put_bytes};
 use super::logical::Logical;
 use super::plan::{Direction, size};
 use super::to_json::DURATION_FIELDS;
@@ -26,9 +26,11 @@ struct Encoder<'a> {
 }
 
 pub(crate) fn from_json(graph: &Graph, value: &Value, out: &mut Vec<u8>) -> Result<()> {
-    let limit = limits::expansion(value.to_string().len());
+    let (limit, start) = (limits::expansion(value.to_string().len()), out.len());
     Encoder { graph, out, is_default: false, has_text_decimals: false, limit, tries: 0 }
-        .value(graph.root, value, 0)
+        .value(graph.root, value, 0)?;
+    drop_length(graph.is_bare(), out, start);
+    Ok(())
 }
 
 pub(super) fn default_bytes(graph: &Graph, field: &Field, direction: Direction) -> Result<Vec<u8>> {
@@ -203,9 +205,9 @@ impl Encoder<'_> {
         Ok(())
     }
 
-    /// Takes the first branch that fits, or the one that `{"TYPE": VALUE}` names, as in Avro's own JSON.
+    /// Takes the branch that fits, or the one that `{"TYPE": VALUE}` names, as in Avro's own JSON.
     fn union(&mut self, branches: &[NodeId], value: &Value, depth: usize) -> Result<()> {
-        let (graph, start, is_default) = (self.graph, self.out.len(), self.is_default);
+        let (graph, is_default) = (self.graph, self.is_default);
         let wrapped = value
             .as_object()
             .filter(|it| it.len() == 1 && !is_default)

@@ -65,6 +65,17 @@ impl Index<NodeId> for Graph {
 }
 
 impl Node {
+    /// The first byte of its values in JSON, if that is a quote or a brace.
+    pub(super) fn opener(&self) -> Option<u8> {
+        match (&self.kind, self.logical) {
+            (Kind::Record(_) | Kind::Map(_), _) | (_, Some(Logical::Duration)) => Some(b'{'),
+            (Kind::String | Kind::Bytes | Kind::Fixed(_) | Kind::Enum { .. }, _) | (_, Some(_)) => {
+                Some(b'"')
+            }
+            _ => None,
+        }
+    }
+
     /// Its full name, or Avro's word for its kind.
     pub(super) fn label(&self) -> &str {
         match (&self.name, &self.kind) {
@@ -85,6 +96,28 @@ impl Node {
 }
 
 impl Graph {
+    pub(super) fn is_bare(&self) -> bool {
+        matches!(self[self.root].kind, Kind::Bytes)
+    }
+
+    pub(super) fn has_null_symbol(&self) -> bool {
+        self.nodes.iter().any(|it| matches!(&it.kind, Kind::Enum { symbols, .. } if symbols.iter().any(|it| it == "Null")))
+    }
+
+    /// Fails if serde could not say which branch of a union it means.
+    pub(super) fn check_unions(&self) -> Result<()> {
+        let is_text = |node: &Node| {
+            matches!(node.kind, Kind::String) || matches!(node.logical, Some(Logical::Decimal(_)))
+        };
+        let is_ambiguous = |node: &Node| matches!(&node.kind, Kind::Union(branches) if branches.iter().filter(|&&it| is_text(&self[it])).count() > 1);
+        match self.nodes.iter().any(is_ambiguous) {
+            true => Err(Error::config(
+                "only Dynamic can write a union that has a decimal beside a string or another decimal",
+            )),
+            false => Ok(()),
+        }
+    }
+
     /// The same schema for serde, with strings for decimals.
     pub(super) fn for_serde(&self) -> Result<serde_avro_fast::Schema> {
         // That crate follows the types by recursion.

@@ -1,5 +1,7 @@
 //! Reading Avro's bytes, within limits.
 
+use std::borrow::Cow;
+
 use crate::error::{Error, ErrorKind, Result};
 use crate::framing::{put_long, take_long};
 use crate::limits::{self, DEPTH};
@@ -105,4 +107,23 @@ pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8], size: Option<usize>) {
         put_long(out, bytes.len() as i64);
     }
     out.extend_from_slice(bytes);
+}
+
+/// Confluent's framing leaves out the length where the whole schema is `bytes`.
+#[inline]
+pub(super) fn with_length(is_bare: bool, payload: &[u8]) -> Cow<'_, [u8]> {
+    if !is_bare {
+        return payload.into();
+    }
+    let mut whole = Vec::new();
+    put_bytes(&mut whole, payload, None);
+    whole.into()
+}
+
+/// The reverse, for a value that was written from `start` on.
+#[inline]
+pub(super) fn drop_length(is_bare: bool, out: &mut Vec<u8>, start: usize) {
+    if is_bare && let Some(last) = out[start..].iter().position(|&byte| byte < 0x80) {
+        out.drain(start..=start + last);
+    }
 }

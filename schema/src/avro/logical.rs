@@ -1,8 +1,9 @@
 //! Logical types, and their values as text.
 
+use jiff::SignedDuration;
 use jiff::civil::{Date, DateTime, Time};
+use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
-use jiff::{SignedDuration, Timestamp};
 use num_bigint::{BigInt, Sign};
 use serde_json::Value;
 
@@ -13,6 +14,7 @@ use crate::limits::check_schema;
 /// PostgreSQL's limit. Converting a number takes the square of its length.
 const MAX_DIGITS: usize = 1000;
 const MAX_DECIMAL_BYTES: usize = 512;
+const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 const NANOS_PER_DAY: i64 = 86_400_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,26 +75,32 @@ impl Clock {
     /// ISO 8601, unless it is out of that range.
     pub(super) fn to_text(self, count: i64, unit: i64) -> Option<String> {
         let nanos = i128::from(count) * i128::from(unit);
-        let range = Timestamp::MIN.as_nanosecond()..=Timestamp::MAX.as_nanosecond();
-        let instant =
-            Timestamp::from_nanosecond(Some(nanos).filter(|it| range.contains(it))?).ok()?;
-        let civil = Offset::UTC.to_datetime(instant);
+        // By civil time, since jiff's instants end before 9999-12-31, which often stands for never.
+        let (seconds, rest) =
+            (i64::try_from(nanos / 1_000_000_000).ok()?, (nanos % 1_000_000_000) as i32);
+        let civil = EPOCH.checked_add(SignedDuration::new(seconds, rest)).ok()?;
         Some(match self {
             Self::Date => civil.date().to_string(),
             Self::OfDay => {
                 (0..NANOS_PER_DAY.into()).contains(&nanos).then(|| civil.time().to_string())?
             }
-            Self::Utc => instant.to_string(),
+            Self::Utc => format!("{civil}Z"),
             Self::Local => civil.to_string(),
         })
     }
 
     pub(super) fn parse(self, text: &str, unit: i64) -> Result<i64> {
-        const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
         let since: Result<SignedDuration, _> = match self {
             Self::Date => text.parse().map(|it: Date| it.duration_since(EPOCH.date())),
             Self::OfDay => text.parse().map(|it: Time| it.duration_since(Time::midnight())),
-            Self::Utc => text.parse().map(Timestamp::as_duration),
+            Self::Utc => {
+                let pieces = Pieces::parse(text).map_err(Error::data)?;
+                let offset = pieces
+                    .to_numeric_offset()
+                    .ok_or_else(|| Error::data("a timestamp needs a Z or an offset"))?;
+                let civil = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+                Ok(civil.duration_since(EPOCH) - offset.duration_since(Offset::UTC))
+            }
             Self::Local => text.parse().map(|it: DateTime| it.duration_since(EPOCH)),
         };
         let (nanos, unit) = (since.map_err(Error::data)?.as_nanos(), i128::from(unit));
@@ -196,4 +204,21 @@ fn decimals_keep_their_sign_and_every_digit() {
     {
         assert!(money.to_bytes(bad, size).is_err(), "{bad}");
     }
+}
+
+#[test]
+fn times_reach_the_end_of_the_year_9999() {
+    for (clock, unit, count, text) in [
+        (Clock::Date, NANOS_PER_DAY, 2_932_896, "9999-12-31"),
+        (Clock::Utc, 1_000_000, 253_402_300_799_999, "9999-12-31T23:59:59.999Z"),
+        (Clock::Local, 1000, -1, "1969-12-31T23:59:59.999999"),
+        (Clock::OfDay, 1_000_000, 61_000, "00:01:01"),
+    ] {
+        assert_eq!(
+            (&*clock.to_text(count, unit).unwrap(), clock.parse(text, unit).unwrap()),
+            (text, count)
+        );
+    }
+    assert_eq!(Clock::Utc.parse("1970-01-01T01:00:00+01:00", 1).unwrap(), 0);
+    assert_eq!(Clock::Utc.to_text(i64::MAX, 1_000_000), None);
 }

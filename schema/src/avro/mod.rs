@@ -3,13 +3,15 @@
 //! `serde_avro_fast` turns values into bytes and back under one schema. It knows no reader's schema, so a
 //! `plan` says how to `rewrite` bytes from one schema to another, by their `graph`s. Its decimals have 28
 //! digits and round, so it is shown strings in their place, and `logical` has the conversions. `to_json`
-//! and `from_json` serve values that have no type.
+//! and `from_json` serve values that have no type. `nulls` and `lenient` adapt that crate to the types that people write.
 
 mod density;
 mod from_json;
 mod graph;
 mod input;
+mod lenient;
 mod logical;
+mod nulls;
 mod parse;
 mod plan;
 mod rewrite;
@@ -28,6 +30,8 @@ use serde_avro_fast::ser::{SerializerConfig, SerializerState};
 
 pub(crate) use self::from_json::from_json;
 pub(crate) use self::graph::Graph;
+use self::lenient::lenient;
+use self::nulls::Nulls;
 use self::plan::{Direction, Plan};
 pub(crate) use self::to_json::to_json;
 use crate::error::{Error, Result};
@@ -42,18 +46,8 @@ const MAX_KEPT_BYTES: usize = 1 << 20;
 
 /// `T` as Avro, through serde. It needs the feature `avro`. Clones share what it has fetched.
 ///
-/// | Avro | Rust |
-/// |---|---|
-/// | `record` | A struct with the same field names, in any order. A newtype needs `#[serde(transparent)]` |
-/// | `["null", X]` | `Option` |
-/// | Another union | An enum whose variants have the branches' names: `String`, `Long`, `shop.Order` |
-/// | `enum` | An enum whose variants have the symbols' names, or `String` |
-/// | `array`, `map` | `Vec`, and any map with string keys |
-/// | `bytes`, `fixed` | `serde_bytes::ByteBuf`, or `Vec<u8>` with `#[serde(with = "serde_bytes")]` |
-/// | `decimal` | `String`, or a type that serde writes as one, such as `rust_decimal::Decimal` |
-/// | `uuid` | `String` or `uuid::Uuid` |
-/// | Dates, times and timestamps | Their `i32` or `i64`, or serde adapters such as `chrono::serde::ts_milliseconds` |
-/// | `duration` | `(u32, u32, u32)` of months, days and milliseconds |
+/// `T` has the schema's field names. An `Option` is a union with null, decimals
+/// are strings, and times are their numbers. The manual has the whole table.
 #[must_use]
 #[doc(alias = "KafkaAvroSerializer", alias = "KafkaAvroDeserializer")]
 pub struct Avro<T> {
@@ -99,6 +93,8 @@ pub(crate) struct Bridge {
     serde: Arc<serde_avro_fast::Schema>,
     /// `None` if the record's bytes are just those that serde needs.
     plan: Option<Plan>,
+    is_bare: bool,
+    has_null_symbol: bool,
 }
 
 impl Shape {
@@ -121,9 +117,17 @@ impl AvroCodec {
             Direction::Reading => Plan::new(&wire, &graph, direction)?,
             Direction::Writing => Plan::new(&graph, &wire, direction)?,
         };
+        if direction == Direction::Writing {
+            graph.check_unions()?;
+        }
         // Only a rewrite counts values that take no bytes.
         let is_needed = plan.changes_bytes || (direction == Direction::Reading && wire.is_sparse);
-        Ok(Bridge { serde, plan: is_needed.then_some(plan) })
+        Ok(Bridge {
+            serde,
+            plan: is_needed.then_some(plan),
+            is_bare: wire.is_bare(),
+            has_null_symbol: graph.has_null_symbol(),
+        })
     }
 }
 
@@ -149,32 +153,54 @@ impl Codec for AvroCodec {
 fn encode<T: Serialize>(bridge: &Bridge, value: &T, out: &mut Vec<u8>) -> Result<()> {
     let serialize = |out: &mut Vec<u8>| {
         let mut config = SerializerConfig::new(&bridge.serde);
-        value
-            .serialize(SerializerState::from_writer(out, &mut config).serializer())
+        config.allow_slow_sequence_to_bytes();
+        let mut state = SerializerState::from_writer(out, &mut config);
+        Nulls { inner: value, is_on: !bridge.has_null_symbol }
+            .serialize(state.serializer())
             .map_err(Error::data)
     };
-    let Some(plan) = &bridge.plan else { return serialize(out) };
-    with_buffer(|buffer| {
-        serialize(buffer)?;
-        plan.rewrite(buffer, out)
-    })
+    let start = out.len();
+    match &bridge.plan {
+        None => serialize(out)?,
+        Some(plan) => {
+            with_buffer(|buffer| serialize(buffer).and_then(|()| plan.rewrite(buffer, out)))?
+        }
+    }
+    input::drop_length(bridge.is_bare, out, start);
+    Ok(())
 }
 
 #[inline]
 pub(crate) fn decode<T: DeserializeOwned>(bridge: &Bridge, frame: Frame<'_>) -> Result<T> {
-    let deserialize = |bytes: &[u8], most_items| {
-        let mut config = DeserializerConfig::new(&bridge.serde);
-        (config.max_seq_size, config.allowed_depth) = (most_items, DEPTH);
-        let mut state = DeserializerState::with_config(SliceRead::new(bytes), config);
-        let value = T::deserialize(state.deserializer()).map_err(Error::data)?;
-        input::check_end(state.fill_buf().map_err(Error::data)?)?;
-        Ok(value)
+    let payload = &*input::with_length(bridge.is_bare, frame.payload);
+    let Some(plan) = &bridge.plan else {
+        return deserialize(&bridge.serde, payload, payload.len());
     };
-    let Some(plan) = &bridge.plan else { return deserialize(frame.payload, frame.payload.len()) };
     with_buffer(|buffer| {
-        plan.rewrite(frame.payload, buffer)?;
-        deserialize(buffer, crate::limits::expansion(frame.payload.len()))
+        plan.rewrite(payload, buffer)?;
+        deserialize(&bridge.serde, buffer, crate::limits::expansion(payload.len()))
     })
+}
+
+#[inline]
+fn deserialize<T: DeserializeOwned>(
+    schema: &serde_avro_fast::Schema,
+    bytes: &[u8],
+    most_items: usize,
+) -> Result<T> {
+    let start = || {
+        let mut config = DeserializerConfig::new(schema);
+        (config.max_seq_size, config.allowed_depth) = (most_items, DEPTH);
+        DeserializerState::with_config(SliceRead::new(bytes), config)
+    };
+    let mut state = start();
+    let value = T::deserialize(lenient(state.deserializer())).map_err(|error| {
+        // Only a failure pays for keeping track of the field.
+        let again = serde_path_to_error::deserialize::<_, T>(lenient(start().deserializer()));
+        again.err().map_or_else(|| Error::data(error), Error::data)
+    })?;
+    input::check_end(state.fill_buf().map_err(Error::data)?)?;
+    Ok(value)
 }
 
 fn with_buffer<T>(work: impl FnOnce(&mut Vec<u8>) -> T) -> T {

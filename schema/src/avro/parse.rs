@@ -12,7 +12,7 @@ use crate::limits::check_schema;
 use crate::schema::{Bundle, SchemaFormat};
 
 const MAX_TYPES: usize = 100_000;
-const MAX_NAME_BYTES: usize = 1000;
+const MAX_NAME_BYTES: usize = 512;
 
 #[derive(Default)]
 struct Parser {
@@ -186,6 +186,11 @@ fn aliases(json: &Value) -> Vec<String> {
 
 fn check_distinct<'a>(mut names: impl Iterator<Item = &'a str>) -> Result<()> {
     let mut seen = BTreeSet::new();
-    let repeated = names.find(|name| !seen.insert(*name));
-    repeated.map_or(Ok(()), |name| Err(Error::schema(format_args!("{name:?} is there twice"))))
+    names.try_for_each(|name| {
+        // One byte of a record can stand for a whole name.
+        check_schema("the length of a name", name.len(), MAX_NAME_BYTES)?;
+        seen.insert(name)
+            .then_some(())
+            .ok_or_else(|| Error::schema(format_args!("{name:?} is there twice")))
+    })
 }

@@ -167,6 +167,9 @@ impl Planner<'_> {
                     "a time has changed its logical type, and so its meaning",
                 ));
             }
+            (_, Some(Logical::Decimal(_)), None) if matches!(target.kind, Kind::String) => {
+                return Err(Error::incompatible("a decimal's bytes are not its text"));
+            }
             (Direction::Reading, Some(Logical::Decimal(decimal)), Some(Logical::Decimal(_)))
             | (Direction::Reading, _, Some(Logical::Decimal(decimal))) => {
                 return Ok(Step::DecimalToText(decimal, size(source)));

@@ -5,7 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Serialize;
 
 use super::graph::{Graph, Kind, Node, NodeId};
-use super::input::{Input, check_end};
+use super::input::{Input, check_end, with_length};
 use super::logical::Logical;
 use super::plan::size;
 use crate::error::{Error, Result};
@@ -19,6 +19,7 @@ struct Printer<'a> {
 }
 
 pub(crate) fn to_json(graph: &Graph, bytes: &[u8]) -> Result<Vec<u8>> {
+    let bytes = &with_length(graph.is_bare(), bytes);
     let mut printer = Printer { graph, input: Input::new(bytes, 0), out: Vec::new() };
     printer.value(graph.root, 0)?;
     check_end(printer.input.rest).map(|()| printer.out)
@@ -29,10 +30,7 @@ impl Printer<'_> {
         self.input.enter(depth, &self.out)?;
         let node = &self.graph[id];
         match &node.kind {
-            Kind::Union(branches) => {
-                let branch = *self.input.choose(branches)?;
-                self.value(branch, depth + 1)
-            }
+            Kind::Union(branches) => self.union(branches, depth),
             Kind::Array(items) => self.blocks(*items, *b"[]", depth),
             Kind::Map(values) => self.blocks(*values, *b"{}", depth),
             Kind::Record(fields) => {
@@ -47,6 +45,22 @@ impl Printer<'_> {
             }
             _ => self.scalar(node),
         }
+    }
+
+    /// A value that another branch might also give is `{"TYPE": VALUE}`. A string is always plain.
+    fn union(&mut self, branches: &[NodeId], depth: usize) -> Result<()> {
+        let (graph, start, branch) = (self.graph, self.out.len(), *self.input.choose(branches)?);
+        self.value(branch, depth + 1)?;
+        let is_rival =
+            |&other: &NodeId| other != branch && graph[other].opener() == Some(self.out[start]);
+        if !matches!(graph[branch].kind, Kind::String) && branches.iter().any(is_rival) {
+            let len = self.out.len() - start;
+            self.out.push(b'{');
+            self.key(graph[branch].label())?;
+            self.out[start..].rotate_left(len);
+            self.out.push(b'}');
+        }
+        Ok(())
     }
 
     fn scalar(&mut self, node: &Node) -> Result<()> {

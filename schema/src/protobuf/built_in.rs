@@ -6,7 +6,9 @@ const FILES: &[(&str, &str)] = &[
     (
         "confluent/meta",
         "import 'google/protobuf/descriptor.proto';
-        message Meta { string doc = 1; map<string, string> params = 2; repeated string tags = 3; }
+        message Meta { string doc = 1; map<string, string> params = 2; repeated string tags = 3;
+            repeated Rule rules = 4; }
+        message Rule { string name = 1; string doc = 2; string expr = 3; string sql = 4; }
         extend google.protobuf.FileOptions { Meta file_meta = 1088; }
         extend google.protobuf.MessageOptions { Meta message_meta = 1088; }
         extend google.protobuf.FieldOptions { Meta field_meta = 1088; }
@@ -93,5 +95,10 @@ fn all_of_them_compile_together() {
     let text = FILES.iter().map(|(name, _)| format!("import '{name}.proto';")).collect();
     let file = super::compile(&Bundle { format: SchemaFormat::Protobuf, text, needed: Vec::new() })
         .unwrap();
-    assert!(file.parent_pool().get_message_by_name("google.type.PhoneNumber.ShortCode").is_some());
+    assert!(
+        file.descriptor
+            .parent_pool()
+            .get_message_by_name("google.type.PhoneNumber.ShortCode")
+            .is_some()
+    );
 }

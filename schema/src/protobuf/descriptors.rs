@@ -7,7 +7,8 @@ use base64::prelude::BASE64_STANDARD;
 use prost::Message;
 use prost_reflect::prost_types::FileDescriptorProto;
 use prost_reflect::{
-    DescriptorPool, DynamicMessage, FileDescriptor, MessageDescriptor, ReflectMessage, Value,
+    Cardinality, DescriptorPool, DynamicMessage, FileDescriptor, Kind, MessageDescriptor,
+    ReflectMessage, Value,
 };
 
 use super::built_in;
@@ -20,24 +21,59 @@ const MAIN: &str = "default";
 /// The parser of an option's value has no limit of its own.
 const MAX_BRACKETS_IN_OPTION: usize = 100;
 
-pub(crate) fn compile(schema: &Bundle) -> Result<FileDescriptor> {
+/// A compiled schema.
+pub(crate) struct File {
+    pub(super) descriptor: FileDescriptor,
+    /// A descriptor has a nested message for each map. Confluent's Java client counts those among a
+    /// message's indexes only if the registry's spelling of the schema has them too.
+    pub(super) counts_maps: bool,
+}
+
+pub(crate) fn compile(schema: &Bundle) -> Result<File> {
     schema.expect(SchemaFormat::Protobuf)?;
     let mut pool = DescriptorPool::new();
     for (name, text) in &schema.needed {
         add(&mut pool, name, text).map_err(|it| it.about(format_args!("the import {name:?}")))?;
     }
     add(&mut pool, MAIN, &schema.text)?;
-    pool.get_file_by_name(MAIN).ok_or_else(|| Error::schema("the schema is empty"))
+    pool.all_messages().filter(MessageDescriptor::is_map_entry).try_for_each(check_map_entry)?;
+    let descriptor =
+        pool.get_file_by_name(MAIN).ok_or_else(|| Error::schema("the schema is empty"))?;
+    Ok(File {
+        descriptor,
+        counts_maps: schema.text.contains("map_entry")
+            || BASE64_STANDARD.decode(schema.text.trim()).is_ok(),
+    })
+}
+
+/// `prost-reflect` takes this for granted, and panics otherwise.
+fn check_map_entry(entry: MessageDescriptor) -> Result<()> {
+    let is_key = |kind| {
+        !matches!(kind, Kind::Float | Kind::Double | Kind::Bytes | Kind::Message(_) | Kind::Enum(_))
+    };
+    let field =
+        |number| entry.get_field(number).filter(|it| it.cardinality() != Cardinality::Repeated);
+    match (field(1), field(2)) {
+        (Some(key), Some(_)) if is_key(key.kind()) => Ok(()),
+        _ => Err(Error::schema(format_args!("{} is no valid entry of a map", entry.full_name()))),
+    }
 }
 
 /// By its full name, or the first.
-pub(crate) fn find_message(file: &FileDescriptor, name: Option<&str>) -> Result<MessageDescriptor> {
+pub(crate) fn find_message(file: &File, name: Option<&str>) -> Result<MessageDescriptor> {
+    let file = &file.descriptor;
     let Some(name) = name else {
         return file.messages().next().ok_or_else(|| Error::schema("the schema has no message"));
     };
     let found = file.parent_pool().get_message_by_name(name.trim_start_matches('.'));
     found.filter(|it| it.parent_file() == *file).ok_or_else(|| {
-        let names = Vec::from_iter(file.messages().take(10).map(|it| it.full_name().to_owned()));
+        let names = Vec::from_iter(
+            file.parent_pool()
+                .all_messages()
+                .filter(|it| it.parent_file() == *file && !it.is_map_entry())
+                .take(20)
+                .map(|it| it.full_name().to_owned()),
+        );
         Error::incompatible(format_args!(
             "the schema has no message {name}, but {}",
             names.join(", ")
@@ -46,11 +82,11 @@ pub(crate) fn find_message(file: &FileDescriptor, name: Option<&str>) -> Result<
 }
 
 /// The descriptor of each text of `schema`, which `file` was compiled from.
-pub(super) fn in_base64(file: &FileDescriptor, schema: &Bundle) -> BTreeMap<String, String> {
+pub(super) fn in_base64(file: &File, schema: &Bundle) -> BTreeMap<String, String> {
     let files =
         schema.needed.iter().map(|(name, text)| (&**name, text)).chain([(MAIN, &schema.text)]);
     let encoded = files.filter_map(|(name, text)| {
-        let bytes = file.parent_pool().get_file_by_name(name)?.encode_to_vec();
+        let bytes = file.descriptor.parent_pool().get_file_by_name(name)?.encode_to_vec();
         Some((text.clone(), BASE64_STANDARD.encode(bytes)))
     });
     encoded.collect()

@@ -1,15 +1,23 @@
 //! A message's place in its file: a count and that many indexes, as zigzag varints. The first message is
 //! one zero byte.
 
-use prost_reflect::{FileDescriptor, MessageDescriptor};
+use prost_reflect::MessageDescriptor;
 
+use super::File;
 use crate::error::{Error, ErrorKind, Result};
 use crate::framing::{Frame, put_long, take_long};
 use crate::limits::DEPTH;
 
-pub(crate) fn indexes_of(message: &MessageDescriptor) -> Vec<u8> {
-    // A descriptor's path has the number of a field before each index.
-    let path = Vec::from_iter(message.path().iter().skip(1).step_by(2).map(|&it| i64::from(it)));
+pub(crate) fn indexes_of(file: &File, message: &MessageDescriptor) -> Vec<u8> {
+    let outwards = std::iter::successors(Some(message.clone()), MessageDescriptor::parent_message);
+    let mut path = Vec::from_iter(outwards.map(|inner| {
+        let index = match inner.parent_message() {
+            Some(outer) => nested(&outer, file.counts_maps).position(|it| it == inner),
+            None => file.descriptor.messages().position(|it| it == inner),
+        };
+        index.unwrap_or_default() as i64
+    }));
+    path.reverse();
     if path == [0] {
         return vec![0];
     }
@@ -19,24 +27,27 @@ pub(crate) fn indexes_of(message: &MessageDescriptor) -> Vec<u8> {
 }
 
 /// The message that a frame holds, and its bytes.
-pub(super) fn follow<'a>(
-    file: &FileDescriptor,
-    frame: Frame<'a>,
-) -> Result<(MessageDescriptor, &'a [u8])> {
+pub(super) fn follow<'a>(file: &File, frame: Frame<'a>) -> Result<(MessageDescriptor, &'a [u8])> {
     let mut rest = frame.in_header.unwrap_or(frame.payload);
     let path = take_path(&mut rest).ok_or_else(|| {
         Error::new(ErrorKind::NotFramed, "no indexes of a Protobuf message follow the schema's id")
     })?;
-    // A descriptor has a nested message for each map. Writers that go by the text do not count those.
     let walk = |counts_maps: bool| {
-        path[1..].iter().try_fold(file.messages().nth(path[0])?, |outer, &index| {
-            outer.child_messages().filter(|it| counts_maps || !it.is_map_entry()).nth(index)
-        })
+        let first = file.descriptor.messages().nth(path[0])?;
+        let found = path[1..]
+            .iter()
+            .try_fold(first, |outer, &index| nested(&outer, counts_maps).nth(index));
+        found.filter(|it| !it.is_map_entry())
     };
-    let message = walk(true).filter(|it| !it.is_map_entry()).or_else(|| walk(false));
+    // Confluent's Python client always counts maps.
+    let message = walk(file.counts_maps).or_else(|| walk(!file.counts_maps));
     let message = message
         .ok_or_else(|| Error::data(format_args!("the schema has no message at {path:?}")))?;
     Ok((message, if frame.in_header.is_some() { frame.payload } else { rest }))
+}
+
+fn nested(outer: &MessageDescriptor, counts_maps: bool) -> impl Iterator<Item = MessageDescriptor> {
+    outer.child_messages().filter(move |it| counts_maps || !it.is_map_entry())
 }
 
 fn take_path(bytes: &mut &[u8]) -> Option<Vec<usize>> {

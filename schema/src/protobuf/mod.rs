@@ -5,20 +5,22 @@ mod built_in;
 mod descriptors;
 mod evolution;
 mod indexes;
+mod json;
 
 use std::collections::BTreeMap;
-use std::io;
+
 use std::marker::PhantomData;
 
 use prost::Message;
-use prost_reflect::{DynamicMessage, FileDescriptor, MessageDescriptor, SerializeOptions};
+use prost_reflect::MessageDescriptor;
 
-pub(crate) use self::descriptors::{compile, find_message};
+pub(crate) use self::descriptors::{File, compile, find_message};
 pub(crate) use self::indexes::indexes_of;
+pub(crate) use self::json::{from_json, to_json};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Codec, Format};
 use crate::framing::Frame;
-use crate::limits;
+
 use crate::registry::Registry;
 use crate::schema::{Bundle, IntoSchema, SchemaFormat};
 
@@ -91,6 +93,7 @@ struct Reader {
     /// Those of our message, in their shortest form.
     indexes: Vec<u8>,
     message: MessageDescriptor,
+    file: File,
 }
 
 impl Codec for ProtobufCodec {
@@ -102,9 +105,10 @@ impl Codec for ProtobufCodec {
     }
 
     fn reader(&self, schema: &Bundle) -> Result<Reader> {
-        let message = find_message(&compile(schema)?, Some(&self.name))?;
+        let file = compile(schema)?;
+        let message = find_message(&file, Some(&self.name))?;
         self.own.iter().try_for_each(|own| evolution::check(&message, own))?;
-        Ok(Reader { indexes: indexes_of(&message), message })
+        Ok(Reader { indexes: indexes_of(&file, &message), message, file })
     }
 
     fn writer(&self, schema: &Bundle) -> Result<((), Vec<u8>)> {
@@ -122,57 +126,28 @@ fn encode<T: Message>((): &(), value: &T, out: &mut Vec<u8>) -> Result<()> {
     value.encode(out).map_err(Error::data)
 }
 
-#[inline]
+#[inline(always)]
 fn decode<T: Message + Default>(reader: &Reader, frame: Frame<'_>) -> Result<T> {
-    let usual = match frame.in_header {
-        None => frame.payload.strip_prefix(&reader.indexes[..]),
-        Some(indexes) => (indexes == reader.indexes).then_some(frame.payload),
+    let payload = match (frame.in_header, frame.payload, &reader.indexes[..]) {
+        (None, [0, payload @ ..], [0]) => payload,
+        (None, bytes, indexes) if bytes.starts_with(indexes) => &bytes[indexes.len()..],
+        (Some(found), payload, indexes) if found == indexes => payload,
+        _ => reader.unusual(frame)?,
     };
-    T::decode(usual.map_or_else(|| reader.unusual(frame), Ok)?).map_err(Error::data)
+    // In place, which saves a copy of the message.
+    let mut message = T::default();
+    message.merge(payload).map_err(Error::data)?;
+    Ok(message)
 }
 
 impl Reader {
     #[cold]
     fn unusual<'a>(&self, frame: Frame<'a>) -> Result<&'a [u8]> {
-        let (found, payload) = indexes::follow(&self.message.parent_file(), frame)?;
+        let (found, payload) = indexes::follow(&self.file, frame)?;
         let (found, wanted) = (found.full_name(), self.message.full_name());
         match found == wanted {
             true => Ok(payload),
             false => Err(Error::incompatible(format_args!("it holds a {found}, not a {wanted}"))),
         }
-    }
-}
-
-/// Protobuf's own JSON, with the schema's names for fields, and with those that have their defaults.
-pub(crate) fn to_json(file: &FileDescriptor, frame: Frame<'_>) -> Result<Vec<u8>> {
-    let (message, payload) = indexes::follow(file, frame)?;
-    let message = DynamicMessage::decode(message, payload).map_err(Error::data)?;
-    let options = SerializeOptions::new().use_proto_field_name(true).skip_default_fields(false);
-    let mut text =
-        serde_json::Serializer::new(Bounded(Vec::new(), limits::expansion(payload.len())));
-    message.serialize_with_options(&mut text, &options).map_err(Error::data)?;
-    Ok(text.into_inner().0)
-}
-
-pub(crate) fn from_json(
-    message: MessageDescriptor,
-    value: serde_json::Value,
-    out: &mut Vec<u8>,
-) -> Result<()> {
-    encode(&(), &DynamicMessage::deserialize(message, value).map_err(Error::data)?, out)
-}
-
-struct Bounded(Vec<u8>, usize);
-
-impl io::Write for Bounded {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > self.1 {
-            return Err(io::Error::other(limits::over(ErrorKind::InvalidData, "its JSON", self.1)));
-        }
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

@@ -212,7 +212,7 @@ impl RegistryBuilder {
         }
         let transport =
             Arc::new(Transport::new(service.build().map_err(Error::of_service)?, patience));
-        let bundles = Cache::new(settings.capacity);
+        let bundles = Cache::of_ids(settings.capacity);
         let registry = Registry(Arc::new(Inner { transport, settings, bundles }));
         if !is_in_background {
             registry.probe().await?;

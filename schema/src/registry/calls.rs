@@ -69,6 +69,7 @@ pub enum Deletion {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Found {
+    subject: Option<String>,
     schema: String,
     schema_type: Option<String>,
     references: Option<Vec<Reference>>,
@@ -89,7 +90,15 @@ impl Found {
         let format = SchemaFormat::ALL.into_iter().find(|it| it.name() == name);
         let format =
             format.ok_or_else(|| Error::schema(format!("its type {name:?} is unknown")))?;
-        let references = self.references.unwrap_or_default();
+        let mut references = self.references.unwrap_or_default();
+        // A reference is in the context of the schema that has it, as in `:.prod:orders-value`.
+        if let Some((context, _)) =
+            self.subject.as_deref().and_then(|it| it.strip_prefix(":.")?.split_once(':'))
+        {
+            for reference in references.iter_mut().filter(|it| !it.subject.starts_with(":.")) {
+                reference.subject = format!(":.{context}:{}", reference.subject);
+            }
+        }
         Ok(Schema { format, text: self.schema, references, imports: Vec::new() })
     }
 }
@@ -108,12 +117,12 @@ impl Registry {
 
     /// The subject's latest version.
     pub async fn latest(&self, subject: &str) -> Result<Registered> {
-        self.get_version(subject, "latest").await
+        self.get_version(subject, "latest", false).await
     }
 
     /// One version of the subject.
     pub async fn version(&self, subject: &str, version: u32) -> Result<Registered> {
-        self.get_version(subject, &version.to_string()).await
+        self.get_version(subject, &version.to_string(), false).await
     }
 
     /// The numbers of the subject's versions.
@@ -128,7 +137,11 @@ impl Registry {
 
     /// The schema with an id or a GUID, or [`UnknownSchema`](ErrorKind::UnknownSchema).
     pub async fn schema(&self, id: impl Into<SchemaId>) -> Result<Schema> {
-        let id = id.into();
+        self.get_schema(id.into(), None).await
+    }
+
+    /// Ids are counted in each context, and `subject` lets the registry find the right one.
+    pub(super) async fn get_schema(&self, id: SchemaId, subject: Option<&str>) -> Result<Schema> {
         let unknown = |why| Error::new(ErrorKind::UnknownSchema, why);
         let kind = match id {
             SchemaId::Number(id) if i32::try_from(id).is_err() => {
@@ -137,7 +150,9 @@ impl Registry {
             SchemaId::Number(_) => "ids",
             SchemaId::Guid(_) => "guids",
         };
-        match self.0.transport.call::<Found>(Request::get(format!("/schemas/{kind}/{id}"))).await {
+        let query = subject.map(|it| format!("?subject={}", utf8_percent_encode(it, RESERVED)));
+        let request = Request::get(format!("/schemas/{kind}/{id}{}", query.unwrap_or_default()));
+        match self.0.transport.call::<Found>(Request { needs_all: true, ..request }).await {
             Err(error) if kind == "guids" && error.registry_code() == Some(404) => {
                 self.probe().await?;
                 Err(unknown("this registry has no GUIDs"))
@@ -241,13 +256,31 @@ impl Registry {
         // Older registries give only the id.
         match serde_json::from_value(reply) {
             Ok(found) => registered(found, Some(schema.format)),
-            Err(_) => self.find(subject, schema).await,
+            Err(_) => {
+                // Behind one URL there may be a server that has not yet heard of it.
+                for failures in 1..=4 {
+                    match self.find(subject, schema).await {
+                        Err(error) if error.is_miss() => self.0.transport.pause(failures).await,
+                        found => return found,
+                    }
+                }
+                self.find(subject, schema).await.map_err(|it| it.with_kind(ErrorKind::Unavailable))
+            }
         }
     }
 
-    pub(super) async fn get_version(&self, subject: &str, version: &str) -> Result<Registered> {
-        let rest = format!("/versions/{version}");
-        registered(self.about("GET", "subjects", subject, &rest, Value::Null).await?, None)
+    pub(super) async fn get_version(
+        &self,
+        subject: &str,
+        version: &str,
+        needs_all: bool,
+    ) -> Result<Registered> {
+        let request = Request {
+            needs_all,
+            ..Request::get(path("subjects", subject, &format!("/versions/{version}"))?)
+        };
+        let found = self.0.transport.call(request).await;
+        registered(found.map_err(|error| error.about(format_args!("subject {subject:?}")))?, None)
     }
 
     async fn about<T: DeserializeOwned + Send + 'static>(
@@ -258,15 +291,19 @@ impl Registry {
         rest: &str,
         body: Value,
     ) -> Result<T> {
-        // No escape keeps these from meaning another path.
-        if matches!(subject, "" | "." | "..") || subject.len() > 4096 {
-            return Err(Error::config(format!("{subject:?} cannot be a subject")));
-        }
-        let path = format!("/{resource}/{}{rest}", utf8_percent_encode(subject, RESERVED));
+        let path = path(resource, subject, rest)?;
         let body = if body.is_null() { String::new() } else { body.to_string() };
-        let result = self.0.transport.call(Request { method, path, body }).await;
+        let result = self.0.transport.call(Request { method, path, body, needs_all: false }).await;
         result.map_err(|error| error.about(format_args!("subject {subject:?}")))
     }
+}
+
+fn path(resource: &str, subject: &str, rest: &str) -> Result<String> {
+    // No escape keeps these from meaning another path.
+    if matches!(subject, "" | "." | "..") || subject.len() > 4096 {
+        return Err(Error::config(format!("{subject:?} cannot be a subject")));
+    }
+    Ok(format!("/{resource}/{}{rest}", utf8_percent_encode(subject, RESERVED)))
 }
 
 fn body(schema: &Schema) -> Value {

@@ -32,7 +32,8 @@ pub struct Registry(Arc<Inner>);
 struct Inner {
     transport: Arc<Transport>,
     settings: Settings,
-    bundles: Arc<Cache<SchemaId, Bundle>>,
+    /// By id, and the subject that says which context the id is of.
+    bundles: Arc<Cache<(SchemaId, Option<String>), Bundle>>,
 }
 
 impl Registry {

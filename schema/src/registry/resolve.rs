@@ -39,28 +39,41 @@ impl Registry {
     }
 
     /// The schema that a record names. All formats share the fetch.
-    pub(crate) async fn bundle(&self, id: SchemaId) -> Result<Arc<Bundle>> {
-        let this = self.clone();
+    pub(crate) async fn bundle(
+        &self,
+        id: SchemaId,
+        subject: Option<String>,
+    ) -> Result<Arc<Bundle>> {
+        let (this, key) = (self.clone(), (id, subject.clone()));
         let fetch = async move {
-            let schema = match this.schema(id).await {
-                // Behind one URL there may be a server that has not yet heard of a new schema.
-                Err(error) if error.kind() == ErrorKind::UnknownSchema => {
+            let ask = |subject| this.fetch_bundle(id, subject);
+            let bundle = match ask(subject.as_deref()).await {
+                // Behind one URL there may be a server that has not yet heard of a new schema. And some
+                // registries give no schema that the subject lacks.
+                Err(error)
+                    if error.is_miss() || error.registry_code().is_some() && !error.is_outage() =>
+                {
                     this.0.transport.pause(2).await;
-                    this.schema(id).await
+                    match ask(subject.as_deref()).await {
+                        Err(error) if !error.is_outage() && subject.is_some() => ask(None).await,
+                        bundle => bundle,
+                    }
                 }
-                schema => schema,
+                bundle => bundle,
             };
-            let bundle = async { this.gather(&schema?).await }.await.map_err(|error| {
-                match error.kind() {
-                    // A refusal that we cannot place is no ground for giving a record up.
-                    ErrorKind::Refused => error.with_kind(ErrorKind::Unavailable),
-                    _ => error,
-                }
+            let bundle = bundle.map_err(|error| match error.kind() {
+                // A refusal that we cannot place is no ground for giving a record up.
+                ErrorKind::Refused => error.with_kind(ErrorKind::Unavailable),
+                _ => error,
             })?;
             let bytes = bundle.len();
             Ok((bundle, bytes))
         };
-        self.0.bundles.load(id, self.service(), fetch)?.await
+        self.0.bundles.load(key, self.service(), fetch)?.await
+    }
+
+    async fn fetch_bundle(&self, id: SchemaId, subject: Option<&str>) -> Result<Bundle> {
+        self.gather(&self.get_schema(id, subject).await?).await
     }
 
     /// Fetches all that `schema` refers to.
@@ -98,7 +111,7 @@ impl Registry {
                     // Old records outlive a soft deletion of what their schema refers to.
                     version => format!("{version}?deleted=true"),
                 };
-                let found = self.get_version(reference.subject(), &version).await;
+                let found = self.get_version(reference.subject(), &version, true).await;
                 let found = found.map_err(|error| match error.kind() {
                     ErrorKind::NotFound | ErrorKind::Config => {
                         error.with_kind(ErrorKind::InvalidSchema)

@@ -39,11 +39,13 @@ pub(super) struct Request {
     pub(super) method: &'static str,
     pub(super) path: String,
     pub(super) body: String,
+    /// Whether a miss would blame a record. Then all servers must agree, since one may lag.
+    pub(super) needs_all: bool,
 }
 
 impl Request {
     pub(super) fn get(path: impl Into<String>) -> Self {
-        Self { method: "GET", path: path.into(), body: String::new() }
+        Self { method: "GET", path: path.into(), body: String::new(), needs_all: false }
     }
 }
 
@@ -94,10 +96,8 @@ impl Transport {
         let mut failure: Option<Error> = None;
         for at in (first..servers.len()).chain(0..first) {
             match self.ask(&servers[at], request).await {
-                // A server that lags behind the others does not know the newest schemas.
-                Err(error) if error.is_outage() || error.kind() == ErrorKind::UnknownSchema => {
-                    failure =
-                        failure.filter(|it| it.kind() != ErrorKind::Unavailable).or(Some(error));
+                Err(error) if error.is_outage() || (request.needs_all && error.is_miss()) => {
+                    failure = failure.filter(Error::is_outage).or(Some(error));
                 }
                 result => {
                     self.favourite.store(at, Relaxed);
@@ -109,7 +109,7 @@ impl Transport {
     }
 
     async fn ask<T: DeserializeOwned>(&self, server: &Server, request: &Request) -> Result<T> {
-        let Request { method, path, body } = request;
+        let Request { method, path, body, .. } = request;
         let call =
             server.call((method, path), (MEDIA_TYPE, body), REPLY_BYTES, self.patience.timeout);
         let (status, body) = call.await.map_err(Error::of_service)?;
@@ -130,7 +130,8 @@ impl Transport {
 pub(crate) fn refusal(server: &dyn std::fmt::Display, status: u16, body: &str) -> Error {
     let reply: Value = serde_json::from_str(body).unwrap_or_default();
     let code = reply["error_code"].as_u64().and_then(|code| u32::try_from(code).ok());
-    // Apicurio gives 0 where it has none.
+    let is_own = code.is_some();
+    // Apicurio gives 0 where it has no code.
     let code = code.filter(|&code| code > 0);
     let (kind, advice) = match (status, code) {
         (401, _) => {
@@ -138,6 +139,7 @@ pub(crate) fn refusal(server: &dyn std::fmt::Display, status: u16, body: &str) -
         }
         (403, _) => (ErrorKind::AccessDenied, ""),
         (408 | 429 | 500.., _) => (ErrorKind::Unavailable, ""),
+        (400 | 406.., _) if !is_own => (ErrorKind::Unavailable, ""),
         (404, Some(40403)) => (ErrorKind::UnknownSchema, ""),
         (404, Some(40400..40500)) => (ErrorKind::NotFound, ""),
         (409, _) => (ErrorKind::Incompatible, ""),

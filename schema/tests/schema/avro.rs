@@ -50,7 +50,7 @@ async fn types_are_promoted_and_branches_and_symbols_found_anew() {
         (r#""int""#, &b"\x06"[..], r#""double""#, json!(3.0)),
         (r#""long""#, b"\x06", r#""float""#, json!(3.0)),
         (r#""float""#, &1.5_f32.to_le_bytes(), r#""double""#, json!(1.5)),
-        (r#""bytes""#, b"\x02x", r#""string""#, json!("x")),
+        (r#"["bytes"]"#, b"\x00\x02x", r#""string""#, json!("x")),
         (r#"["null","int"]"#, b"\x02\x06", r#"["int","null"]"#, json!(3)),
         (r#"["null","int"]"#, b"\x02\x06", r#""long""#, json!(3)),
         (r#""int""#, b"\x06", r#"["float","int"]"#, json!(3)),
@@ -239,7 +239,10 @@ async fn a_schema_as_editors_save_it_is_the_same_and_a_bad_one_fails_at_once() {
     let rig = Rig::start().await;
     let clean = order(&[("a", r#""int""#)]).replace(',', ",\n");
     rig.registry.register("t-value", &Schema::avro(&clean)).await.unwrap();
-    let saved = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+    let saved = format!(
+        "\u{feff}/* A \"licence */ // at https://shop.example\r\n{}",
+        clean.replace('\n', "\r\n")
+    );
     rig.write(Avro::<Value>::new(&rig.registry, saved).await.unwrap(), &json!({"a": 1}))
         .await
         .unwrap();
@@ -250,4 +253,116 @@ async fn a_schema_as_editors_save_it_is_the_same_and_a_bad_one_fails_at_once() {
     ] {
         assert_refused(Avro::<Value>::new(&rig.registry, text).await, InvalidSchema, words);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_schema_that_is_only_bytes_has_no_length_as_in_confluents_serializers() {
+    let rig = Rig::start().await;
+    let (format, value) = (avro(&rig, r#""bytes""#).await, serde_bytes::ByteBuf::from([2; 200]));
+    let record = rig.write(format.clone(), &value).await.unwrap();
+    assert_eq!(record.value().unwrap()[5..], value[..]);
+    assert_eq!(read(format, &record).await.unwrap(), value);
+    let json: Value = rig.as_json(&record).await.unwrap().parse().unwrap();
+    assert_eq!(
+        rig.write(Dynamic::new(&rig.registry), &json).await.unwrap().value(),
+        record.value()
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_unions_branch_is_the_one_that_was_meant_or_the_send_fails() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    enum Cell {
+        Null,
+        String(String),
+    }
+    let rig = Rig::start().await;
+    let format = avro(&rig, r#"{"type":"array","items":["string","null","long"]}"#).await;
+    let cells = vec![Cell::Null, Cell::String("Null".into())];
+    let record = rig.write(format.clone(), &cells).await.unwrap();
+    assert_eq!(rig.as_json(&record).await.unwrap(), r#"[null,"Null"]"#);
+    assert_eq!(read(format, &record).await.unwrap(), cells);
+
+    let either = r#"["string",{"type":"bytes","logicalType":"decimal","precision":4}]"#;
+    let format = avro(&rig, either).await.subject(ottla_schema::Subject::Named("either".into()));
+    assert_not_sent(
+        rig.write(format, &Cell::String("007".into())).await,
+        ottla_schema::ErrorKind::Config,
+        "only Dynamic",
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_types_that_people_write_are_read_back_and_a_misfit_names_its_field() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Id(i64);
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    enum Event {
+        Created { n: i32 },
+        Deleted { n: i32 },
+    }
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Plain {
+        id: Id,
+        pair: [i32; 2],
+        blob: Option<Vec<u8>>,
+        hash: [u8; 2],
+        event: Event,
+    }
+    let rig = Rig::start().await;
+    let event = |name| order(&[("n", r#""int""#)]).replace("Order", name);
+    let schema = order(&[
+        ("id", r#""long""#),
+        ("pair", r#"{"type":"array","items":"int"}"#),
+        ("blob", r#"["null","bytes"]"#),
+        ("hash", r#"{"type":"fixed","name":"Hash","size":2}"#),
+        ("event", &format!("[{},{}]", event("Created"), event("Deleted"))),
+    ]);
+    let value = Plain {
+        id: Id(1),
+        pair: [2, 3],
+        blob: Some(vec![255]),
+        hash: [4, 5],
+        event: Event::Deleted { n: 6 },
+    };
+    let record = rig.write(avro(&rig, &schema).await, &value).await.unwrap();
+    assert_eq!(read(avro::<Plain>(&rig, &schema).await, &record).await.unwrap(), value);
+
+    let mut json: Value = rig.as_json(&record).await.unwrap().parse().unwrap();
+    assert_eq!(json["event"], json!({"shop.Deleted": {"n": 6}}));
+    assert_eq!(
+        rig.write(Dynamic::new(&rig.registry), &json).await.unwrap().value(),
+        record.value()
+    );
+    json["event"] = json!({"n": 6});
+    assert_not_sent(
+        rig.write(Dynamic::new(&rig.registry), &json).await,
+        InvalidData,
+        "fits both shop.Created and shop.Deleted",
+    );
+
+    #[derive(Serialize, Deserialize)]
+    struct Misfit {
+        id: String,
+    }
+    assert_refused(
+        read(avro::<Misfit>(&rig, &schema).await, &record).await,
+        InvalidData,
+        "id: invalid type",
+    );
+    assert_not_sent(
+        rig.write(avro(&rig, &schema).await, &Misfit { id: "1".into() }).await,
+        InvalidData,
+        "id: ",
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn json_keeps_the_branch_of_what_looks_like_a_string() {
+    let rig = Rig::start().await;
+    let schema = Schema::avro(r#"{"type":"array","items":["bytes","double","string"]}"#);
+    rig.registry.register("t-value", &schema).await.unwrap();
+    let value = json!([{"bytes": "/wA="}, "/wA=", {"double": "NaN"}, "NaN", 1.5]);
+    let record = rig.write(Dynamic::new(&rig.registry), &value).await.unwrap();
+    assert_eq!(read(Dynamic::<Value>::new(&rig.registry), &record).await.unwrap(), value);
 }

@@ -75,6 +75,9 @@ async fn a_server_that_hangs_or_lags_is_passed_over_and_the_other_is_kept() {
     b.register("s", SchemaFormat::Avro, r#""int""#).unwrap();
     assert_eq!(registry.schema(1).await.unwrap().text(), r#""int""#);
 
+    b.go_down();
+    assert_refused(registry.schema(1).await, Unavailable, "http://b");
+    b.come_back();
     b.delay(secs(3600));
     let start = Instant::now();
     for _ in 0..3 {

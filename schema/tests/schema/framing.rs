@@ -92,8 +92,9 @@ async fn a_run_of_records_with_an_unknown_id_costs_one_look_and_the_id_may_come_
     for _ in 0..100 {
         assert_refused(read(format.clone(), &record).await, UnknownSchema, "schema 1");
     }
-    // The second is for a server that lags.
-    assert_eq!(rig.count("GET /schemas/ids"), 2);
+    // The second is for a server that lags, and the third for one that goes by the subject.
+    let with_subject = "GET /schemas/ids/1?subject=t-value";
+    assert_eq!(rig.server.requests()[1..], [with_subject, with_subject, "GET /schemas/ids/1"]);
     rig.registry.register("s", &Schema::avro(r#""string""#)).await.unwrap();
     sleep(secs(6)).await;
     assert_eq!(read(format, &record).await.unwrap(), "x");

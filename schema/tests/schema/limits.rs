@@ -50,6 +50,22 @@ async fn deep_protobuf_and_json_are_refused() {
         InvalidData,
         "recursion",
     );
+    let url = b"\x0a\x27type.googleapis.com/google.protobuf.Any\x12";
+    let any = (0..2000).fold(Vec::new(), |inner, _| {
+        let mut outer = url.to_vec();
+        prost::encode_length_delimiter(inner.len(), &mut outer).unwrap();
+        [outer, inner].concat()
+    });
+    let mut bytes = vec![0, 0x0a];
+    prost::encode_length_delimiter(any.len(), &mut bytes).unwrap();
+    let schema = Schema::protobuf(
+        "import 'google/protobuf/any.proto'; message A { optional google.protobuf.Any a = 1; }",
+    );
+    assert_refused(
+        rig.as_json(&rig.framed(schema, &[bytes, any].concat()).await).await,
+        InvalidData,
+        "depth",
+    );
     let record = rig.framed(Schema::json("{}"), &[b'['; 100_000]).await;
     assert_refused(
         read(JsonSchema::<Value>::latest(&rig.registry), &record).await,
@@ -84,6 +100,7 @@ async fn schemas_over_a_limit_are_refused() {
         (Schema::avro("[".repeat(100_000)), "recursion"),
         (Schema::avro(" ".repeat(5 << 20)), "length"),
         (chain, "depth of its references"),
+        (Schema::avro(order(&[(&"a".repeat(513), r#""int""#)])), "length of a name"),
     ] {
         assert_refused(Avro::<Value>::new(&rig.registry, schema).await, InvalidSchema, words);
     }
@@ -93,7 +110,11 @@ async fn schemas_over_a_limit_are_refused() {
         "a {".repeat(50_000),
         "}".repeat(50_000)
     );
-    for (text, words) in [("message A {".repeat(50_000), "recursion"), (option, "brackets")] {
+    for (text, words) in [
+        ("message A {".repeat(50_000), "recursion"),
+        (option, "brackets"),
+        ("message A { repeated E e = 1; message E { option map_entry = true; } }".into(), "map"),
+    ] {
         assert_refused(Protobuf::<()>::new(&rig.registry, text, "A").await, InvalidSchema, words);
     }
 }

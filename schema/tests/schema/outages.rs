@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use ottla::consumer::{ConsumerBuilder, Event, OffsetReset, Order, OwnedRecord};
 use ottla::serialize::{Null, TypedTopic};
 use ottla::{BoxError, ErrorKind, ExactlyOnce, Record, RetryPolicy};
-use ottla_schema::{Avro, Schema};
+use ottla_schema::{Avro, Schema, Subject};
 use ottla_testkit::ShareState;
 use tokio::time::{Instant, sleep};
 
@@ -252,4 +252,58 @@ async fn known_schemas_need_no_registry() {
     let read = futures_util::FutureExt::now_or_never(record.deserialize_async(&input));
     assert_eq!(read.unwrap().unwrap(), ((), 2));
     rig.producer.try_send_typed(output.record((), &1)).unwrap().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_transaction_gets_past_a_batch_of_unknown_ids() {
+    let (rig, input, _) = start().await;
+    for id in 100..400_u32 {
+        rig.producer
+            .send(Record::to("t").value([&[0], &id.to_be_bytes()[..]].concat()))
+            .await
+            .unwrap();
+    }
+    rig.producer.flush().await.unwrap();
+    let producer = rig.client.producer().transactional_id("x").build_transactional().await.unwrap();
+    let consumer = member(&rig).enable_auto_commit(false).stop_at_end(true).build().await.unwrap();
+    let mut processor = ExactlyOnce::new(consumer, producer).unwrap();
+    let run = processor.run(async |records, _| {
+        for record in records {
+            drop(record.deserialize_async(&input).await);
+        }
+        Ok::<_, BoxError>(())
+    });
+    tokio::time::timeout(secs(OUTAGE), run).await.unwrap().unwrap();
+    assert_eq!(rig.cluster.committed_offset("g", "t", 0), Some(303));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_output_schema_that_is_not_registered_is_no_fault_of_the_inputs() {
+    let (rig, input, _) = start().await;
+    let output = TypedTopic::new(
+        "out",
+        Null,
+        Avro::<i64>::latest(&rig.registry).subject(Subject::Named("late".into())),
+    );
+    let error = rig.producer.send_typed(output.record((), &1)).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidState, "{error}");
+    assert_eq!(
+        rig.producer.try_send_typed(output.record((), &1)).unwrap_err().to_string(),
+        error.to_string()
+    );
+
+    let producer = rig.producer.clone();
+    let handler = async move |record: OwnedRecord| {
+        producer
+            .send_typed_and_wait(output.record((), &record.deserialize_async(&input).await?.1))
+            .await?;
+        Ok::<_, BoxError>(())
+    };
+    let consumer = member(&rig).stop_at_end(true).build().await.unwrap().with_retries(hasty());
+    let register = async {
+        sleep(secs(100)).await;
+        rig.registry.register("late", &Schema::avro(r#""long""#)).await.unwrap();
+    };
+    tokio::join!(consumer.for_each_concurrent(2, Order::Key, handler), register).0.unwrap();
+    assert_eq!(["out", "dead"].map(|topic| rig.cluster.records(topic, 0).unwrap().len()), [3, 0]);
 }

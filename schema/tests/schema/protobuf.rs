@@ -9,7 +9,7 @@ use crate::{Rig, assert_not_sent, assert_refused, read};
 const SHOP: &str = r#"syntax = "proto3"; package shop;
     message Order { string id = 1; }
     message Box { message Label { string id = 1; } }
-    message Shelf { map<string, int32> stock = 1; message Tag { string id = 1; } }"#;
+    message Shelf { map<string, int32> stock = 1; message Tag { string id = 1; } message Pin { string id = 1; } }"#;
 
 #[derive(PartialEq, prost::Message)]
 struct WithId {
@@ -59,7 +59,9 @@ async fn other_spellings_of_the_indexes_are_read_and_another_message_is_refused(
         read(message(&rig, name).await, &rig.framed(Schema::protobuf(SHOP), bytes).await).await
     };
     assert_eq!(read_as("shop.Order", b"\x02\x00\x0a\x01x").await.unwrap(), x());
-    // By the text, where a map has no nested message.
+    // In a text, a map has no nested message.
+    assert_eq!(read_as("shop.Shelf.Pin", b"\x04\x04\x02\x0a\x01x").await.unwrap(), x());
+    assert_eq!(read_as("shop.Shelf.Pin", b"\x04\x04\x04\x0a\x01x").await.unwrap(), x());
     assert_eq!(read_as("shop.Shelf.Tag", b"\x04\x04\x00\x0a\x01x").await.unwrap(), x());
     assert_refused(
         read_as("shop.Order", b"\x04\x02\x00\x0a\x01x").await,
@@ -138,6 +140,8 @@ async fn a_schema_that_was_registered_as_text_is_found_without_registering() {
     let rig = Rig::start().await;
     rig.registry.register("t-value", &Schema::protobuf(SHOP)).await.unwrap();
     rig.write(message(&rig, "shop.Order").await.auto_register(false), &x()).await.unwrap();
+    let pin = rig.write(message(&rig, "shop.Shelf.Pin").await, &x()).await.unwrap();
+    assert_eq!(pin.value().unwrap()[5..8], *b"\x04\x04\x02");
     let label = Dynamic::<Value>::new(&rig.registry).record_name("shop.Box.Label");
     assert_eq!(
         rig.write(label, &json!({"id": "x"})).await.unwrap().value().unwrap()[5..],

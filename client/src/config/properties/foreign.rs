@@ -119,9 +119,17 @@ const RULES: &[Rule] = &[
     rule(
         "schema.registry.* basic.auth.* bearer.auth.* specific.avro.* specific.protobuf.*
          json.key.type json.value.type avro.use.logical.type.converters latest.compatibility.strict
-         http.connect.timeout.ms key.schema.id.deserializer value.schema.id.deserializer",
+         http.connect.timeout.ms key.schema.id.deserializer value.schema.id.deserializer avro.*
+         id.compatibility.strict derive.type schema.reflection skip.known.types latest.cache.*
+         json.oneof.for.nullables json.schema.* json.write.* json.indent.output json.fail.unknown.*
+         reference.* url.randomize",
         &[],
         Ignored("it is for a part of Confluent's serializers that ottla-schema does not have"),
+    ),
+    rule(
+        "use.schema.id use.schema.guid",
+        &["-1"],
+        Refused("give the format that schema, or set use.latest.version"),
     ),
     rule(
         "client.dns.lookup broker.address.ttl broker.address.family",

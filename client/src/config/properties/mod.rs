@@ -317,7 +317,13 @@ impl Properties {
                 return self.refuse(&key, format!("{place}{name} is not supported: {fix}"));
             }
             Some(Verdict::AlreadySo) => {}
-            Some(Verdict::Ignored(why)) => self.warn(format!("{place}{name} has no effect: {why}")),
+            Some(Verdict::Ignored(why)) => {
+                // Whole families of a registry's keys are passed over, and with them slips of ours.
+                let meant =
+                    suggest::near_miss(&key).filter(|it| Part::of(it) == Some(Part::Registry));
+                let why = meant.map_or(why.to_owned(), |meant| format!("did you mean {meant}?"));
+                self.warn(format!("{place}{name} has no effect: {why}"));
+            }
         }
         self.refusals.set(&key, None);
         Ok(false)

@@ -35,7 +35,10 @@ impl Part {
                 "schema.registry. basic.auth. bearer.auth. auto.register. use.latest. json.",
                 Part::Registry,
             ),
-            ("normalize. key.subject. value.subject. key.schema. value.schema.", Part::Registry),
+            (
+                "normalize. use.schema. key.subject. value.subject. key.schema. value.schema.",
+                Part::Registry,
+            ),
         ];
         let covers = |prefixes: &str| prefixes.split(' ').any(|prefix| key.starts_with(prefix));
         PREFIXES.into_iter().find(|(prefixes, _)| covers(prefixes)).map(|(_, part)| part)

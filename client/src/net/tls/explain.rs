@@ -53,8 +53,12 @@ pub(in crate::net) fn explain_for(
              cipher with us"
         ),
         Refusal::NotTls => {
-            let message =
-                format!("{peer} does not speak TLS: check security.protocol and the port");
+            let setting = if ca_setting.starts_with("ssl.") {
+                "security.protocol"
+            } else {
+                "the URL's scheme"
+            };
+            let message = format!("{peer} does not speak TLS: check {setting} and the port");
             return Some(Error::new(ErrorKind::Protocol, message));
         }
     };

@@ -1,6 +1,9 @@
 //! From a typed record to a plain one, on the caller's task.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
 
 use super::inbox::Token;
 use super::intake::no_such_partition;
@@ -9,6 +12,9 @@ use crate::base::stall::{Stall, is_in_handler};
 use crate::producer::delivery::Delivery;
 use crate::producer::shared::Shared;
 use crate::serialize::{Failure, Scratch, Serializer, TypedRecord, Written};
+
+/// How soon a handler's send asks again, after its format has refused to write.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
 
 impl Shared {
     #[inline]
@@ -57,13 +63,11 @@ impl Shared {
                 |error: &Error| matches!(error.kind(), ErrorKind::Connection | ErrorKind::Timeout);
             match waited {
                 Some(Ok(())) => {}
-                Some(Err(error)) if is_outage(&error) || (is_patient && !error.is_fatal()) => {
-                    last_cause = Some(error);
+                Some(Err(error)) if is_outage(&error) => last_cause = Some(error),
+                Some(Err(error)) if is_patient && !error.is_fatal() => {
+                    runtime.sleep_until(runtime.now() + REFUSAL_PAUSE).await;
                 }
-                // Its consequences are the format's, and not this producer's.
-                Some(Err(error)) => {
-                    break Error::new(error.kind(), "the format is not ready").with_source(error);
-                }
+                Some(Err(error)) => break unusable(error),
                 None => {
                     let message =
                         format!("the format was not ready within max.block.ms ({limit:?})");
@@ -95,12 +99,20 @@ impl Shared {
         match record.write(&mut scratch) {
             Ok(written) => self.try_send(record.finish(written, &scratch), token),
             Err(Failure::Refused(error)) => Err(error),
-            Err(Failure::NotReady(_)) => {
+            Err(Failure::NotReady(not_ready)) => {
                 let message = "the format is not ready, as for a schema that is being looked up";
-                Err(Error::new(ErrorKind::WouldBlock, message).with_topic(&*record.rest.topic))
+                let refusal = not_ready.wait().now_or_never().and_then(Result::err).map(unusable);
+                let error = refusal.unwrap_or_else(|| Error::new(ErrorKind::WouldBlock, message));
+                Err(error.with_topic(&*record.rest.topic))
             }
         }
     }
+}
+
+/// The error of a format that can write no record at all. It must not pass for that of a bad record.
+fn unusable(cause: Error) -> Error {
+    let kind = if cause.blames_record() { ErrorKind::InvalidState } else { cause.kind() };
+    Error::new(kind, "the format cannot be used").with_source(cause)
 }
 
 #[inline]
