@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use ottla::TopicPartition;
-use ottla::admin::{GroupDescription, GroupLag, GroupState, Unread};
+use ottla::admin::{GroupDescription, GroupLag, GroupState};
 
 use super::clock::{Millis, Now};
 use super::config::Thresholds;
+use super::known_log::KnownLogs;
 use super::partition::{Partition, TimeLag};
 use super::status::{Reason, Status};
 use super::window::Rates;
@@ -67,13 +68,7 @@ impl Group {
         }
     }
 
-    /// `probe` gives the outcome of this cycle's fetch from an offset, if there was one.
-    pub(super) fn update(
-        &mut self,
-        lag: &GroupLag,
-        probe: impl Fn(&TopicPartition, i64) -> Option<Option<Unread>>,
-        now: Now,
-    ) {
+    pub(super) fn update(&mut self, lag: &GroupLag, logs: &KnownLogs, now: Now) {
         self.description = lag.description().cloned();
         let wanted = lag.description().and_then(topics_in_use);
         let places = lag.partitions();
@@ -85,7 +80,7 @@ impl Group {
             if let Some(wanted) = &wanted {
                 partition.given_up = !wanted.contains(id.topic());
             }
-            partition.update(place, |offset| probe(id, offset), self.thresholds, now);
+            partition.update(place, logs.get(id), self.thresholds, now);
         }
         self.summary = self.sum_up();
         if let Some(lag) = self.summary.lag {

@@ -8,18 +8,22 @@
 //! | `clock`, `log`, `status` | Times, log lines, and statuses with their reasons |
 //! | `config` | The settings file and its checks |
 //! | `window` | A partition's recent offsets, and the rules that judge them |
+//! | `known_log` | What probes have shown of a partition's log, for all groups |
 //! | `partition`, then `group` | What is known of each, and how partitions add up |
 //! | `state` | All groups and topics of each cluster |
-//! | `probes` | Fetches first unread records, whose age is the time lag |
+//! | `budget`, `backlog`, then `probes` | The bytes to spend, what on, and the fetches of unread records |
 //! | `incident`, then `webhook` | Turns changes of status into events, and delivers them |
 //! | `poll` | The task that watches one cluster |
 //! | `http` | The page, Burrow's API and Prometheus metrics |
 
+mod backlog;
+mod budget;
 mod clock;
 mod config;
 mod group;
 mod http;
 mod incident;
+mod known_log;
 mod log;
 mod partition;
 mod poll;

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use ottla::admin::{GroupMember, PartitionLag, Unread};
+use ottla::admin::{GroupMember, PartitionLag};
 
 use super::clock::{Millis, Now};
 use super::config::Thresholds;
+use super::known_log::{KnownLog, Next};
 use super::status::{Reason, Status};
 use super::window::{Sample, Window, distance};
 
@@ -18,24 +19,16 @@ pub(super) struct Partition {
     /// Records that retention deleted before they were read.
     pub(super) lost: u64,
     pub(super) time_lag: Option<TimeLag>,
-    probe: Option<Probe>,
-    probed_at: Option<Millis>,
+    /// When its offset was first seen where it is.
+    moved_at: Millis,
 }
 
 /// The age of the oldest unread record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct TimeLag {
     pub(super) age: Duration,
-    /// Otherwise it is a lower bound, from when the monitor first saw the record's offset.
+    /// Otherwise it is a lower bound, from later records or the monitor's own history.
     pub(super) is_measured: bool,
-}
-
-/// What a fetch from `offset` found while the log ended at `end`.
-#[derive(Clone, Copy)]
-struct Probe {
-    offset: i64,
-    end: i64,
-    unread: Unread,
 }
 
 impl Default for Partition {
@@ -47,14 +40,13 @@ impl Default for Partition {
             given_up: false,
             lost: 0,
             time_lag: None,
-            probe: None,
-            probed_at: None,
+            moved_at: 0,
         }
     }
 }
 
 /// The offsets that a consumer has still to cover, if there are any.
-fn backlog(place: &PartitionLag) -> Option<(i64, i64)> {
+pub(super) fn unread_offsets(place: &PartitionLag) -> Option<(i64, i64)> {
     let from = position(place)?.max(place.start_offset()?);
     Some((from, place.end_offset()?)).filter(|(from, end)| from < end)
 }
@@ -66,22 +58,16 @@ fn position(place: &PartitionLag) -> Option<i64> {
 }
 
 impl Partition {
-    /// The offset to fetch from, if that would tell something new, and a rank: the lowest go first.
-    pub(super) fn wanted_probe(&self, place: &PartitionLag) -> Option<(i64, impl Ord + use<>)> {
-        let (from, end) = backlog(place).filter(|_| !self.given_up)?;
-        if matches!(self.known(from, end), Some(Unread::Record(_) | Unread::Nothing)) {
-            return None;
-        }
-        // An offset that stands still is on its way to an alarm, which a small lag may not deserve.
-        let moved = self.window.newest().map(|it| it.committed) != place.committed_offset();
-        Some((from, (moved, self.probed_at, distance(from, end))))
+    /// Since when the offset has been where `place` has it, unless it has just moved.
+    pub(super) fn standing_since(&self, place: &PartitionLag) -> Option<Millis> {
+        let stands = self.window.newest().map(|it| it.committed) == place.committed_offset();
+        stands.then_some(self.moved_at)
     }
 
-    /// `probe` gives the outcome of this cycle's fetch from an offset, if there was one.
     pub(super) fn update(
         &mut self,
         place: &PartitionLag,
-        probe: impl FnOnce(i64) -> Option<Option<Unread>>,
+        log: Option<&KnownLog>,
         thresholds: Thresholds,
         now: Now,
     ) {
@@ -97,22 +83,20 @@ impl Partition {
             self.reason = place.error().cloned().map_or(quiet, Reason::Unknown);
             return;
         };
-        let unread = backlog(place).map_or(Some(Unread::Nothing), |(offset, end)| {
-            if let Some(found) = probe(offset) {
-                self.probed_at = Some(now.at);
-                self.probe = found.map(|unread| Probe { offset, end, unread });
-            }
-            self.known(offset, end)
+        let unread = unread_offsets(place);
+        let next = unread.map_or(Next::Nothing, |(from, end)| {
+            log.map_or(Next::Unknown(from), |log| log.next(from, end))
         });
+        self.moved_at = self.standing_since(place).unwrap_or(now.at);
         // Someone who is no member, such as a consumer with a manual assignment, still reads it.
         self.given_up &= self.window.newest().is_none_or(|last| last.committed == committed);
 
         let sample = Sample { at: now.at, committed, end, lag };
-        let excuse = match unread {
+        let excuse = match next {
             _ if self.given_up => Some(Reason::GivenUp),
             _ if sample.lag == 0 => Some(Reason::CaughtUp),
-            Some(Unread::Nothing) => Some(Reason::OnlyMarkers),
-            Some(Unread::OpenTransaction) => Some(Reason::OpenTransaction),
+            Next::Nothing => Some(Reason::OnlyMarkers),
+            Next::OpenTransaction(_) => Some(Reason::OpenTransaction),
             _ => (sample.lag <= thresholds.allowed_lag).then_some(Reason::Allowed),
         };
         self.window.push(sample, excuse.is_none(), thresholds.window);
@@ -122,14 +106,16 @@ impl Partition {
             return;
         }
         let position = position(place).unwrap_or(committed);
-        let mut time_lag = self.measure(unread, now);
+        let written_by = log.zip(unread).and_then(|(log, (from, _))| log.written_by(from));
+        let mut time_lag = self.measure(next, written_by, now);
         time_lag.is_measured &= position == committed || lag == 0;
         (self.time_lag, self.lost) = (Some(time_lag), distance(position, start));
         if self.reason.status() == Status::Ok {
             if self.lost > 0 {
                 self.reason = Reason::Overtaken(self.lost);
             } else if thresholds.max_time_lag.is_some_and(|limit| time_lag.age > limit) {
-                self.reason = Reason::TooOld(time_lag.age);
+                let TimeLag { age, is_measured } = time_lag;
+                self.reason = Reason::TooOld { age, is_measured };
             }
         }
     }
@@ -139,25 +125,16 @@ impl Partition {
         self.window.newest().filter(|_| !matches!(self.reason, Reason::Unknown(_)))
     }
 
-    fn known(&self, offset: i64, end: i64) -> Option<Unread> {
-        let probe = self.probe.filter(|probe| probe.offset == offset)?;
-        let holds = match probe.unread {
-            Unread::Nothing => end == probe.end,
-            _ => end >= probe.end,
+    fn measure(&self, next: Next, written_by: Option<i64>, now: Now) -> TimeLag {
+        // A timestamp from the future says nothing about the wait.
+        let age =
+            |timestamp: i64| (now.wall - timestamp).try_into().ok().map(Duration::from_millis);
+        let measured = match next {
+            Next::Record(timestamp) => timestamp.and_then(age),
+            Next::Nothing | Next::OpenTransaction(_) => Some(Duration::ZERO),
+            Next::Unknown(_) => None,
         };
-        holds.then_some(probe.unread)
-    }
-
-    fn measure(&self, unread: Option<Unread>, now: Now) -> TimeLag {
-        let millis = match unread {
-            // A timestamp from the future says nothing about the wait.
-            Some(Unread::Record(it)) => {
-                it.timestamp().and_then(|it| (now.wall - it).try_into().ok())
-            }
-            Some(_) => Some(0),
-            None => None,
-        };
-        let age = millis.map_or_else(|| self.window.least_age(), Duration::from_millis);
-        TimeLag { age, is_measured: millis.is_some() }
+        let bound = || self.window.least_age().max(written_by.and_then(age).unwrap_or_default());
+        TimeLag { age: measured.unwrap_or_else(bound), is_measured: measured.is_some() }
     }
 }

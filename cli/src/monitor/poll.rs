@@ -17,19 +17,14 @@ use super::probes::Prober;
 use super::state::Cluster;
 use super::webhook::Webhook;
 use crate::lag::groups_with_offsets;
-use crate::text::{now_millis, span};
+use crate::text::span;
 
 /// Polls for ever, whatever the cluster does.
 pub(super) async fn run(cluster: Arc<Cluster>, webhook: Option<Webhook>) -> anyhow::Result<()> {
     let (name, interval) = (&cluster.settings.name, cluster.settings.interval);
     let timeout = interval.clamp(Duration::from_secs(3), Duration::from_secs(10));
-    let mut poller = Poller {
-        cluster: &cluster,
-        timeout,
-        admin: None,
-        prober: Prober::default(),
-        origin: Instant::now(),
-    };
+    let prober = Prober::new(&cluster.settings);
+    let mut poller = Poller { cluster: &cluster, timeout, connected: None, prober };
     let mut incidents = webhook.map(|webhook| (Incidents::new(name, webhook.policy), webhook));
     let mut ticks = tokio::time::interval(interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -51,7 +46,7 @@ pub(super) async fn run(cluster: Arc<Cluster>, webhook: Option<Webhook>) -> anyh
             fail(&cluster, error.to_string());
         }
         if let Some((incidents, webhook)) = &mut incidents {
-            let events = incidents.review(&cluster.state.read(), poller.now());
+            let events = incidents.review(&cluster.state.read(), Now::read());
             events.into_iter().for_each(|event| webhook.send(event));
         }
     }
@@ -68,19 +63,14 @@ fn fail(cluster: &Cluster, reason: String) {
 struct Poller<'a> {
     cluster: &'a Cluster,
     timeout: Duration,
-    admin: Option<Admin>,
+    connected: Option<(Client, Admin)>,
     prober: Prober,
-    origin: Instant,
 }
 
 impl Poller<'_> {
-    fn now(&self) -> Now {
-        Now { at: self.origin.elapsed().as_millis() as u64, wall: now_millis() }
-    }
-
     async fn cycle(&mut self) -> ottla::Result<()> {
         let Cluster { settings, state } = self.cluster;
-        let admin = self.connect().await?;
+        let (client, admin) = self.connect().await?;
         let started = Instant::now();
         let mut ids = groups_with_offsets(&admin).await?;
         // A coordinator that is moving can be missing from the list. Only "not found" ends a group.
@@ -89,9 +79,9 @@ impl Poller<'_> {
         ids.sort();
         ids.dedup();
         let results = admin.group_lags(&ids).await;
-        let (sampled, lags) = (self.now(), Vec::from_iter(ids.into_iter().zip(results)));
-        let (probed, topics) = tokio::join!(
-            self.prober.fetch(self.cluster, &admin, &lags),
+        let (sampled, lags) = (Now::read(), Vec::from_iter(ids.into_iter().zip(results)));
+        let ((), topics) = tokio::join!(
+            self.prober.probe(self.cluster, &admin, &lags, sampled),
             end_offsets(&admin, &lags)
         );
 
@@ -105,11 +95,12 @@ impl Poller<'_> {
             let new = |id: &String| Group::new(settings.thresholds(id));
             let group = state.groups.entry(id).or_insert_with_key(new);
             match lag {
-                Ok(lag) => group.update(&lag, |id, offset| probed.get(id, offset), sampled),
+                Ok(lag) => group.update(&lag, self.prober.logs(), sampled),
                 Err(error) => group.fail(error.to_string()),
             }
         }
-        let earlier = state.polled.replace((self.now(), started.elapsed()));
+        state.received_bytes = client.metrics().bytes_received();
+        let earlier = state.polled.replace((Now::read(), started.elapsed()));
         if state.error.take().is_some() || earlier.is_none() {
             let groups = crate::text::counted(state.groups.len() as u64, "group");
             log(format_args!("cluster {:?} is up, with {groups}", settings.name));
@@ -117,9 +108,9 @@ impl Poller<'_> {
         Ok(())
     }
 
-    async fn connect(&mut self) -> ottla::Result<Admin> {
-        if let Some(admin) = &self.admin {
-            return Ok(admin.clone());
+    async fn connect(&mut self) -> ottla::Result<(Client, Admin)> {
+        if let Some(connected) = &self.connected {
+            return Ok(connected.clone());
         }
         let builder = (Client::builder().client_id("ottla-monitor"))
             .bootstrap_timeout(self.timeout)
@@ -130,7 +121,7 @@ impl Poller<'_> {
         let (client, name) = (builder.build().await?, self.cluster.settings.name.clone());
         let report = move |warning| log(format_args!("cluster {name:?}: {warning}"));
         crate::unreachable::watch(client.clone(), report);
-        Ok(self.admin.insert(client.admin()).clone())
+        Ok(self.connected.insert((client.clone(), client.admin())).clone())
     }
 }
 

@@ -36,6 +36,8 @@ pub(super) struct State {
     pub(super) error: Option<String>,
     /// The end of the latest poll that worked, and how long it took.
     pub(super) polled: Option<(Now, Duration)>,
+    /// All that brokers had sent the monitor by then.
+    pub(super) received_bytes: u64,
 }
 
 impl State {

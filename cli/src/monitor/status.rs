@@ -66,7 +66,10 @@ pub(super) enum Reason {
         from: u64,
         to: u64,
     },
-    TooOld(Duration),
+    TooOld {
+        age: Duration,
+        is_measured: bool,
+    },
     Overtaken(u64),
     Rewound {
         from: i64,
@@ -80,7 +83,7 @@ pub(super) enum Reason {
 impl Reason {
     pub(super) fn status(&self) -> Status {
         match self {
-            Self::Rising { .. } | Self::TooOld(_) | Self::Overtaken(_) => Status::Warn,
+            Self::Rising { .. } | Self::TooOld { .. } | Self::Overtaken(_) => Status::Warn,
             Self::Rewound { .. } => Status::Rewind,
             Self::Stalled(_) => Status::Stall,
             Self::Stopped(_) => Status::Stop,
@@ -105,7 +108,10 @@ impl fmt::Display for Reason {
             Self::Rising { from, to } => {
                 write!(f, "lag rose from {} to {} across the window", count(from), count(to))
             }
-            Self::TooOld(age) => write!(f, "the oldest unread record is {} old", span(age)),
+            Self::TooOld { age, is_measured } => {
+                let bound = if is_measured { "" } else { "at least " };
+                write!(f, "the oldest unread record is {bound}{} old", span(age))
+            }
             Self::Overtaken(lost) => {
                 write!(f, "retention deleted {} unread", counted(lost, "record"))
             }

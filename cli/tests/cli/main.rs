@@ -13,6 +13,7 @@ mod console;
 mod copies;
 mod kafka;
 mod monitor;
+mod probes;
 mod ranges;
 mod records;
 #[cfg(target_os = "linux")]

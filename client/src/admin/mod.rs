@@ -35,7 +35,7 @@ pub use groups::{
 pub use metadata::{Broker, ClusterDescription, PartitionDescription, TopicDescription};
 pub use offsets::{ListedOffset, OffsetSpec};
 pub use topics::NewTopic;
-pub use unread::Unread;
+pub use unread::{LogExcerpt, Unread};
 
 use crate::cluster::Cluster;
 use crate::net::Pool;

@@ -42,6 +42,9 @@ impl Admin {
         fn first_unread(
             from: impl IntoIterator<Item = (impl Into<TopicPartition>, i64)>,
         ) -> Vec<Result<Unread>>;
+        fn read_excerpts(
+            from: impl IntoIterator<Item = (impl Into<TopicPartition>, i64, usize)>,
+        ) -> Vec<Result<admin::LogExcerpt>>;
         fn delete_records(
             before: impl IntoIterator<Item = (impl Into<TopicPartition>, i64)>,
         ) -> Vec<Result<i64>>;

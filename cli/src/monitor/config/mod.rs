@@ -34,6 +34,8 @@ pub(super) struct File {
     #[serde(alias = "max_time_lag")]
     max_time_lag: Option<Seconds>,
     probes: Option<usize>,
+    #[serde(alias = "probe_bytes_per_second")]
+    probe_bytes_per_second: Option<u64>,
     #[serde(default, alias = "cluster")]
     clusters: BTreeMap<String, ClusterSection>,
     #[serde(default)]
@@ -88,6 +90,7 @@ pub(super) struct ClusterSettings {
     pub(super) interval: Duration,
     /// The most first unread records to fetch in one cycle.
     pub(super) probes: usize,
+    pub(super) probe_bytes_per_second: u64,
     include: Option<Pattern>,
     exclude: Option<Pattern>,
     pub(super) defaults: Thresholds,
@@ -150,6 +153,7 @@ impl File {
             properties,
             interval,
             probes: self.probes.unwrap_or(2000),
+            probe_bytes_per_second: self.probe_bytes_per_second.unwrap_or(500_000),
             include: None,
             exclude: None,
             defaults,
@@ -249,6 +253,7 @@ mod tests {
             ("window = 'soon'", "line 1: \"soon\" is not a number of seconds"),
             ("window = 15", "must span two intervals"),
             ("interval = 0", "shortest interval"),
+            ("probe-bytes-per-second = -1", "line 1: invalid value"),
             ("[clusters.a]", "cluster \"a\": it has no bootstrap-servers"),
             ("[clusters.a]\nproperties = 'sasl.password=hunter2'", "must be a table"),
             ("[clusters.a.properties]\nsasl.password = hunter2", "line 2"),

@@ -22,6 +22,9 @@ const CLUSTER: &[Gauge<State>] = &[
     ("ottla_cluster_poll_duration_seconds", "How long that poll took", |it| {
         Some(it.polled?.1.as_secs_f64())
     }),
+    ("ottla_cluster_received_bytes", "All that brokers have sent the monitor so far", |it| {
+        Some(it.received_bytes as f64)
+    }),
 ];
 
 const GROUP: &[Gauge<Group>] = &[
