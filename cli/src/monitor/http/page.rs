@@ -10,8 +10,9 @@ use axum::response::Html;
 use maud::{DOCTYPE, Markup, html};
 use serde::Deserialize;
 
-use super::chart::{chart, peak};
+use super::chart::{chart, sparkline};
 use crate::lag::others;
+use crate::monitor::clock::Now;
 use crate::monitor::group::{Group, Summary};
 use crate::monitor::partition::TimeLag;
 use crate::monitor::state::{Cluster, Monitor, State};
@@ -79,7 +80,7 @@ fn cluster_section(cluster: &Cluster, filter: &str) -> Markup {
             h2 { (printable(name)) " " small { (counted(groups.len() as u64, "group")) (polled(&state)) } }
             @if let Some(fault) = state.fault() { p { (badge(Status::Unknown)) " " (fault) } }
             @if !groups.is_empty() {
-                table {
+                table.groups {
                     tr {
                         th { "Status" } th { "Group" } th { "Lag over time" }
                         @for (title, _) in figures(&groups[0].1.summary) { th.n { (title) } }
@@ -91,8 +92,8 @@ fn cluster_section(cluster: &Cluster, filter: &str) -> Markup {
                                 a href={ "?" (link(id).unwrap_or_default()) } { (label(id)) }
                                 small { (group.summary.reason) }
                             }
-                            td { (chart(group)) }
-                            @for (_, figure) in figures(&group.summary) { td.n { (figure) } }
+                            td { (sparkline(group)) }
+                            @for (title, text) in figures(&group.summary) { (cell(title, &text)) }
                         }
                     }
                 }
@@ -107,7 +108,6 @@ fn cluster_section(cluster: &Cluster, filter: &str) -> Markup {
 fn group_page(cluster: &Cluster, id: &str) -> Option<Markup> {
     let state = cluster.state.read();
     let group = state.groups.get(id)?;
-    let covered = group.chart.back().zip(group.chart.front()).map_or(0, |(a, b)| a.0 - b.0);
     Some(html! {
         section {
             h2 {
@@ -121,11 +121,8 @@ fn group_page(cluster: &Cluster, id: &str) -> Option<Markup> {
             p { (badge(group.summary.status)) " " (group.summary.reason) }
             dl { @for (title, figure) in figures(&group.summary) { div { dt { (title) } dd { (figure) } } } }
             figure {
-                (chart(group))
-                figcaption {
-                    "Total lag over the last " (span(Duration::from_millis(covered)))
-                    ", from 0 to " (count(peak(group)))
-                }
+                figcaption { "Total lag, in records" }
+                (chart(group, Now::read().at))
             }
             (partitions(group))
         }
@@ -134,7 +131,7 @@ fn group_page(cluster: &Cluster, id: &str) -> Option<Markup> {
 
 fn partitions(group: &Group) -> Markup {
     html! {
-        table {
+        table.partitions {
             tr {
                 th { "Status" } th { "Partition" } th { "Owner" }
                 @for title in ["Committed", "End", "Lag", "Time lag"] { th.n { (title) } }
@@ -144,20 +141,25 @@ fn partitions(group: &Group) -> Markup {
                 tr {
                     td { (badge(group.status_of(partition))) }
                     td { (id) @if group.is_fresh() { small { (partition.reason) } } }
-                    td {
+                    td data-title="Owner" {
                         @if let Some(owner) = partition.owners.first() {
                             (printable(owner.client_id())) (others(&partition.owners))
                             small { (printable(owner.host())) }
                         } @else { "-" }
                     }
-                    td.n { (or_dash(current.map(|it| it.committed))) }
-                    td.n { (or_dash(current.map(|it| it.end))) }
-                    td.n { (or_dash(current.map(|it| count(it.lag)))) }
-                    td.n { (time_lag(current.and(partition.time_lag))) }
+                    (cell("Committed", &or_dash(current.map(|it| it.committed))))
+                    (cell("End", &or_dash(current.map(|it| it.end))))
+                    (cell("Lag", &or_dash(current.map(|it| count(it.lag)))))
+                    (cell("Time lag", &time_lag(current.and(partition.time_lag))))
                 }
             }
         }
     }
+}
+
+/// A narrow screen has no row of headings, and shows the title in the cell.
+fn cell(title: &str, figure: &str) -> Markup {
+    html! { td.n data-title=(title) { (figure) } }
 }
 
 fn figures(it: &Summary) -> [(&'static str, String); 5] {
@@ -180,8 +182,14 @@ fn label(id: &str) -> String {
     if id.trim().is_empty() { format!("{id:?}") } else { printable(id).into_owned() }
 }
 
-fn polled(state: &State) -> String {
-    state.polled.map(|(now, _)| format!(", polled {}", date(now.wall))).unwrap_or_default()
+fn polled(state: &State) -> Markup {
+    html! {
+        @if let Some((then, _)) = state.polled {
+            @let ago = Duration::from_millis(Now::read().at.saturating_sub(then.at));
+            @let date = date(then.wall);
+            ", " time datetime=(date) title=(date) { "polled " (span(ago)) " ago" }
+        }
+    }
 }
 
 fn badge(status: Status) -> Markup {
