@@ -14,7 +14,7 @@ use crate::consumer::ConsumerBuilder;
 use crate::net::{ClientMetrics, Pool};
 use crate::producer::ProducerBuilder;
 use crate::share::ShareConsumerBuilder;
-use crate::telemetry::Health;
+use crate::telemetry::{Health, push};
 
 /// A handle to one Kafka cluster, from which producers, consumers and admin calls are made.
 ///
@@ -113,7 +113,7 @@ impl ClientBuilder {
     /// [`connect_in_background`](Self::connect_in_background).
     pub async fn build(self) -> Result<Client> {
         let (context, properties) = self.into_parts()?;
-        let cluster = Cluster::connect(Arc::new(context)).await?;
+        let cluster = Cluster::connect(Arc::new(context)).await?.reported_by(push::start);
         let probes = Pool::new(cluster.context().clone());
         Ok(Client { cluster, properties: Arc::new(properties), probes })
     }

@@ -14,6 +14,7 @@
 //! | gzip, snappy, lz4 and zstd | [`Compressor`], [`Decompressor`] |
 //! | What group members tell each other | [`Subscription`], [`Assignment`] |
 //! | The records of `__consumer_offsets` | [`consumer_offsets::Entry`] |
+//! | The metrics that a client pushes | [`otlp`] |
 //!
 //! No decoder trusts its input: bad bytes give an [`Error`], and a count or a length is weighed
 //! against the bytes at hand or the caller's limit before memory is reserved for it.
@@ -27,6 +28,7 @@ mod frame;
 mod guard;
 pub mod member;
 pub mod newer;
+pub mod otlp;
 mod prefetch;
 mod produce;
 mod reader;

@@ -19,5 +19,6 @@ pub(crate) mod record;
 pub(crate) mod runtime;
 pub(crate) mod settings;
 pub(crate) mod text;
+pub(crate) mod timing;
 pub(crate) mod wall_clock;
 pub(crate) mod watch;

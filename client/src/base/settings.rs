@@ -33,6 +33,7 @@ pub(crate) struct ClientSettings {
     pub(crate) max_response_bytes: usize,
     pub(crate) allow_auto_create_topics: bool,
     pub(crate) connects_in_background: bool,
+    pub(crate) pushes_metrics: bool,
 }
 
 impl Default for ClientSettings {
@@ -55,6 +56,7 @@ impl Default for ClientSettings {
             max_response_bytes: DEFAULT_MAX_RESPONSE_BYTES,
             allow_auto_create_topics: false,
             connects_in_background: false,
+            pushes_metrics: true,
         }
     }
 }
@@ -80,6 +82,7 @@ impl ClientSettings {
             .time("retry.backoff.max.ms", self.retry_backoff.max)
             .with("receive.message.max.bytes", self.max_response_bytes)
             .with("allow.auto.create.topics", self.allow_auto_create_topics)
+            .with("enable.metrics.push", self.pushes_metrics)
     }
 }
 

@@ -3,6 +3,7 @@
 //! One task (`refresh`) keeps a [`Snapshot`] of the topics that someone watches, and `schedule`
 //! tells it what to ask and when. Short requests that any broker can answer go through
 //! `any_broker`. The task also decides when another cluster has become ours (`replacement`).
+//! A handle may belong to one `role`, for client telemetry.
 
 mod any_broker;
 mod bootstrap;
@@ -12,6 +13,7 @@ mod recovery;
 mod refresh;
 mod replacement;
 mod retry;
+pub(crate) mod role;
 mod schedule;
 mod snapshot;
 #[cfg(test)]
@@ -36,14 +38,15 @@ use self::schedule::Wanted;
 pub(crate) use self::snapshot::{Snapshot, Topic, TopicChange};
 pub(crate) use self::watch::TopicWatch;
 use crate::base::error::Result;
-use crate::net::Broker;
-use crate::net::Context;
+use crate::net::{Broker, Context, Meter};
 
 /// A handle to the metadata task, which ends when the last clone is dropped.
 #[derive(Clone)]
 pub(crate) struct Cluster {
     shared: Arc<Shared>,
     _stop: Arc<tokio::sync::oneshot::Sender<()>>,
+    start_reporter: Option<role::StartReporter>,
+    meter: Option<Arc<Meter>>,
 }
 
 struct Shared {
@@ -90,7 +93,7 @@ impl Cluster {
                 survivor.snapshot.send_modify(|snapshot| Arc::make_mut(snapshot).fatal = Some(e));
             },
         );
-        Ok(Self { shared, _stop: Arc::new(stop) })
+        Ok(Self { shared, _stop: Arc::new(stop), start_reporter: None, meter: None })
     }
 
     pub(crate) fn context(&self) -> &Arc<Context> {

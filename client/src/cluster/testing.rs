@@ -11,7 +11,8 @@ use crate::net::Context;
 impl Cluster {
     pub(crate) fn offline(context: Context) -> Self {
         let shared = Shared::new(Arc::new(context), Snapshot::default());
-        Self { shared, _stop: Arc::new(tokio::sync::oneshot::channel().0) }
+        let _stop = Arc::new(tokio::sync::oneshot::channel().0);
+        Self { shared, _stop, start_reporter: None, meter: None }
     }
 
     pub(crate) fn set_snapshot(&self, snapshot: Snapshot) {

@@ -104,6 +104,14 @@ impl ClientBuilder {
         self
     }
 
+    /// Whether each producer and consumer pushes its metrics to brokers that subscribe to them
+    /// (KIP-714). Default: true.
+    #[doc(alias = "enable.metrics.push", alias = "telemetry")]
+    pub fn enable_metrics_push(mut self, enable: bool) -> Self {
+        self.settings.pushes_metrics = enable;
+        self
+    }
+
     /// How long one connection may take, from the DNS lookup to the end of the handshake.
     /// Default: 10 s.
     #[doc(alias = "socket.connection.setup.timeout.ms")]
@@ -287,6 +295,7 @@ impl ClientBuilder {
             cluster_identity: Default::default(),
             stats: Mutex::default(),
             faults: Mutex::default(),
+            is_telemetry_offered: false.into(),
             built: runtime.now(),
             runtime,
             io_threads: IoThreads::new(io_threads),

@@ -38,6 +38,7 @@ impl ClientSettings {
         put(&mut self.connections_max_idle, from.duration("connections.max.idle.ms"));
         put(&mut self.max_response_bytes, from.parsed("receive.message.max.bytes"));
         put(&mut self.allow_auto_create_topics, from.parsed("allow.auto.create.topics"));
+        put(&mut self.pushes_metrics, from.parsed("enable.metrics.push"));
         for (name, backoff) in
             [("reconnect", &mut self.reconnect_backoff), ("retry", &mut self.retry_backoff)]
         {

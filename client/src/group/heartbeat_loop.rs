@@ -67,7 +67,7 @@ pub(crate) struct CoordinatorLink<A> {
 
 impl<A: Send + 'static> CoordinatorLink<A> {
     pub(crate) fn new(cluster: Cluster, group: Arc<str>, connect_timeout: Duration) -> Self {
-        let [main, side] = [(); 2].map(|()| Pool::new(cluster.context().clone()));
+        let [main, side] = [(); 2].map(|()| cluster.pool());
         let pending = FuturesUnordered::new();
         Self { cluster, group, connect_timeout, main, side, held: None, pending }
     }

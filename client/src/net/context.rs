@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
@@ -26,6 +27,8 @@ pub(crate) struct Context {
     pub(crate) stats: Mutex<ClientMetrics>,
     /// By broker id: why a dial or a connection last failed, and when.
     pub(crate) faults: Mutex<BTreeMap<i32, (Error, Instant)>>,
+    /// Whether the broker that was last connected to takes client metrics.
+    pub(crate) is_telemetry_offered: AtomicBool,
     pub(crate) built: Instant,
     pub(crate) runtime: Runtime,
     pub(crate) io_threads: IoThreads,

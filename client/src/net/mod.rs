@@ -4,6 +4,7 @@
 //! check of the cluster's `identity`. A [`Pool`] keeps one [`Connection`] a broker for one kind of
 //! traffic. Busy connections move to I/O `threads`, and their `tcp` sockets follow. `low_water`
 //! lets a socket sleep through the pieces of a reply. `http` serves logins that fetch credentials.
+//! `stats` counts for the whole client, and a `meter` for one producer or consumer.
 
 mod connection;
 mod connector;
@@ -12,6 +13,7 @@ mod context;
 mod http;
 mod identity;
 mod low_water;
+mod meter;
 mod pool;
 pub(crate) mod sasl;
 mod security;
@@ -30,6 +32,7 @@ pub(crate) use connection::handshake::{
 pub use connector::{Connector, Socket};
 pub(crate) use context::{Context, Rewrite, WallClock};
 pub(crate) use identity::ClusterIdentity;
+pub(crate) use meter::{Meter, Timings};
 pub(crate) use pool::Pool;
 pub(crate) use security::Security;
 pub use stats::{BrokerMetrics, ClientMetrics, RequestMetrics};

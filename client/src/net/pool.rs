@@ -13,7 +13,7 @@ use crate::base::buffers::BufferPool;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::runtime::shut_down;
 use crate::base::watch;
-use crate::net::Context;
+use crate::net::{Context, Meter};
 
 /// The connections for one kind of traffic. A broker answers each connection in order, so traffic
 /// that may wait long gets a pool of its own. Clones share the connections.
@@ -21,6 +21,7 @@ use crate::net::Context;
 pub(crate) struct Pool {
     context: Arc<Context>,
     buffers: BufferPool,
+    meter: Option<Arc<Meter>>,
     dials: Arc<Mutex<BTreeMap<i32, LatestDial>>>,
 }
 
@@ -44,7 +45,11 @@ impl Pool {
 
     /// Large replies are read into buffers from `buffers`.
     pub(crate) fn with_buffers(context: Arc<Context>, buffers: BufferPool) -> Self {
-        Self { context, buffers, dials: Arc::default() }
+        Self { context, buffers, meter: None, dials: Arc::default() }
+    }
+
+    pub(crate) fn metered(self, meter: Option<Arc<Meter>>) -> Self {
+        Self { meter, ..self }
     }
 
     /// The open connection, or the result of one dial, which first waits out the reconnect backoff.
@@ -104,6 +109,7 @@ impl Pool {
     ) -> watch::Receiver<Option<Dialled>> {
         let (sender, receiver) = watch::channel(None);
         let (context, buffers) = (self.context.clone(), self.buffers.clone());
+        let meter = self.meter.clone();
         let dial = async move {
             if let Some((at, failures)) = last_dial {
                 // Even a dial that worked counts, or a broker that drops us at once is hammered.
@@ -112,6 +118,9 @@ impl Pool {
                 tokio::time::sleep_until(at + delay).await;
             }
             let result = handshake::open(&context, &broker, buffers).await;
+            if let (Ok(connection), Some(meter)) = (&result, meter) {
+                connection.count_in(meter);
+            }
             let earlier_failures = last_dial.map_or(0, |(_, failures)| failures);
             report_dial(&context, &broker, result.as_ref().err(), earlier_failures);
             Dialled { result, at: Instant::now(), earlier_failures }

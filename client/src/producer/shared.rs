@@ -25,6 +25,7 @@ use crate::base::runtime::Runtime;
 use crate::base::settings::capped;
 use crate::base::watch;
 use crate::cluster::Cluster;
+use crate::cluster::role::{Counts, Sample};
 
 /// A topic and partition that `try_send` is looking up, with the failure if that has ended in one.
 type Lookups = BTreeMap<(Arc<str>, Option<i32>), Option<Error>>;
@@ -76,7 +77,7 @@ impl Running {
         partitioner: Option<Arc<dyn Partitioner>>,
         interceptors: Vec<Arc<dyn ProducerInterceptor>>,
     ) -> Result<Arc<Self>> {
-        let settings = settings.complete()?;
+        let (cluster, settings) = (cluster.for_role(), settings.complete()?);
         let last_fault = LastFault::default();
         let coordinator = Coordinator::new(cluster.clone(), &settings, last_fault.clone());
         let client = &cluster.context().settings;
@@ -122,7 +123,7 @@ impl Running {
         let timeout = context.settings.exit_timeout;
         let exit = Arc::new(ExitGuard::new(&context.runtime, timeout, shared.clone()));
         let (for_death, exit_for_death) = (shared.clone(), exit.clone());
-        let for_task = shared.clone();
+        let (for_task, sampled) = (shared.clone(), shared.clone());
         let task = async move {
             let result = Sender::new(for_task.clone(), coordinator, registration).run().await;
             for_task.end(result.clone(), false);
@@ -135,6 +136,7 @@ impl Running {
             }
             for_death.note_losses(&exit_for_death, &Err(cause));
         });
+        shared.cluster.start_role(move || sampled.sample());
         Ok(Arc::new(Self(shared)))
     }
 }
@@ -156,7 +158,18 @@ impl Shared {
 
     pub(crate) fn metrics(&self) -> ProducerMetrics {
         let (elapsed, buffer_bytes_used) = (self.runtime().now() - self.built, self.budget.used());
-        ProducerMetrics { elapsed, buffer_bytes_used, ..self.metrics.lock().clone() }
+        let instance_id = self.cluster.client_instance_id();
+        ProducerMetrics { instance_id, elapsed, buffer_bytes_used, ..self.metrics.lock().clone() }
+    }
+
+    fn sample(&self) -> Sample {
+        let ProducerMetrics { records_written: written, records_failed: failed, .. } =
+            *self.metrics.lock();
+        let id = self.settings.transactional_id.as_deref().map(str::to_owned);
+        Sample {
+            labels: vec![("transactional_id", id)],
+            counts: Counts::Producer { written, failed },
+        }
     }
 
     pub(crate) fn describe(&self) -> EffectiveSettings {
@@ -249,6 +262,7 @@ impl Shared {
         self.failures.flush_errors();
         self.routes.stop_watching();
         self.settled_below.send_replace(Serial::MAX);
+        self.cluster.end_role();
         self.phase.send_replace(Phase::Ended(result));
     }
 }

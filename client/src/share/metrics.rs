@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use crate::base::rates::subtract;
+use crate::cluster::role::InstanceId;
 
 /// What a share consumer has done since it was built, or [since](Self::since) an earlier snapshot.
 #[derive(Clone, Debug, Default)]
 pub struct ShareMetrics {
+    pub(crate) instance_id: Option<InstanceId>,
     pub(crate) elapsed: Duration,
     pub(crate) records: u64,
     pub(crate) bytes: u64,
@@ -41,6 +43,12 @@ impl ShareMetrics {
             fetches,
             fetched_bytes
         )
+    }
+
+    /// The id under which brokers know its [pushed metrics](crate::ClientBuilder::enable_metrics_push),
+    /// as Kafka's tools print it. `None` until a broker that takes metrics has given one.
+    pub fn client_instance_id(&self) -> Option<String> {
+        self.instance_id.map(InstanceId::text)
     }
 
     /// The time that these figures cover.

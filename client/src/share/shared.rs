@@ -18,6 +18,7 @@ use super::types::Acknowledgement;
 use crate::base::error::{Error, Result};
 use crate::base::runtime::Runtime;
 use crate::base::settings::capped;
+use crate::cluster::role::{Counts, Reading, Sample};
 use crate::cluster::{Cluster, TopicWatch};
 use crate::fetch::budget::Budget;
 use crate::fetch::interceptor::Reader;
@@ -164,6 +165,33 @@ impl Shared {
         }
     }
 
+    pub(crate) fn sample(&self) -> Sample {
+        let now = self.runtime().now();
+        let (counted, waited) = self.with(|state| {
+            (state.ledger.outbox.counters.clone(), Some(state.ledger.waiting.read(now)))
+        });
+        Sample {
+            labels: vec![
+                ("group_id", Some(self.settings.group_id.to_string())),
+                ("group_member_id", Some(self.member_id.to_string())),
+                ("client_rack", self.settings.client_rack.clone()),
+            ],
+            counts: Counts::ShareConsumer {
+                reading: Reading {
+                    records: counted.records,
+                    bytes: counted.bytes,
+                    fetches: counted.fetches,
+                    waited,
+                },
+                acknowledged: counted.accepted
+                    + counted.released
+                    + counted.rejected
+                    + counted.renewed,
+                failed_acknowledgements: counted.failed_acknowledgements,
+            },
+        }
+    }
+
     /// Only signals. Returns the deadline of this call.
     pub(crate) fn start_close(&self, timeout: Option<Duration>) -> Instant {
         let (now, settings) = (self.runtime().now(), &self.settings);
@@ -216,6 +244,7 @@ impl Shared {
             state.close_result = state.close_result.clone().and(result);
             if state.tasks == 0 {
                 (state.subscription, state.observers) = (None, Vec::new());
+                self.cluster.end_role();
             }
         });
         self.watchers.notify_waiters();

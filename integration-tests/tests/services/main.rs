@@ -1,5 +1,5 @@
-//! What a service needs around its records: ends, events, offsets of its own, interceptors, traces
-//! and blocking calls. Under the feature `long`, the tests named `on_kafka` run on real brokers.
+//! What a service needs around its records: ends, events, offsets of its own, interceptors, traces,
+//! telemetry and blocking calls. Under the feature `long`, those named `on_kafka` use real brokers.
 
 mod blocking;
 mod ends;
@@ -8,6 +8,7 @@ mod external_offsets;
 mod interceptors;
 mod records;
 mod spans;
+mod telemetry;
 mod traces;
 #[cfg(feature = "long")]
 mod traces_with_java;

@@ -151,7 +151,7 @@ const RULES: &[Rule] = &[
     ),
     rule(
         "metric.reporters metrics.num.samples metrics.recording.level metrics.sample.window.ms
-         auto.include.jmx.reporter enable.metrics.push statistics.interval.ms",
+         auto.include.jmx.reporter statistics.interval.ms",
         &["false", "0"],
         Ignored(
             "take snapshots with the metrics() methods, or export them with the feature metrics",

@@ -44,6 +44,7 @@ pub(super) const KEYS: &[Key] = &[
     key("default.api.timeout.ms", Millis, &[]),
     key("topic.metadata.propagation.max.ms", Millis, &[]),
     key("allow.auto.create.topics", Bool, &[]),
+    key("enable.metrics.push", Bool, &[]),
     key("connections.max.idle.ms", MillisOrNever, &[]),
     key("metadata.max.age.ms", MillisOrNever, &[]),
     key("topic.metadata.refresh.interval.ms", MillisOrNever, &[]),

@@ -26,6 +26,7 @@ use crate::base::error::{Error, Result};
 use crate::base::runtime::Runtime;
 use crate::base::settings::capped;
 use crate::cluster::Cluster;
+use crate::cluster::role::{Counts, Reading, Sample};
 use crate::consumer::settings::Settings;
 use crate::consumer::types::{ConsumerMetrics, FetchCounters, GroupCounters, Mode};
 use crate::fetch::interceptor::{Reader, Scopes};
@@ -74,7 +75,7 @@ impl Shared {
         ));
         Self {
             assignment: Mutex::new(Assignment::new(settings.clone(), signals.clone(), tasks)),
-            lookups: Pool::new(context),
+            lookups: cluster.pool(),
             status: Mutex::default(),
             records_in_use: 0.into(),
             partial_commits: 0.into(),
@@ -164,6 +165,7 @@ impl Shared {
         let own = self.with(|assignment| assignment.metrics());
         let TaskStatus { fetch, group, .. } = *self.status.lock();
         ConsumerMetrics {
+            instance_id: self.cluster.client_instance_id(),
             elapsed: now - self.signals.built,
             fetches: fetch.fetches,
             fetched_bytes: fetch.bytes,
@@ -178,6 +180,41 @@ impl Shared {
             commits: group.commits,
             failed_commits: group.failed_commits,
             ..own
+        }
+    }
+
+    pub(crate) fn sample(&self) -> Sample {
+        let (metrics, now, settings) = (self.metrics(), self.runtime().now(), &self.settings);
+        let (assigned_partitions, waited, member_id) = self.with(|it| {
+            (it.iter().count(), it.waited(now), it.identity().map(|it| it.member_id.to_string()))
+        });
+        let ConsumerMetrics { records, bytes, fetches, rebalances, rebalance_time, .. } = metrics;
+        let (reading, max_lag) =
+            (Reading { records, bytes, fetches, waited }, metrics.lags().map(|it| it.1).max());
+        Sample {
+            labels: vec![
+                ("group_id", settings.group_id.as_deref().map(str::to_owned)),
+                ("group_instance_id", settings.instance_id.as_deref().map(str::to_owned)),
+                ("group_member_id", member_id),
+                ("client_rack", settings.client_rack.clone()),
+            ],
+            counts: Counts::Consumer {
+                reading,
+                assigned_partitions,
+                rebalances,
+                rebalance_time,
+                max_lag,
+            },
+        }
+    }
+
+    pub(crate) fn end_task(&self, result: Result<()>) {
+        let is_last = self.with(|assignment| {
+            assignment.end_task(result);
+            assignment.outcome().is_some()
+        });
+        if is_last {
+            self.cluster.end_role();
         }
     }
 

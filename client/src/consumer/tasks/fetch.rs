@@ -66,7 +66,7 @@ impl FetchTask {
         Self {
             fetcher: Fetcher::new(settings, max_cpu_jobs, rng, shared.cluster.snapshot(), now),
             partitions: BTreeMap::new(),
-            fetches: Pool::with_buffers(context.clone(), buffers.clone()),
+            fetches: shared.cluster.pool_with_buffers(buffers.clone()),
             pending: FuturesUnordered::new(),
             inputs: Vec::new(),
             decompressors: Vec::new(),

@@ -145,7 +145,13 @@ impl HeartbeatTask {
     fn carry_out(&mut self, link: &mut Link, turn: &mut Turn) -> bool {
         // First, so that whoever hears of an event or a result finds it in the metrics.
         let mut status = self.shared.status.lock();
-        status.group = self.group.counters();
+        let before = std::mem::replace(&mut status.group, self.group.counters());
+        if status.group.rebalances > before.rebalances
+            && let Some(meter) = self.shared.cluster.meter()
+        {
+            let took = status.group.rebalance_time - before.rebalance_time;
+            meter.readings.lock().timings.rebalance.add(took);
+        }
         status.last_failure = self.group.last_failure().cloned();
         drop(status);
 

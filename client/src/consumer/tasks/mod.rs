@@ -19,7 +19,9 @@ use crate::base::error::Result;
 use crate::cluster::Cluster;
 
 pub(super) fn start(cluster: Cluster, settings: Settings) -> Arc<Shared> {
-    let shared = Arc::new(Shared::new(cluster, settings, 2));
+    let shared = Arc::new(Shared::new(cluster.for_role(), settings, 2));
+    let sampled = shared.clone();
+    shared.cluster.start_role(move || sampled.sample());
     spawn(&shared, "fetch task", FetchTask::new(shared.clone()).run());
     spawn(
         &shared,
@@ -37,12 +39,10 @@ fn spawn(
     let (owner, survivor) = (shared.clone(), shared.clone());
     let task = async move {
         let outcome = task.await;
-        owner.with(|assignment| assignment.end_task(outcome));
+        owner.end_task(outcome);
     };
     shared.runtime().supervise(name, task, move |cause| {
-        survivor.with(|assignment| {
-            assignment.fail(cause);
-            assignment.end_task(Ok(()));
-        });
+        survivor.with(|assignment| assignment.fail(cause));
+        survivor.end_task(Ok(()));
     });
 }

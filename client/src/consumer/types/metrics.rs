@@ -8,10 +8,12 @@ use tokio::time::Instant;
 
 use crate::base::ids::TopicPartition;
 use crate::base::rates::{per_second, subtract};
+use crate::cluster::role::InstanceId;
 
 /// What a consumer has done since it was built, or [since](Self::since) an earlier snapshot.
 #[derive(Clone, Debug, Default)]
 pub struct ConsumerMetrics {
+    pub(crate) instance_id: Option<InstanceId>,
     pub(crate) elapsed: Duration,
     pub(crate) records: u64,
     pub(crate) bytes: u64,
@@ -132,6 +134,12 @@ impl ConsumerMetrics {
             *now = subtract!(now, before, records, bytes);
         }
         difference
+    }
+
+    /// The id under which brokers know its [pushed metrics](crate::ClientBuilder::enable_metrics_push),
+    /// as Kafka's tools print it. `None` until a broker that takes metrics has given one.
+    pub fn client_instance_id(&self) -> Option<String> {
+        self.instance_id.map(InstanceId::text)
     }
 
     /// The time that these figures cover.

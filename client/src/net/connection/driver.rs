@@ -19,7 +19,7 @@ use super::reader::{FrameReader, ReadError};
 use super::writer::FrameWriter;
 use crate::base::address::Broker;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::net::{Context, Socket};
+use crate::net::{Context, Meter, Socket};
 
 /// A broker's throttle is honoured up to this long, so that a wrong value cannot hang us.
 const MAX_THROTTLE: Duration = Duration::from_secs(300);
@@ -32,6 +32,7 @@ pub(in crate::net) enum Order {
         usable_until: Option<Instant>,
     },
     KeepUntilClosed(oneshot::Sender<()>),
+    Meter(Arc<Meter>),
     Close(Error),
 }
 
@@ -70,6 +71,7 @@ pub(super) struct Driver {
     orders: mpsc::UnboundedReceiver<Order>,
     gate: Gate,
     attached: Vec<oneshot::Sender<()>>,
+    meter: Option<Arc<Meter>>,
     /// Whether the connection ends because nobody uses it.
     is_unwanted: bool,
     next_correlation_id: i32,
@@ -105,6 +107,7 @@ impl Driver {
             orders,
             gate: Gate::default(),
             attached: Vec::new(),
+            meter: None,
             is_unwanted: false,
             next_correlation_id: 0,
             record_requests: 0,
@@ -222,6 +225,9 @@ impl Driver {
             let (id, times) = (self.broker.id, answered.queued_at..now);
             self.context.stats.lock().answered(id, answered.api, frame.len() as u64 + 4, times);
             let throttle = answered.waiter.complete(frame, &self.broker)?.min(MAX_THROTTLE);
+            if let Some(meter) = &self.meter {
+                meter.answered(id, answered.api, now - answered.queued_at, throttle);
+            }
             if !throttle.is_zero() {
                 // The broker reads nothing from us until then (KIP-219).
                 debug!(broker = %self.broker, api = answered.api, ?throttle, "throttled");
@@ -249,6 +255,7 @@ impl Driver {
                 Some(Order::Login(call)) => self.gate.admit_login(call),
                 Some(Order::LoggedIn { usable_until }) => self.gate.logged_in(usable_until),
                 Some(Order::KeepUntilClosed(alive)) => self.attached.push(alive),
+                Some(Order::Meter(meter)) => self.meter = Some(meter),
                 Some(Order::Close(cause)) => return Err(cause),
                 None => return Err(self.unwanted("no longer needed")),
             }

@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::driver::{Call, Order, Waiter};
 use crate::base::address::Broker;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::net::Context;
+use crate::net::{Context, Meter};
 
 /// An open connection. It closes when its last clone and last [`Reply`] are dropped.
 ///
@@ -65,6 +65,12 @@ impl Connection {
                 () = task => {}
             }
         });
+    }
+
+    /// Counts the connection, and its requests from now on.
+    pub(in crate::net) fn count_in(&self, meter: Arc<Meter>) {
+        meter.readings.lock().connections_opened += 1;
+        self.order(Order::Meter(meter));
     }
 
     pub(in crate::net) fn order(&self, order: Order) {

@@ -2,8 +2,9 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use ottla_codec::messages::MetadataRequest;
+use ottla_codec::messages::{GetTelemetrySubscriptionsRequest, MetadataRequest};
 use ottla_codec::newer::ApiVersionsRequest;
 use ottla_codec::{ApiVersions, Request, ResponseError, StrBytes};
 use tokio::sync::mpsc;
@@ -80,6 +81,8 @@ pub(in crate::net) async fn open(
     let newest = connection.versions().pick(ApiVersionsRequest::API);
     let is_offered = newest >= Some(ApiVersionsRequest::FIRST_VERSION_WITH_IDS);
     context.cluster_identity.set_check_offered(is_offered);
+    let telemetry = connection.versions().pick(GetTelemetrySubscriptionsRequest::API);
+    context.is_telemetry_offered.store(telemetry.is_some(), Relaxed);
     debug!(%broker, "connected");
     Ok(connection)
 }

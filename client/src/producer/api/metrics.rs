@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::rates::{per_second, ratio, subtract};
+use crate::cluster::role::InstanceId;
 
 /// What a producer has done since it was built, or [since](Self::since) an earlier snapshot.
 #[derive(Clone, Debug, Default)]
 pub struct ProducerMetrics {
+    pub(crate) instance_id: Option<InstanceId>,
     pub(crate) elapsed: Duration,
     pub(crate) records_written: u64,
     pub(crate) records_failed: u64,
@@ -81,6 +83,12 @@ impl ProducerMetrics {
     /// Each topic for which a record has had its result, by name.
     pub fn topics(&self) -> impl Iterator<Item = (&str, &ProducedTopicMetrics)> {
         self.topics.iter().map(|(name, metrics)| (&**name, metrics))
+    }
+
+    /// The id under which brokers know its [pushed metrics](crate::ClientBuilder::enable_metrics_push),
+    /// as Kafka's tools print it. `None` until a broker that takes metrics has given one.
+    pub fn client_instance_id(&self) -> Option<String> {
+        self.instance_id.map(InstanceId::text)
     }
 
     /// The time that these figures cover.

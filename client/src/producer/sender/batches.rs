@@ -53,6 +53,13 @@ impl Sender {
         metrics.requests += 1;
         metrics.retries += batches.iter().filter(|batch| batch.is_retry).count() as u64;
         drop(metrics);
+        if let Some(meter) = self.shared.cluster.meter() {
+            let queue_time = &mut meter.readings.lock().timings.queue;
+            let first_attempts = batches.iter().filter(|batch| !batch.is_retry);
+            for opened in first_attempts.filter_map(|it| self.dispatch.opened_at(it.id.serial)) {
+                queue_time.add(self.now - opened);
+            }
+        }
         let connection = &self.connections[&broker];
         if !connection.is_open() {
             self.dispatch.handle_unsent(broker);

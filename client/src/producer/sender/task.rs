@@ -15,7 +15,6 @@ use super::seal::Sealer;
 use super::transactions::TransactionDriver;
 use super::{Done, Sender};
 use crate::base::error::Result;
-use crate::net::Pool;
 use crate::producer::accumulator::{Event, PartitionQueue, Promises};
 use crate::producer::shared::Shared;
 use crate::producer::state::{Action, Dispatch, Piece, QueueId, Registration, Rules};
@@ -53,7 +52,7 @@ impl Sender {
             ),
             coordinator,
             sealer: Sealer::new(settings),
-            pool: Pool::new(context.clone()),
+            pool: shared.cluster.pool(),
             connections: BTreeMap::new(),
             queues: Vec::new(),
             retired_topics: BTreeSet::new(),

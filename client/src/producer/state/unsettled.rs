@@ -68,6 +68,10 @@ impl Unsettled {
         self.entries.first().map(|(serial, entry)| (serial, entry.queue_id, entry.expires))
     }
 
+    pub(super) fn expiry(&self, serial: Serial) -> Option<Instant> {
+        self.entries.get(serial).map(|entry| entry.expires)
+    }
+
     pub(super) fn queue_ids(&self) -> impl Iterator<Item = QueueId> {
         self.entries.values().map(|entry| entry.queue_id)
     }

@@ -44,7 +44,7 @@ pub(crate) struct KeepRetrying {
 impl Coordinator {
     pub(crate) fn new(cluster: Cluster, settings: &Settings, last_fault: LastFault) -> Arc<Self> {
         Arc::new(Self {
-            pool: Pool::new(cluster.context().clone()),
+            pool: cluster.pool(),
             cluster,
             transactional_id: settings.transactional_id.clone(),
             transaction_timeout: settings.transaction_timeout,

@@ -89,6 +89,7 @@ impl Shared {
             state.fault.take().map_or(Ok(()), Err)?;
             let Some(taken) = take(&mut state.ledger, now) else {
                 (state.ledger.wanted, state.reader) = (wanted, Some(cx.waker().clone()));
+                state.ledger.waiting.start(now);
                 return Poll::Pending;
             };
             Poll::Ready(Ok(taken))

@@ -98,7 +98,9 @@ impl ShareHandle {
     /// A snapshot of the consumer's counters.
     pub fn metrics(&self) -> ShareMetrics {
         let shared = &self.shared;
+        let instance_id = shared.cluster.client_instance_id();
         shared.with(|state| ShareMetrics {
+            instance_id,
             elapsed: shared.runtime().now() - shared.built,
             held_records: state.ledger.held(),
             buffer_bytes_used: shared.budget.usage().held,

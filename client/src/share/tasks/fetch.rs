@@ -11,7 +11,6 @@ use super::unpack::Unpacker;
 use crate::base::alarm::Alarm;
 use crate::base::buffers::BufferPool;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::net::Pool;
 use crate::share::shared::{Shared, State};
 use crate::share::state::fetcher::{Action, Fetcher, Turn};
 
@@ -19,7 +18,7 @@ use crate::share::state::fetcher::{Action, Fetcher, Turn};
 pub(super) async fn run(shared: Arc<Shared>) -> Result<()> {
     let (cluster, settings) = (&shared.cluster, &shared.settings);
     let buffers = BufferPool::new(settings.prefetch_bytes);
-    let pool = Pool::with_buffers(cluster.context().clone(), buffers.clone());
+    let pool = cluster.pool_with_buffers(buffers.clone());
     let unpacker = Arc::new(Unpacker::new(shared.clone(), buffers.clone()));
     let mut fetcher =
         Fetcher::new(settings.clone(), cluster.context().fork_rng(), cluster.snapshot());

@@ -16,7 +16,9 @@ use crate::base::exit::{Closable, ExitGuard, is_exiting};
 use crate::cluster::Cluster;
 
 pub(super) fn start(cluster: Cluster, settings: Settings) -> Arc<Shared> {
-    let shared = Arc::new(Shared::new(cluster, settings, 2));
+    let shared = Arc::new(Shared::new(cluster.for_role(), settings, 2));
+    let sampled = shared.clone();
+    shared.cluster.start_role(move || sampled.sample());
     let timeout = shared.cluster.context().settings.exit_timeout;
     let exit = Arc::new(ExitGuard::new(shared.runtime(), timeout, shared.clone()));
     spawn(&shared, "fetch task", exit.clone(), fetch::run(shared.clone()));

@@ -12,6 +12,7 @@ use super::{Assignment, Notice};
 use crate::base::error::Result;
 use crate::base::ids::TopicPartition;
 use crate::base::offsets::GroupMetadata;
+use crate::base::timing::Stopwatch;
 use crate::consumer::fetcher::Readers;
 use crate::consumer::partition_queue::{Chunk, ChunkSize, Handout, PartitionQueue, Room};
 use crate::consumer::shared::Partition;
@@ -58,6 +59,7 @@ pub(super) struct Polling {
     has_begun: bool,
     /// When the application last left `poll`. `None` while it waits there.
     pub(super) away_since: Option<Instant>,
+    waiting: Stopwatch,
     pub(super) last_absence: Duration,
     pub(super) longest_absence: Duration,
     /// The member has left for being too slow, and rejoins when the application is back.
@@ -79,6 +81,7 @@ impl Polling {
             mode: Mode::Poll,
             has_begun: false,
             away_since: Some(built),
+            waiting: Stopwatch::default(),
             last_absence: Duration::ZERO,
             longest_absence: Duration::ZERO,
             is_dormant: false,
@@ -99,12 +102,22 @@ impl Assignment {
         }
         let next = self.check_open().and_then(|()| self.next_event(room, now, waker)).transpose();
         (self.polling.away_since, self.polling.is_dormant) = (next.is_some().then_some(now), false);
+        match next {
+            Some(_) => self.polling.waiting.stop(now),
+            None => self.polling.waiting.start(now),
+        }
         next
     }
 
     /// A `poll` that was waiting has been dropped.
     pub(crate) fn cancel_poll(&mut self, now: Instant) {
         self.polling.away_since = Some(now);
+        self.polling.waiting.stop(now);
+    }
+
+    /// For how long `poll` has waited in all, unless streams have taken its place.
+    pub(crate) fn waited(&self, now: Instant) -> Option<Duration> {
+        (self.mode() == Mode::Poll).then(|| self.polling.waiting.read(now))
     }
 
     pub(crate) fn start_streams(&mut self, mode: Mode) {

@@ -88,6 +88,10 @@ impl Dispatch {
         }
     }
 
+    pub(crate) fn opened_at(&self, serial: Serial) -> Option<Instant> {
+        self.unsettled.expiry(serial)?.checked_sub(self.rules.delivery_timeout)
+    }
+
     pub(crate) fn handle_opened(
         &mut self,
         now: Instant,

@@ -21,6 +21,7 @@ pub(super) use self::locks::expired;
 use super::outbox::Outbox;
 use super::window::Window;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::timing::Stopwatch;
 use crate::fetch::record::Part;
 use crate::share::settings::Settings;
 use crate::share::types::{AcknowledgeType, PartitionId};
@@ -44,6 +45,7 @@ pub(crate) struct Ledger {
     record_bytes: usize,
     /// How many records the application waits for.
     pub(crate) wanted: usize,
+    pub(crate) waiting: Stopwatch,
     /// When it last took or acknowledged any, or waited for them.
     last_heard: Option<Instant>,
     /// It has released records since it last read. It may be about to close, and to fetch those ahead
@@ -86,6 +88,7 @@ impl Ledger {
             window: Window::new(settings.min_held_records),
             record_bytes: 1,
             wanted: 0,
+            waiting: Stopwatch::default(),
             last_heard: None,
             has_given_back: false,
             is_wary: false,
@@ -175,6 +178,7 @@ impl Ledger {
 
     /// It no longer waits.
     pub(crate) fn stop_waiting(&mut self, now: Instant) {
+        self.waiting.stop(now);
         if std::mem::take(&mut self.wanted) > 0 {
             self.last_heard = Some(now);
         }
