@@ -122,4 +122,26 @@ async fn opentelemetrys_parser_reads_our_pushes_and_java_has_each_series_on_kafk
     assert_eq!(sum("consumer.share.fetch.manager.records.consumed.total"), shared as f64);
     assert!(ours.iter().any(|it| it.labels.starts_with("group_id=g,group_member_id=")));
     assert!(ours.iter().all(|it| (0..600_000).contains(&(now_millis() - it.nanos / 1_000_000))));
+
+    a_process_that_closes_nothing_makes_its_terminating_push(&kafka, &client, &file).await;
+}
+
+async fn a_process_that_closes_nothing_makes_its_terminating_push(
+    kafka: &Kafka,
+    client: &Client,
+    file: &Path,
+) {
+    for end in ["dropped", "static"] {
+        client.admin().create_topic(NewTopic::new(end).partitions(1)).await.unwrap();
+        for work in ["produce", "consume"] {
+            let mut program = Command::new(env!("CARGO_BIN_EXE_exiting"));
+            program.args([&kafka.bootstrap_servers(), end, work, end]).kill_on_drop(true);
+            assert!(program.status().await.unwrap().success());
+        }
+        let label = format!("group_id={end}");
+        eventually(end, async || {
+            points(file).iter().any(|it| it.is_terminating && it.labels.starts_with(&label))
+        })
+        .await;
+    }
 }
