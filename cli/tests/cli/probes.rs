@@ -101,7 +101,7 @@ async fn twenty_groups_on_large_batches_are_judged_for_under_a_megabyte_a_second
         until("the next poll", async || polled_at().await != before).await;
     }
 
-    for (kind, status) in [("done", "OK"), ("dead", "STOP"), ("late", "WARN"), ("timely", "OK")] {
+    for (kind, status) in [("late", "WARN"), ("timely", "OK"), ("done", "OK"), ("dead", "STOP")] {
         for group in (0..5).map(|n| format!("{kind}-{n}")) {
             assert_eq!(statuses(&monitor, &group).await, [status; PARTITIONS as usize], "{group}");
         }
@@ -147,6 +147,24 @@ async fn large_aborted_batches_raise_no_alarm_while_others_wait_to_be_measured(b
     assert!(received_bytes(&monitor).await < 6e6);
 }
 
+async fn an_excerpt_of_a_batch_of_very_many_records_ends_early_and_holds_its_offset(
+    brokers: Brokers,
+) {
+    let (_cluster, client, _) = brokers.start(1).await;
+    let producer = client.producer().batch_size(1_000_000).linger(Duration::from_secs(20));
+    let producer = producer.build().await.unwrap();
+    for _ in 0..40_000 {
+        producer.send(Record::to("t").partition(0).value("")).await.unwrap();
+    }
+    producer.close().await.unwrap();
+    for (from, offsets) in [(5, 0..16_389), (39_999, 32_768..40_000), (40_000, 40_000..40_000)] {
+        let excerpt = client.admin().read_excerpts([(("t", 0), from, 1)]).await.remove(0).unwrap();
+        assert_eq!(excerpt.offsets(), offsets);
+        assert!(excerpt.records().iter().map(|it| it.offset()).eq(offsets));
+        assert_eq!(excerpt.bytes(), excerpt.batch_bytes());
+    }
+}
+
 #[tokio::test]
 async fn either_limit_at_zero_turns_probes_off() {
     let (cluster, client, ottla) = Brokers::InProcess.start(1).await;
@@ -160,6 +178,7 @@ async fn either_limit_at_zero_turns_probes_off() {
 }
 
 ottla_testkit::on_both!(
+    an_excerpt_of_a_batch_of_very_many_records_ends_early_and_holds_its_offset,
     twenty_groups_on_large_batches_are_judged_for_under_a_megabyte_a_second,
     one_batch_is_fetched_once_for_all_groups_and_as_they_move,
     large_aborted_batches_raise_no_alarm_while_others_wait_to_be_measured,
