@@ -20,5 +20,6 @@ pub(crate) mod runtime;
 pub(crate) mod settings;
 pub(crate) mod stall;
 pub(crate) mod text;
+pub(crate) mod timing;
 pub(crate) mod wall_clock;
 pub(crate) mod watch;

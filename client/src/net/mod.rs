@@ -3,7 +3,8 @@
 //! A [`Connector`] opens a socket, and `connection` takes it through `tls`, versions, `sasl` and a
 //! check of the cluster's `identity`. A [`Pool`] keeps one [`Connection`] a broker for one kind of
 //! traffic. Busy connections move to I/O `threads`, and their `tcp` sockets follow. `low_water`
-//! lets a socket sleep through the pieces of a reply. `http` serves logins and a schema registry.
+//! lets a socket sleep through the pieces of a reply. `http` serves logins, and the `service` of a
+//! schema registry. `stats` counts for the whole client, and a `meter` for one producer or consumer.
 
 mod connection;
 pub(crate) mod connector;
@@ -12,6 +13,7 @@ mod context;
 pub(crate) mod http;
 mod identity;
 mod low_water;
+mod meter;
 mod pool;
 pub(crate) mod sasl;
 mod security;
@@ -32,6 +34,7 @@ pub(crate) use connection::handshake::{
 pub use connector::{Connector, Socket};
 pub(crate) use context::{Context, Rewrite, WallClock};
 pub(crate) use identity::ClusterIdentity;
+pub(crate) use meter::{Meter, Timings};
 pub(crate) use pool::Pool;
 pub(crate) use security::Security;
 pub use stats::{BrokerMetrics, ClientMetrics, RequestMetrics};

@@ -216,25 +216,43 @@ impl Encoder<'_> {
             Some((branches.iter().position(|&it| graph[it].label() == name)?, inner))
         });
         let mut order = Vec::from_iter(0..branches.len());
-        // Those that take the most, or lose the most, come last.
-        order.sort_by_key(|&at| match (&graph[branches[at]].kind, graph[branches[at]].logical) {
+        // Numbers go where they lose the least.
+        order.sort_by_key(|&at| match graph[branches[at]].kind {
             _ if is_default => 0,
-            (Kind::Float | Kind::Bytes | Kind::Fixed(_) | Kind::Map(_), None) => 2,
-            (Kind::Double | Kind::String, _) => 1,
-            _ => 0,
+            Kind::String => 0,
+            Kind::Double => 2,
+            Kind::Float => 3,
+            _ => 1,
         });
-        let mut failures = Vec::new();
-        for (at, value) in named.into_iter().chain(order.into_iter().map(|at| (at, value))) {
+        let (mut failures, mut fitting) = (Vec::new(), None);
+        for (at, inner) in named.into_iter().chain(order.into_iter().map(|at| (at, value))) {
+            let (node, end) = (&graph[branches[at]], self.out.len());
+            let is_named = !std::ptr::eq(inner, value);
+            let is_decisive = is_default
+                || is_named
+                || node.opener().is_none()
+                || matches!(node.kind, Kind::String);
             put_long(self.out, at as i64);
-            match self.value(branches[at], value, depth + 1) {
-                Ok(()) => return Ok(()),
-                Err(error) if self.tries >= self.limit => return Err(error),
-                Err(error) if !matches!(graph[branches[at]].kind, Kind::Null) => {
-                    failures.push(error)
+            match (self.value(branches[at], inner, depth + 1), fitting) {
+                (Ok(()), None) if is_decisive => return Ok(()),
+                (Ok(()), None) => {
+                    fitting = Some(node.label());
+                    continue;
                 }
-                Err(_) => {}
+                (Ok(()), Some(first)) if !is_decisive => {
+                    let second = node.label();
+                    return Err(Error::data(format_args!(
+                        "it fits both {first} and {second}; write {{\"{second}\": ...}} or the like"
+                    )));
+                }
+                (Err(error), _) if self.tries >= self.limit => return Err(error),
+                (Err(error), _) if !matches!(node.kind, Kind::Null) => failures.push(error),
+                _ => {}
             }
-            self.out.truncate(start);
+            self.out.truncate(end);
+        }
+        if fitting.is_some() {
+            return Ok(());
         }
         let names =
             Vec::from_iter(branches.iter().take(10).map(|&it| graph[it].label())).join(" or ");
