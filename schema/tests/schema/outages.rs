@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use crate::{Rig, read, secs};
 
 /// Longer than five locks of a share group with all their renewals.
-const OUTAGE: u64 = 3600;
+const OUTAGE: u64 = 1800;
 
 type Numbers = TypedTopic<Null, Avro<i64>>;
 
