@@ -1,10 +1,12 @@
 //! `ottla groups`.
 
-use anyhow::Result;
-use ottla::admin::{Admin, GroupDescription};
+use anyhow::{Context, Result};
+use ottla::admin::{Admin, ConfigResource, ConfigSource, GroupDescription};
 use ottla::{TopicPartition, consumer_offsets};
 use serde_json::{Value, json};
 
+use crate::configs::ConfigArgs;
+use crate::execute::Execute;
 use crate::output::{Failures, Output};
 use crate::reset;
 use crate::text::{join, or_dash};
@@ -20,6 +22,31 @@ pub(crate) enum Command {
     },
     /// Move the offsets of a group that has no members
     Reset(reset::Args),
+    /// Show a group's configs
+    Configs {
+        group: String,
+        /// Show every config, not only those set on the group
+        #[arg(long)]
+        all_configs: bool,
+    },
+    /// Change the configs of a group, which need not exist yet
+    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true).args(["config", "delete_config"]))]
+    Alter {
+        group: String,
+        #[command(flatten)]
+        configs: ConfigArgs,
+        #[command(flatten)]
+        execute: Execute,
+    },
+    /// Remove static members, so that the others get their partitions at once
+    RemoveMember {
+        group: String,
+        /// Each member's group.instance.id
+        #[arg(required = true)]
+        instances: Vec<String>,
+        #[command(flatten)]
+        execute: Execute,
+    },
     /// Delete groups that have no members, and their offsets
     Delete {
         #[arg(required = true)]
@@ -32,6 +59,19 @@ pub(crate) async fn run(command: Command, admin: Admin, out: &mut Output) -> Res
         Command::List => list(&admin, out).await,
         Command::Describe { groups } => describe(&admin, &groups, out).await,
         Command::Reset(args) => reset::run(args, &admin, out).await,
+        Command::Configs { group, all_configs } => configs(&admin, &group, all_configs, out).await,
+        Command::Alter { group, configs, execute } => {
+            let plan = configs.plan(&admin, ConfigResource::group(&group)).await?;
+            if execute.is_given() {
+                plan.carry_out(&admin).await?;
+            }
+            let rows = plan.rows(json!({ "group": group, "executed": execute.is_given() }));
+            out.rows(["CONFIG", "FROM", "TO"], rows)?;
+            execute.finish(Failures::default(), out)
+        }
+        Command::RemoveMember { group, instances, execute } => {
+            remove_members(&admin, &group, instances, execute, out).await
+        }
         Command::Delete { groups } => {
             out.report("group", "deleted", &groups, admin.delete_groups(&groups).await)
         }
@@ -92,13 +132,64 @@ async fn describe(admin: &Admin, ids: &[String], out: &mut Output) -> Result<()>
     failures.finish()
 }
 
+async fn configs(admin: &Admin, group: &str, all: bool, out: &mut Output) -> Result<()> {
+    let mut configs = admin.describe_configs([ConfigResource::group(group)]).await.remove(0)?;
+    configs.retain(|config| all || config.source() == ConfigSource::Group);
+    if out.json {
+        let configs = Value::from_iter(configs.iter().map(|it| (it.name(), it.value())));
+        return Ok(out.json_line(&json!({ "group": group, "configs": configs }))?);
+    }
+    let rows = configs.iter().map(|it| [it.name().to_owned(), or_dash(it.value())]);
+    Ok(out.table(["CONFIG", "VALUE"], rows)?)
+}
+
+async fn remove_members(
+    admin: &Admin,
+    id: &str,
+    mut instances: Vec<String>,
+    execute: Execute,
+    out: &mut Output,
+) -> Result<()> {
+    instances.sort();
+    instances.dedup();
+    let group = admin.describe_group(id).await?;
+    let mut members = Vec::new();
+    for instance in &instances {
+        let member = group.members().iter().find(|it| it.instance_id() == Some(instance));
+        members.push(
+            member.with_context(|| format!("group {id:?} has no static member {instance:?}"))?,
+        );
+    }
+    let mut failures = Failures::default();
+    if execute.is_given() {
+        members = failures.keep(members, admin.remove_static_members(id, &instances).await);
+    }
+    let rows = members.iter().map(|it| {
+        let json = json!({
+            "group": id, "instance_id": it.instance_id(), "member_id": it.id(), "host": it.host(),
+            "assignment": assignment_json(it.assignment()), "executed": execute.is_given(),
+        });
+        (
+            json,
+            [
+                or_dash(it.instance_id()),
+                it.id().into(),
+                it.host().into(),
+                assignment(it.assignment()),
+            ],
+        )
+    });
+    out.rows(["INSTANCE", "MEMBER", "HOST", "ASSIGNMENT"], rows)?;
+    execute.finish(failures, out)
+}
+
 fn by_topic(partitions: &[TopicPartition]) -> impl Iterator<Item = (&str, Vec<i32>)> {
     let topics = partitions.chunk_by(|a, b| a.topic() == b.topic());
     topics.map(|same| (same[0].topic(), same.iter().map(TopicPartition::partition).collect()))
 }
 
 /// Such as `orders:0,1 refunds:0`.
-fn assignment(partitions: &[TopicPartition]) -> String {
+pub(crate) fn assignment(partitions: &[TopicPartition]) -> String {
     join(by_topic(partitions).map(|(topic, all)| format!("{topic}:{}", join(all, ","))), " ")
 }
 

@@ -4,22 +4,27 @@ mod acls;
 mod check;
 mod cluster;
 mod completions;
+mod configs;
 mod connect;
 mod consume;
 mod destination;
+mod execute;
 mod groups;
 mod lag;
 mod monitor;
 mod offsets;
 mod output;
+mod partitions;
 mod perf;
 mod produce;
 mod quotas;
 mod record_json;
 mod reset;
+mod selection;
 mod stop;
 mod text;
 mod topics;
+mod transactions;
 mod unreachable;
 mod users;
 
@@ -55,18 +60,24 @@ struct Cli {
 enum Command {
     /// Go through DNS, TCP, TLS and the login for every broker, and say which step fails
     Check(check::Args),
-    /// List, describe, create and delete topics
+    /// List, describe, create, alter and delete topics
     #[command(subcommand)]
     Topics(topics::Command),
+    /// Move replicas, elect leaders and show log directories
+    #[command(subcommand)]
+    Partitions(partitions::Command),
     /// Write each line of standard input as a record
     Produce(produce::Args),
     /// Print records as they arrive
     Consume(consume::Args),
-    /// List, describe, reset and delete groups
+    /// List, describe, reset, alter and delete groups
     #[command(subcommand)]
     Groups(groups::Command),
     /// Show how far groups are behind
     Lag(lag::Args),
+    /// List and describe transactions, fence producers, and find and abort what hangs
+    #[command(subcommand)]
+    Transactions(transactions::Command),
     /// Show the cluster's brokers, controller, quorum and features
     Cluster(cluster::Args),
     /// List, add and delete ACLs
@@ -119,9 +130,11 @@ async fn run(command: Command, connection: &Connection, out: &mut Output) -> Res
     match command {
         Command::Check(args) => check::run(args, connection, out).await,
         Command::Topics(command) => topics::run(command, admin().await?, out).await,
+        Command::Partitions(command) => partitions::run(command, admin().await?, out).await,
         Command::Produce(args) => produce::run(args, connection.open().await?, out).await,
         Command::Consume(args) => consume::run(args, connection, out).await,
         Command::Groups(command) => groups::run(command, admin().await?, out).await,
+        Command::Transactions(command) => transactions::run(command, admin().await?, out).await,
         Command::Lag(args) => lag::run(args, admin().await?, out).await,
         Command::Cluster(args) => cluster::run(args, admin().await?, out).await,
         Command::Acls(command) => acls::run(command, admin().await?, out).await,

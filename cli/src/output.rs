@@ -68,6 +68,18 @@ impl Output {
         Ok(())
     }
 
+    /// A table, or a JSON line for each of its rows, as `--json` says.
+    pub(crate) fn rows<const N: usize>(
+        &mut self,
+        header: [&str; N],
+        rows: impl IntoIterator<Item = (serde_json::Value, [String; N])>,
+    ) -> io::Result<()> {
+        match self.json {
+            true => rows.into_iter().try_for_each(|(json, _)| self.json_line(&json)),
+            false => self.table(header, rows.into_iter().map(|(_, cells)| cells)),
+        }
+    }
+
     /// Says which of the `names` something was `done` to, and fails for the others.
     pub(crate) fn report(
         &mut self,
@@ -112,6 +124,12 @@ pub(crate) struct Failures(Vec<ottla::Error>);
 impl Failures {
     pub(crate) fn sift<T>(&mut self, result: ottla::Result<T>) -> Option<T> {
         result.map_err(|error| self.0.push(error)).ok()
+    }
+
+    /// The items whose results are good.
+    pub(crate) fn keep<I, T>(&mut self, items: Vec<I>, results: Vec<ottla::Result<T>>) -> Vec<I> {
+        let kept = items.into_iter().zip(results);
+        kept.filter_map(|(item, result)| self.sift(result).map(|_| item)).collect()
     }
 
     pub(crate) fn finish(self) -> Result<()> {

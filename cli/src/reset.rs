@@ -8,6 +8,7 @@ use ottla::{ErrorKind, OffsetAndMetadata, TopicPartition};
 use serde_json::json;
 
 use crate::output::{Failures, Output, note};
+use crate::selection::{self, Selection};
 use crate::text::{counted, or_dash, parse_time};
 
 /// A share group may know a partition in which it has no start offset yet.
@@ -17,8 +18,8 @@ type Current = BTreeMap<TopicPartition, Option<i64>>;
 pub(crate) struct Args {
     group: String,
     /// A topic, or some of its partitions [default: wherever the group has committed]
-    #[arg(short, long, value_name = "TOPIC[:0,1,..]", value_parser = selection)]
-    topic: Vec<(String, Vec<i32>)>,
+    #[arg(short, long, value_name = "TOPIC[:0,1,..]")]
+    topic: Vec<Selection>,
     #[command(flatten)]
     to: Target,
     /// If the group does not exist yet, make it a share group
@@ -47,12 +48,6 @@ struct Target {
     /// By this many offsets, backwards if negative
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     shift_by: Option<i64>,
-}
-
-fn selection(text: &str) -> Result<(String, Vec<i32>), &'static str> {
-    let Some((topic, list)) = text.split_once(':') else { return Ok((text.into(), Vec::new())) };
-    let partitions: Result<_, _> = list.split(',').map(|it| it.trim().parse()).collect();
-    Ok((topic.into(), partitions.map_err(|_| "expected TOPIC, or TOPIC:0,1,2")?))
 }
 
 pub(crate) async fn run(args: Args, admin: &Admin, out: &mut Output) -> Result<()> {
@@ -126,15 +121,7 @@ async fn select(args: &Args, current: &Current, admin: &Admin) -> Result<BTreeSe
         ensure!(!current.is_empty(), "group {:?} has no offsets; name a topic with -t", args.group);
         return Ok(current.keys().cloned().collect());
     }
-    let mut partitions = BTreeSet::new();
-    for (topic, chosen) in &args.topic {
-        let mut indexes = chosen.clone();
-        if indexes.is_empty() {
-            indexes.extend(0..admin.describe_topic(topic).await?.partitions().len() as i32);
-        }
-        partitions.extend(indexes.into_iter().map(|index| TopicPartition::new(&**topic, index)));
-    }
-    Ok(partitions)
+    Ok(selection::describe(admin, &args.topic).await?.into_keys().collect())
 }
 
 async fn plan(

@@ -129,12 +129,14 @@ requests! {
     24 "AddPartitionsToTxn" 0..=3 AddPartitionsToTxnRequest => AddPartitionsToTxnResponse;
     25 "AddOffsetsToTxn" 0..=4 AddOffsetsToTxnRequest => AddOffsetsToTxnResponse;
     26 "EndTxn" 0..=5 EndTxnRequest => EndTxnResponse;
+    27 "WriteTxnMarkers" 1..=1 WriteTxnMarkersRequest => WriteTxnMarkersResponse: unthrottled;
     28 "TxnOffsetCommit" 0..=6 newer::TxnOffsetCommitRequest => newer::TxnOffsetCommitResponse: wrapped;
     29 "DescribeAcls" 1..=3 DescribeAclsRequest => DescribeAclsResponse;
     30 "CreateAcls" 1..=3 CreateAclsRequest => CreateAclsResponse;
     31 "DeleteAcls" 1..=3 DeleteAclsRequest => DeleteAclsResponse;
     32 "DescribeConfigs" 1..=4 DescribeConfigsRequest => DescribeConfigsResponse;
     33 "AlterConfigs" 0..=2 AlterConfigsRequest => AlterConfigsResponse;
+    35 "DescribeLogDirs" 1..=4 DescribeLogDirsRequest => DescribeLogDirsResponse;
     36 "SaslAuthenticate" 0..=2 SaslAuthenticateRequest => SaslAuthenticateResponse: unthrottled;
     37 "CreatePartitions" 0..=3 CreatePartitionsRequest => CreatePartitionsResponse;
     38 "CreateDelegationToken" 1..=3 CreateDelegationTokenRequest => CreateDelegationTokenResponse;
@@ -142,7 +144,10 @@ requests! {
     40 "ExpireDelegationToken" 1..=2 ExpireDelegationTokenRequest => ExpireDelegationTokenResponse;
     41 "DescribeDelegationToken" 1..=3 DescribeDelegationTokenRequest => DescribeDelegationTokenResponse;
     42 "DeleteGroups" 0..=2 DeleteGroupsRequest => DeleteGroupsResponse;
+    43 "ElectLeaders" 0..=2 ElectLeadersRequest => ElectLeadersResponse;
     44 "IncrementalAlterConfigs" 0..=1 IncrementalAlterConfigsRequest => IncrementalAlterConfigsResponse;
+    45 "AlterPartitionReassignments" 0..=1 AlterPartitionReassignmentsRequest => AlterPartitionReassignmentsResponse;
+    46 "ListPartitionReassignments" 0..=0 ListPartitionReassignmentsRequest => ListPartitionReassignmentsResponse;
     47 "OffsetDelete" 0..=0 OffsetDeleteRequest => OffsetDeleteResponse;
     48 "DescribeClientQuotas" 0..=1 DescribeClientQuotasRequest => DescribeClientQuotasResponse;
     49 "AlterClientQuotas" 0..=1 AlterClientQuotasRequest => AlterClientQuotasResponse;
@@ -151,6 +156,9 @@ requests! {
     55 "DescribeQuorum" 0..=2 DescribeQuorumRequest => DescribeQuorumResponse: unthrottled;
     57 "UpdateFeatures" 0..=2 UpdateFeaturesRequest => UpdateFeaturesResponse;
     60 "DescribeCluster" 0..=2 DescribeClusterRequest => DescribeClusterResponse;
+    61 "DescribeProducers" 0..=0 DescribeProducersRequest => DescribeProducersResponse;
+    65 "DescribeTransactions" 0..=0 DescribeTransactionsRequest => DescribeTransactionsResponse;
+    66 "ListTransactions" 0..=2 ListTransactionsRequest => ListTransactionsResponse;
     68 "ConsumerGroupHeartbeat" 0..=1 ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse;
     69 "ConsumerGroupDescribe" 0..=1 ConsumerGroupDescribeRequest => ConsumerGroupDescribeResponse;
     71 "GetTelemetrySubscriptions" 0..=0 GetTelemetrySubscriptionsRequest => GetTelemetrySubscriptionsResponse;

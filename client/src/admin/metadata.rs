@@ -7,9 +7,10 @@ use ottla_codec::ResponseError;
 use ottla_codec::messages::metadata_request::MetadataRequestTopic;
 use ottla_codec::messages::metadata_response::MetadataResponseTopic;
 use ottla_codec::messages::{BrokerId, MetadataRequest, MetadataResponse};
+use parking_lot::Mutex;
 
 use super::Admin;
-use super::call::{Subject, named, only};
+use super::call::{Link, Subject, named, only};
 use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::base::ids::{TopicPartition, check_topic_name};
 use crate::cluster::Recovery;
@@ -164,11 +165,20 @@ impl Admin {
         Ok(ClusterDescription { id: view.cluster_id, controller: view.controller, brokers })
     }
 
-    /// Describes every topic that we may see, internal ones included, by name.
+    /// Describes every topic that we may see, internal ones included, by name. The list is never
+    /// partial: a topic that the broker cannot describe is asked for again, or fails the call.
     /// Dropping the future has no effect on the cluster.
     pub async fn list_topics(&self) -> Result<Vec<TopicDescription>> {
-        let view = self.retry("list the topics", || self.view(None)).await?;
-        Ok(view.topics.into_values().flatten().collect())
+        let attempt = || async {
+            let topics = self.view(None).await?.topics.into_iter();
+            let topics = topics.map(|(name, it)| whole(it).map_err(|error| error.with_topic(name)));
+            // These have just been deleted, or are not ours to see.
+            let is_absent = |error: &Error| {
+                matches!(error.kind(), ErrorKind::UnknownTopic | ErrorKind::Authorization)
+            };
+            topics.filter(|topic| !topic.as_ref().is_err_and(is_absent)).collect()
+        };
+        self.retry("list the topics", attempt).await
     }
 
     /// Describes one topic, and never creates it. If it is missing, the error's kind is
@@ -188,12 +198,14 @@ impl Admin {
         let names = named(topics, String::from);
         let legal: BTreeSet<_> =
             names.iter().map(String::as_str).filter(|it| check_topic_name(it).is_ok()).collect();
-        let legal = Vec::from_iter(legal);
-        let view = self.retry("describe the topic", || self.settled_view(&legal)).await;
+        let settled = Mutex::new(BTreeMap::new());
+        let ended = self.retry("describe the topic", || self.settle(&legal, &settled)).await;
+        let settled = settled.into_inner();
         let described = names.iter().map(|name| {
             check_topic_name(name)?;
-            let topic = view.as_ref().map_err(Error::clone).and_then(|view| view.topic(name));
-            topic.cloned().map_err(|error| Subject::Topic(name).blame(error))
+            let unsettled = || Err(ended.clone().err().unwrap_or_else(left_out));
+            let topic = settled.get(name).cloned().unwrap_or_else(unsettled);
+            topic.map_err(|error| Subject::Topic(name).blame(error))
         });
         described.collect()
     }
@@ -204,13 +216,37 @@ impl Admin {
         View::from_wire(&self.cluster.call_any(|_| request).await?)
     }
 
-    /// Fails while a topic is still being made.
-    async fn settled_view(&self, topics: &[&str]) -> Result<View> {
-        let view = self.view(Some(topics)).await?;
-        let passing = view.topics.values().filter_map(|it| it.as_ref().err()).find(|error| {
-            error.kind() != ErrorKind::UnknownTopic && Recovery::of(error) != Recovery::Fail
-        });
-        passing.cloned().map_or(Ok(view), Err)
+    /// One attempt at the topics that are not yet `settled`. It fails while one is still being made.
+    async fn settle(
+        &self,
+        topics: &BTreeSet<&str>,
+        settled: &Mutex<BTreeMap<String, Result<TopicDescription>>>,
+    ) -> Result<()> {
+        let open = topics.iter().copied().filter(|name| !settled.lock().contains_key(*name));
+        let open = Vec::from_iter(open);
+        let mut view = self.view(Some(&open)).await?;
+        let mut passing = Ok(());
+        for name in open {
+            match whole(view.topics.remove(name).unwrap_or_else(|| Err(left_out()))) {
+                Err(error)
+                    if error.kind() != ErrorKind::UnknownTopic
+                        && Recovery::of(&error) != Recovery::Fail =>
+                {
+                    passing = Err(error);
+                }
+                topic => drop(settled.lock().insert(name.to_owned(), topic)),
+            }
+        }
+        passing
+    }
+}
+
+/// Refuses a description with a gap among its partitions.
+fn whole(topic: Result<TopicDescription>) -> Result<TopicDescription> {
+    let topic = topic?;
+    match (0..).zip(&topic.partitions).find(|(index, it)| it.index != *index) {
+        Some((index, _)) => Err(left_out().context(format!("partition {index}"))),
+        None => Ok(topic),
     }
 }
 
@@ -230,6 +266,12 @@ impl View {
         MetadataRequest::default()
             .with_topics(topics.map(|names| names.iter().map(entry).collect()))
             .with_allow_auto_topic_creation(false)
+    }
+
+    /// What the broker at the end of `link` knows of these topics.
+    pub(super) async fn of(link: &Link, topics: BTreeSet<&str>) -> Result<Self> {
+        let names = Vec::from_iter(topics);
+        Self::from_wire(&link.call(Self::request(Some(&names))).await?)
     }
 
     pub(super) fn from_wire(reply: &MetadataResponse) -> Result<Self> {
@@ -258,13 +300,18 @@ impl View {
         self.topics.get(name).ok_or_else(left_out)?.as_ref().map_err(Error::clone)
     }
 
-    pub(super) fn leader(&self, partition: &TopicPartition) -> Result<net::Broker> {
+    pub(super) fn partition(&self, partition: &TopicPartition) -> Result<&PartitionDescription> {
         let partitions = self.topic(partition.topic())?.partitions();
         let Ok(at) = partitions.binary_search_by_key(&partition.partition, |it| it.index) else {
             let message = format!("the topic has only {} partitions", partitions.len());
             return Err(Error::new(ErrorKind::UnknownPartition, message));
         };
-        let leader = partitions[at].leader.and_then(|id| self.brokers.get(&id)).cloned();
+        Ok(&partitions[at])
+    }
+
+    pub(super) fn leader(&self, partition: &TopicPartition) -> Result<net::Broker> {
+        let leader =
+            self.partition(partition)?.leader.and_then(|id| self.brokers.get(&id)).cloned();
         leader.ok_or_else(|| Error::from_code(ResponseError::LeaderNotAvailable.code(), None))
     }
 }

@@ -19,8 +19,18 @@ pub(super) fn cure(code: i16, asked: &str) -> Option<String> {
             "allow this principal IdempotentWrite on the cluster or, from Kafka 2.8 on, Write on \
              any topic, or set enable.idempotence=false"
         }
+        E::ClusterAuthorizationFailed if asked.starts_with("abort") => {
+            "allow this principal Alter on the cluster or, on older brokers, ClusterAction"
+        }
+        E::ClusterAuthorizationFailed
+            if asked.ends_with("reassignment") || asked.starts_with("elect") =>
+        {
+            "allow this principal Alter on the cluster"
+        }
         E::ClusterAuthorizationFailed => return allow("cluster", "Describe"),
-        E::TopicAuthorizationFailed if asked.ends_with("group's offset") => {
+        E::TopicAuthorizationFailed
+            if asked.ends_with("group's offset") || asked.ends_with("producers") =>
+        {
             "allow this principal Read on the topic"
         }
         E::TopicAuthorizationFailed => {
@@ -32,6 +42,9 @@ pub(super) fn cure(code: i16, asked: &str) -> Option<String> {
             }
             _ => "allow this principal Read on the group",
         },
+        E::TransactionalIdAuthorizationFailed if asked.starts_with("describe") => {
+            "allow this principal Describe on the transactional id"
+        }
         E::TransactionalIdAuthorizationFailed => {
             "allow this principal Write on the transactional id"
         }

@@ -83,6 +83,8 @@ pub enum ErrorKind {
     /// Your own code failed, as in [`starting_offsets`](crate::consumer::ConsumerBuilder::starting_offsets).
     /// [`Error::find_cause`] gives its error.
     Application,
+    /// The transactional id is not known, or no transaction is open where one was named.
+    UnknownTransaction,
 }
 
 #[derive(Clone)]

@@ -30,6 +30,7 @@ pub(super) fn kind_of(code: i16) -> ErrorKind {
         Some(E::InvalidTopicException) => ErrorKind::InvalidTopic,
         Some(E::TopicAlreadyExists) => ErrorKind::TopicExists,
         Some(E::GroupIdNotFound) => ErrorKind::UnknownGroup,
+        Some(E::TransactionalIdNotFound) => ErrorKind::UnknownTransaction,
         Some(E::MessageTooLarge | E::RecordListTooLarge) => ErrorKind::RecordTooLarge,
         Some(E::CorruptMessage) => ErrorKind::Corrupt,
         Some(

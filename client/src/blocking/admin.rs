@@ -1,11 +1,13 @@
 //! Blocking admin calls.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use crate::admin::{
-    self, ClusterDescription, ConfigChange, ConfigEntry, ConfigResource, GroupDescription,
-    GroupLag, GroupListing, ListedOffset, NewTopic, OffsetSpec, ShareGroupOffset, TopicDescription,
-    Unread,
+    self, ClusterDescription, ConfigChange, ConfigEntry, ConfigResource, ElectionType,
+    GroupDescription, GroupLag, GroupListing, HangingTransaction, ListedOffset, LogDir,
+    NewPartitions, NewTopic, OffsetSpec, ProducerState, Reassignment, ShareGroupOffset,
+    TopicDescription, TransactionDescription, TransactionFilter, TransactionListing, Unread,
 };
 use crate::base::error::Result;
 use crate::base::ids::TopicPartition;
@@ -18,6 +20,12 @@ wrapper! {
 }
 
 impl Admin {
+    /// See [`within`](admin::Admin::within).
+    #[must_use = "only the handle that is returned has the limit"]
+    pub fn within(&self, limit: Duration) -> Self {
+        Self(self.0.within(limit))
+    }
+
     waiting! { "admin::Admin":
         fn describe_cluster() -> Result<ClusterDescription>;
         fn list_topics() -> Result<Vec<TopicDescription>>;
@@ -30,8 +38,13 @@ impl Admin {
         fn delete_topic(topic: &str) -> Result<()>;
         fn delete_topics(topics: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<Result<()>>;
         fn create_partitions(
-            totals: impl IntoIterator<Item = (impl AsRef<str>, i32)>,
+            totals: impl IntoIterator<Item = impl Into<NewPartitions>>,
         ) -> Vec<Result<()>>;
+        fn validate_topics(topics: impl IntoIterator<Item = NewTopic>) -> Vec<Result<()>>;
+        fn validate_partitions(
+            totals: impl IntoIterator<Item = impl Into<NewPartitions>>,
+        ) -> Vec<Result<()>>;
+        fn validate_configs(changes: impl IntoIterator<Item = ConfigChange>) -> Vec<Result<()>>;
         fn describe_configs(
             resources: impl IntoIterator<Item = ConfigResource>,
         ) -> Vec<Result<Vec<ConfigEntry>>>;
@@ -75,5 +88,42 @@ impl Admin {
             group: &str,
             topics: impl IntoIterator<Item = impl AsRef<str>>,
         ) -> Vec<Result<()>>;
+        fn remove_static_members(
+            group: &str,
+            instance_ids: impl IntoIterator<Item = impl AsRef<str>>,
+        ) -> Vec<Result<()>>;
+        fn alter_partition_reassignments(
+            targets: impl IntoIterator<Item = (impl Into<TopicPartition>, impl IntoIterator<Item = i32>)>,
+        ) -> Vec<Result<()>>;
+        fn cancel_partition_reassignments(
+            partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
+        ) -> Vec<Result<()>>;
+        fn list_partition_reassignments() -> Result<Vec<Reassignment>>;
+        fn elect_leaders(
+            election: ElectionType,
+            partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
+        ) -> Vec<Result<bool>>;
+        fn describe_log_dirs(brokers: impl IntoIterator<Item = i32>) -> Vec<Result<Vec<LogDir>>>;
+        fn describe_log_dirs_for(
+            brokers: impl IntoIterator<Item = i32>,
+            partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
+        ) -> Vec<Result<Vec<LogDir>>>;
+        fn list_transactions(filter: TransactionFilter) -> Result<Vec<TransactionListing>>;
+        fn describe_transactions(
+            ids: impl IntoIterator<Item = impl AsRef<str>>,
+        ) -> Vec<Result<TransactionDescription>>;
+        fn describe_producers(
+            partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
+        ) -> Vec<Result<Vec<ProducerState>>>;
+        fn fence_producers(ids: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<Result<()>>;
+        fn find_hanging_transactions(
+            partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
+            idle_for: Duration,
+        ) -> Vec<Result<Vec<HangingTransaction>>>;
+        fn hanging_transaction(
+            partition: impl Into<TopicPartition>,
+            start_offset: i64,
+        ) -> Result<HangingTransaction>;
+        fn abort_transaction(partition: impl Into<TopicPartition>, start_offset: i64) -> Result<()>;
     }
 }

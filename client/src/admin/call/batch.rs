@@ -7,12 +7,13 @@ use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use ottla_codec::Request;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::route::Target;
 use crate::admin::Admin;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::ids::{TopicPartition, check_topic_name};
-use crate::base::settings::{millis, require_short};
+use crate::base::settings::{millis, require, require_short};
 use crate::cluster::Recovery;
 use crate::net::{Broker, Connection};
 
@@ -43,9 +44,13 @@ pub(in crate::admin) trait Item: Sized + Send + Sync {
         Ok(())
     }
 
-    /// The most items in one request.
+    /// The most [`weight`](Self::weight) in one request. A heavier item goes alone.
     fn limit(_link: &Link) -> usize {
         2000
+    }
+
+    fn weight(&self) -> usize {
+        1
     }
 
     /// No two of `items` have the same subject.
@@ -58,6 +63,9 @@ pub(in crate::admin) enum Subject<'a> {
     Topic(&'a str),
     Partition(&'a TopicPartition),
     Group(&'a str),
+    /// By `group.instance.id`.
+    StaticMember(&'a str),
+    TransactionalId(&'a str),
     Broker(i32),
     AllBrokers,
 }
@@ -68,22 +76,29 @@ impl Subject<'_> {
             Self::Topic(name) => check_topic_name(name),
             Self::Partition(partition) => check_topic_name(partition.topic()),
             Self::Group(id) => require_short("group.id", id),
+            Self::StaticMember(id) => require_name("group.instance.id", id),
+            Self::TransactionalId(id) => require_name("transactional.id", id),
             Self::Broker(_) | Self::AllBrokers => Ok(()),
         }
     }
 
     pub(in crate::admin) fn blame(self, error: Error) -> Error {
+        let quoted = |id: &str| format!("{:?}", id.chars().take(255).collect::<String>());
         match self {
             Self::Topic(_) if error.topic().is_some() => error,
             Self::Topic(name) => error.with_topic(name),
             Self::Partition(partition) => error.with_partition(partition),
-            Self::Group(id) => {
-                error.context(format!("group {:?}", id.chars().take(255).collect::<String>()))
-            }
+            Self::Group(id) => error.context(format!("group {}", quoted(id))),
+            Self::StaticMember(id) => error.context(format!("static member {}", quoted(id))),
+            Self::TransactionalId(id) => error.context(format!("transactional id {}", quoted(id))),
             Self::Broker(id) => error.context(format!("broker {id}")),
             Self::AllBrokers => error,
         }
     }
+}
+
+fn require_name(setting: &str, name: &str) -> Result<()> {
+    require(!name.is_empty(), || format!("{setting} is empty")).and(require_short(setting, name))
 }
 
 /// An open connection to the broker that some items belong to.
@@ -145,8 +160,11 @@ impl Admin {
         what: &str,
         attempt: impl FnMut() -> F,
     ) -> Result<T> {
-        let context = self.cluster.context();
-        let deadline = context.runtime.now() + context.settings.api_timeout;
+        let deadline = self.deadline();
+        if self.cluster.context().runtime.now() >= deadline {
+            // A change must not be sent when nobody will wait for its answer.
+            return Err(Error::timeout(self.too_late(what), None));
+        }
         let result = self.cluster.retry(deadline, || self.too_late(what), attempt).await;
         result.map_err(|error| error.asked_to(what))
     }
@@ -156,7 +174,16 @@ impl Admin {
         Ok(Link { admin: self.clone(), broker, connection })
     }
 
+    /// When a step that starts now must end.
+    pub(super) fn deadline(&self) -> Instant {
+        let context = self.cluster.context();
+        self.limit.map_or_else(|| context.runtime.now() + context.settings.api_timeout, |it| it.1)
+    }
+
     fn too_late(&self, what: &str) -> String {
+        if let Some((limit, _)) = self.limit {
+            return format!("could not {what} within {limit:?} of the call to Admin::within");
+        }
         let limit = self.cluster.context().settings.api_timeout;
         format!("could not {what} within default.api.timeout.ms ({limit:?})")
     }
@@ -219,7 +246,22 @@ impl<I: Item> Batch<'_, I> {
             waves[*wave].push(index);
             *wave += 1;
         }
-        waves.iter().flat_map(|wave| wave.chunks(limit)).map(<[usize]>::to_vec).collect()
+        let mut requests: Vec<Vec<usize>> = Vec::new();
+        for wave in waves {
+            let mut room = 0;
+            for index in wave {
+                let weight = self.items[index].weight().max(1);
+                match requests.last_mut() {
+                    Some(request) if weight <= room => request.push(index),
+                    _ => {
+                        requests.push(vec![index]);
+                        room = limit;
+                    }
+                }
+                room = room.saturating_sub(weight);
+            }
+        }
+        requests
     }
 
     async fn ask(&self, link: &Link, request: Vec<usize>) {

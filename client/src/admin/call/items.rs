@@ -1,6 +1,7 @@
 //! From a call's arguments to its items, and back.
 
 use crate::base::error::Result;
+use crate::base::ids::TopicPartition;
 use crate::cluster::wire::left_out;
 
 /// The result of a call that had one item.
@@ -14,4 +15,12 @@ pub(in crate::admin) fn named<I>(
     item: fn(String) -> I,
 ) -> Vec<I> {
     names.into_iter().map(|name| item(name.as_ref().to_owned())).collect()
+}
+
+/// Wraps each partition in an item.
+pub(in crate::admin) fn placed<I>(
+    partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
+    item: impl Fn(TopicPartition) -> I,
+) -> Vec<I> {
+    partitions.into_iter().map(|partition| item(partition.into())).collect()
 }

@@ -159,7 +159,7 @@ impl Admin {
         &self,
         changes: impl IntoIterator<Item = ConfigChange>,
     ) -> Vec<Result<()>> {
-        let alterations = Vec::from_iter(changes.into_iter().map(Alteration));
+        let alterations = Vec::from_iter(changes.into_iter().map(Alteration::<false>));
         let results = self.run(&alterations).await;
         let made = alterations.iter().zip(&results).filter(|(_, result)| result.is_ok());
         let made = Altered(made.map(|(alteration, _)| &alteration.0).collect());
@@ -167,5 +167,16 @@ impl Admin {
             self.wait_for_brokers(&made).await;
         }
         results
+    }
+
+    /// Has the broker check what [`alter_configs`](Self::alter_configs) would do, and changes
+    /// nothing. Dropping the future has no effect on the cluster.
+    #[must_use = "each change has its own result"]
+    #[doc(alias = "validate_only")]
+    pub async fn validate_configs(
+        &self,
+        changes: impl IntoIterator<Item = ConfigChange>,
+    ) -> Vec<Result<()>> {
+        self.run(&Vec::from_iter(changes.into_iter().map(Alteration::<true>))).await
     }
 }

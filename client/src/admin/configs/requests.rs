@@ -118,9 +118,9 @@ fn entry(config: &DescribeConfigsResourceResult) -> ConfigEntry {
     }
 }
 
-pub(super) struct Alteration(pub(super) ConfigChange);
+pub(super) struct Alteration<const VALIDATE_ONLY: bool>(pub(super) ConfigChange);
 
-impl Item for Alteration {
+impl<const VALIDATE_ONLY: bool> Item for Alteration<VALIDATE_ONLY> {
     type Output = ();
     const WHAT: &'static str = "alter the configs";
 
@@ -143,11 +143,16 @@ impl Item for Alteration {
         self.0.resource.check_support(link)
     }
 
+    /// The controller writes a record for each config, and only so many for one request.
+    fn weight(&self) -> usize {
+        self.0.values.len()
+    }
+
     async fn ask(link: &Link, alterations: &[&Self]) -> Answers<()> {
         if link.connection.version::<IncrementalAlterConfigsRequest>().is_err() {
             let mut results = Vec::new();
             for alteration in alterations {
-                results.push(replace(link, &alteration.0).await);
+                results.push(replace(link, &alteration.0, VALIDATE_ONLY).await);
             }
             return Ok(results);
         }
@@ -164,7 +169,9 @@ impl Item for Alteration {
                 .with_resource_name(name)
                 .with_configs(configs.collect())
         }));
-        let request = IncrementalAlterConfigsRequest::default().with_resources(resources);
+        let request = IncrementalAlterConfigsRequest::default()
+            .with_resources(resources)
+            .with_validate_only(VALIDATE_ONLY);
         let answers = link.call(request).await?.responses.into_iter().map(|it| {
             let result = check_code(it.error_code, it.error_message.as_deref());
             ((it.resource_type, it.resource_name), result)
@@ -174,7 +181,7 @@ impl Item for Alteration {
 }
 
 /// The way of brokers before Kafka 2.3, which drop whatever the request leaves out.
-async fn replace(link: &Link, change: &ConfigChange) -> Result<()> {
+async fn replace(link: &Link, change: &ConfigChange, validate_only: bool) -> Result<()> {
     let mut values = BTreeMap::new();
     for entry in only(ConfigResource::ask(link, &[&change.resource]).await?)? {
         if entry.source != change.resource.own_source() || change.values.contains_key(&entry.name) {
@@ -200,7 +207,8 @@ async fn replace(link: &Link, change: &ConfigChange) -> Result<()> {
         .with_resource_type(kind)
         .with_resource_name(name)
         .with_configs(configs);
-    let reply = link.call(AlterConfigsRequest::default().with_resources(vec![resource])).await?;
+    let request = AlterConfigsRequest::default().with_validate_only(validate_only);
+    let reply = link.call(request.with_resources(vec![resource])).await?;
     let answers = reply.responses.iter();
     only(answers.map(|it| check_code(it.error_code, it.error_message.as_deref())).collect())
 }
@@ -226,8 +234,32 @@ fn shows(change: &ConfigChange, entries: &[ConfigEntry]) -> bool {
     change.values.iter().all(|(name, wanted)| {
         let source = change.resource.own_source();
         match entries.iter().find(|entry| entry.name == *name && entry.source == source) {
-            Some(entry) => wanted.is_some() && (entry.sensitive || entry.value == *wanted),
+            // A broker withholds a password, and any value of a config that it does not know.
+            Some(entry) => wanted.as_deref().is_some_and(|wanted| {
+                entry.value.as_deref().is_none_or(|shown| is_same_value(shown, wanted))
+            }),
             None => wanted.is_none(),
         }
     })
+}
+
+/// A broker shows a value as it has parsed it: `0.50` as `0.5`, and `a, b` as `a,b`.
+fn is_same_value(shown: &str, given: &str) -> bool {
+    let items = |list: &str| Vec::from_iter(list.split(',').map(|item| item.trim().to_owned()));
+    let (shown, given) = (shown.trim(), given.trim());
+    match (shown.parse::<i64>(), shown.parse::<f64>()) {
+        (Ok(number), _) => given.parse() == Ok(number),
+        (_, Ok(number)) if number.is_finite() => given.parse() == Ok(number),
+        _ if matches!(shown, "true" | "false") => shown.eq_ignore_ascii_case(given),
+        _ => items(shown) == items(given),
+    }
+}
+
+#[test]
+fn a_value_is_known_in_the_brokers_spelling() {
+    for (shown, given) in [("0.5", "0.50"), ("7", "+07"), ("true", "TRUE"), ("a,b", " a, b")] {
+        assert!(is_same_value(shown, given), "{shown}");
+    }
+    assert!(!is_same_value("9223372036854775807", "9223372036854775806"));
+    assert!(!is_same_value("a,b", "a"));
 }

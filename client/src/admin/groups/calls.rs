@@ -1,6 +1,5 @@
 //! Listing, describing and deleting groups.
 
-use futures_util::future::try_join_all;
 use ottla_codec::messages::{DeleteGroupsRequest, GroupId, ListGroupsRequest};
 
 use super::inquiry::Inquiry;
@@ -8,21 +7,18 @@ use crate::admin::call::{Answers, Item, Link, Subject, Target, named, only};
 use crate::admin::{Admin, GroupDescription, GroupListing, GroupState, GroupType};
 use crate::base::error::{ErrorKind, Result, check_code};
 use crate::cluster::wire::in_order;
-use crate::net::{self, wire_string};
+use crate::net::wire_string;
 
 /// A group's entry in a reply can be large, so fewer go into a request than partitions do.
 pub(super) const GROUPS_PER_REQUEST: usize = 250;
 
 impl Admin {
-    /// Lists the groups of every type that we may see, by id. Every broker must answer, so the list
-    /// is never partial. Dropping the future has no effect on the cluster.
+    /// Lists the groups of every type that we may see, by id. Every coordinator must answer, so
+    /// the list is never partial. Dropping the future has no effect on the cluster.
     #[doc(alias = "list_consumer_groups")]
     pub async fn list_groups(&self) -> Result<Vec<GroupListing>> {
-        let attempt = || async {
-            let brokers = self.view(Some(&[])).await?.brokers.into_values();
-            try_join_all(Vec::from_iter(brokers.map(|broker| self.groups_of(broker)))).await
-        };
-        let mut groups = self.retry("list the groups", attempt).await?.concat();
+        let mut groups =
+            self.ask_coordinators("list the groups", "__consumer_offsets", groups_of).await?;
         groups.sort_by(|a, b| a.id.cmp(&b.id));
         // Two brokers may list a group that is moving between them.
         groups.dedup_by(|a, b| a.id == b.id);
@@ -75,18 +71,18 @@ impl Admin {
         }
         results
     }
+}
 
-    async fn groups_of(&self, broker: net::Broker) -> Result<Vec<GroupListing>> {
-        let reply = self.link(broker).await?.call(ListGroupsRequest::default()).await?;
-        check_code(reply.error_code, None)?;
-        let groups = reply.groups.iter().map(|group| GroupListing {
-            id: group.group_id.to_string(),
-            group_type: GroupType::from_wire(&group.group_type),
-            state: GroupState::from_wire(&group.group_state),
-            protocol_type: group.protocol_type.to_string(),
-        });
-        Ok(groups.collect())
-    }
+async fn groups_of(link: Link) -> Result<Vec<GroupListing>> {
+    let reply = link.call(ListGroupsRequest::default()).await?;
+    check_code(reply.error_code, None)?;
+    let groups = reply.groups.iter().map(|group| GroupListing {
+        id: group.group_id.to_string(),
+        group_type: GroupType::from_wire(&group.group_type),
+        state: GroupState::from_wire(&group.group_state),
+        protocol_type: group.protocol_type.to_string(),
+    });
+    Ok(groups.collect())
 }
 
 /// Why a call that is only for share groups, or only for the others, does not fit this one.

@@ -1,10 +1,11 @@
 //! Groups: the `calls` that list and delete them, the `inquiry` that gives their `description`,
-//! their committed `offsets` or their `share_offsets`, and their `lag`.
+//! their committed `offsets` or their `share_offsets`, their `lag`, and the removal of `members`.
 
 mod calls;
 mod description;
 mod inquiry;
 mod lag;
+mod members;
 mod offsets;
 mod share_offsets;
 

@@ -20,6 +20,9 @@ macro_rules! each_request {
             InitProducerIdRequest OffsetForLeaderEpochRequest AddPartitionsToTxnRequest
             AddOffsetsToTxnRequest EndTxnRequest CreatePartitionsRequest
             ConsumerGroupHeartbeatRequest DescribeGroupsRequest ListGroupsRequest
+            WriteTxnMarkersRequest DescribeLogDirsRequest ElectLeadersRequest
+            AlterPartitionReassignmentsRequest ListPartitionReassignmentsRequest
+            DescribeProducersRequest DescribeTransactionsRequest ListTransactionsRequest
             DeleteRecordsRequest DescribeConfigsRequest AlterConfigsRequest DeleteGroupsRequest
             IncrementalAlterConfigsRequest OffsetDeleteRequest ConsumerGroupDescribeRequest
             newer::ApiVersionsRequest newer::OffsetCommitRequest newer::OffsetFetchRequest

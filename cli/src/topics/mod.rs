@@ -1,7 +1,11 @@
 //! `ottla topics`.
 
+mod alter;
+mod create;
+
 use anyhow::Result;
-use ottla::admin::{Admin, ConfigEntry, ConfigResource, ConfigSource, NewTopic, TopicDescription};
+use ottla::ErrorKind;
+use ottla::admin::{Admin, ConfigEntry, ConfigResource, ConfigSource, TopicDescription};
 use serde_json::{Map, Value, json};
 
 use crate::output::{Failures, Output};
@@ -18,55 +22,79 @@ pub(crate) enum Command {
         /// Show every config, not only those set on the topic
         #[arg(long)]
         all_configs: bool,
+        /// Pass over a topic that does not exist
+        #[arg(long)]
+        if_exists: bool,
     },
     /// Create topics
-    Create {
-        #[arg(required = true)]
-        topics: Vec<String>,
-        /// [default: the broker's]
-        #[arg(short, long, value_name = "N")]
-        partitions: Option<i32>,
-        /// [default: the broker's]
-        #[arg(short, long, value_name = "N")]
-        replication_factor: Option<i16>,
-        /// A topic config, such as retention.ms=86400000
-        #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair)]
-        config: Vec<(String, String)>,
-    },
+    Create(create::Args),
+    /// Add partitions to a topic, or change its configs
+    Alter(alter::Args),
     /// Delete topics and their records
     Delete {
         #[arg(required = true)]
         topics: Vec<String>,
+        /// Pass over a topic that does not exist
+        #[arg(long)]
+        if_exists: bool,
     },
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
-    Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
 
 pub(crate) async fn run(command: Command, admin: Admin, out: &mut Output) -> Result<()> {
     match command {
         Command::List => list(&admin, out).await,
-        Command::Describe { topics, all_configs } => {
-            describe(&admin, &topics, all_configs, out).await
+        Command::Describe { topics, all_configs, if_exists } => {
+            describe(&admin, &topics, all_configs, if_exists, out).await
         }
-        Command::Create { topics, partitions, replication_factor, config } => {
-            let new = topics.iter().map(|name| {
-                let mut topic = NewTopic::new(name);
-                if let Some(count) = partitions {
-                    topic = topic.partitions(count);
-                }
-                if let Some(copies) = replication_factor {
-                    topic = topic.replication_factor(copies);
-                }
-                config.iter().fold(topic, |topic, (key, value)| topic.config(key, value))
-            });
-            out.report("topic", "created", &topics, admin.create_topics(new).await)
+        Command::Create(args) => create::run(args, &admin, out).await,
+        Command::Alter(args) => alter::run(args, &admin, out).await,
+        Command::Delete { topics, if_exists } => {
+            let results = admin.delete_topics(&topics).await;
+            report("deleted", &topics, results, if_exists.then_some(ErrorKind::UnknownTopic), out)
         }
-        Command::Delete { topics } => {
-            out.report("topic", "deleted", &topics, admin.delete_topics(&topics).await)
+    }
+}
+
+/// Says which topics something was `done` to. An error of the `excused` kind is no failure.
+fn report(
+    done: &str,
+    names: &[String],
+    results: Vec<ottla::Result<()>>,
+    excused: Option<ErrorKind>,
+    out: &mut Output,
+) -> Result<()> {
+    let mut failures = Failures::default();
+    for (name, result) in names.iter().zip(results) {
+        match result.as_ref().map_err(ottla::Error::kind) {
+            Ok(()) => {
+                out.either(json!({ "topic": name, done: true }), format_args!("{done} {name}"))?
+            }
+            Err(kind) if Some(kind) == excused => {
+                let why = if kind == ErrorKind::TopicExists {
+                    "exists already"
+                } else {
+                    "does not exist"
+                };
+                out.either(json!({ "topic": name, done: false }), format_args!("{name} {why}"))?;
+            }
+            Err(_) => _ = failures.sift(result),
         }
+    }
+    failures.finish()
+}
+
+/// The brokers of each partition, written as for Kafka's own tool.
+#[derive(Clone, Debug)]
+struct Assignment(Vec<Vec<i32>>);
+
+impl std::str::FromStr for Assignment {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let replicas = |list: &str| list.split(':').map(|id| id.trim().parse()).collect();
+        let partitions: Result<_, std::num::ParseIntError> =
+            text.split(',').map(replicas).collect();
+        partitions.map(Self).map_err(|_| "expected each partition's broker ids, as in 1:2,2:3,3:1")
     }
 }
 
@@ -95,12 +123,21 @@ async fn list(admin: &Admin, out: &mut Output) -> Result<()> {
     Ok(())
 }
 
-async fn describe(admin: &Admin, names: &[String], all: bool, out: &mut Output) -> Result<()> {
+async fn describe(
+    admin: &Admin,
+    names: &[String],
+    all: bool,
+    if_exists: bool,
+    out: &mut Output,
+) -> Result<()> {
     let resources = names.iter().map(ConfigResource::topic);
     let (topics, configs) =
         tokio::join!(admin.describe_topics(names), admin.describe_configs(resources));
     let mut failures = Failures::default();
     for (index, (topic, configs)) in topics.into_iter().zip(configs).enumerate() {
+        if if_exists && topic.as_ref().is_err_and(|it| it.kind() == ErrorKind::UnknownTopic) {
+            continue;
+        }
         let Some(topic) = failures.sift(topic) else { continue };
         // Reading configs is a permission of its own, and the partitions are worth having without.
         let mut configs = failures.sift(configs).unwrap_or_default();

@@ -1,0 +1,28 @@
+//! The option without which a command only shows its plan.
+
+use anyhow::Result;
+
+use crate::output::{Failures, Output, note};
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub(crate) struct Execute {
+    /// Carry the plan out. Without this, it is only shown
+    #[arg(long)]
+    execute: bool,
+}
+
+impl Execute {
+    pub(crate) fn is_given(self) -> bool {
+        self.execute
+    }
+
+    /// Ends a command that has shown its plan, or what it did.
+    pub(crate) fn finish(self, failures: Failures, out: &mut Output) -> Result<()> {
+        out.flush()?;
+        failures.finish()?;
+        if !self.execute {
+            note("Nothing was changed. Add --execute to carry this plan out.");
+        }
+        Ok(())
+    }
+}
