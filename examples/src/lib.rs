@@ -106,6 +106,8 @@ mod manual {
     struct Logins;
     #[doc = include_str!("../../docs/observability.md")]
     struct Observability;
+    #[doc = include_str!("../../docs/operations.md")]
+    struct Operations;
     #[doc = include_str!("../../docs/producing.md")]
     struct Producing;
     #[doc = include_str!("../../docs/retries.md")]

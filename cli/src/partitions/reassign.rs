@@ -83,6 +83,12 @@ pub(super) async fn run(args: Args, admin: &Admin, out: &mut Output) -> Result<(
         Some(rate) => Some(Throttle::set(admin, &moves, rate).await?),
         None => None,
     };
+    if stop.is_asked() {
+        if let Some(throttle) = throttle {
+            throttle.lift(admin).await?;
+        }
+        bail!("interrupted before any replica began to move");
+    }
     let targets = moves.iter().map(|it| (&it.at, it.to.clone()));
     let results = admin.alter_partition_reassignments(targets).await;
     moves = failures.keep(moves, results);

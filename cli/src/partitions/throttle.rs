@@ -29,8 +29,12 @@ pub(super) fn parse_rate(text: &str) -> Result<i64, &'static str> {
     rate.filter(|&rate| rate >= 1024).ok_or("expected bytes a second, from 1K on, such as 50M")
 }
 
-/// A throttle that is in force, as the changes that put back what was there before.
-pub(super) struct Throttle(Vec<ConfigChange>);
+/// A throttle that is in force.
+pub(super) struct Throttle {
+    /// The changes that put back what was there before.
+    undo: Vec<ConfigChange>,
+    had_earlier: bool,
+}
 
 impl Throttle {
     pub(super) async fn set(admin: &Admin, moves: &[Move], rate: i64) -> Result<Self> {
@@ -51,7 +55,7 @@ impl Throttle {
         let resources = topics.keys().copied().map(ConfigResource::topic);
         let resources =
             Vec::from_iter(resources.chain(brokers.into_iter().map(ConfigResource::Broker)));
-        let (mut changes, mut undo) = (Vec::new(), Vec::new());
+        let (mut changes, mut undo, mut had_earlier) = (Vec::new(), Vec::new(), false);
         for (resource, entries) in
             resources.iter().zip(admin.describe_configs(resources.clone()).await)
         {
@@ -59,6 +63,7 @@ impl Throttle {
             let [mut change, mut back] = [(); 2].map(|()| ConfigChange::new(resource.clone()));
             for (side, name) in names(resource).into_iter().enumerate() {
                 let before = own(&entries, name).and_then(ConfigEntry::value);
+                had_earlier |= before.is_some();
                 let value = match resource {
                     ConfigResource::Topic(topic) => merged(before, &topics[topic.as_str()][side]),
                     _ => rate.to_string(),
@@ -76,12 +81,16 @@ impl Throttle {
         all(admin.validate_configs(changes.clone()).await).context("cannot set the throttle")?;
         let failed = "cannot set the throttle; `ottla partitions unthrottle` removes what is set";
         all(admin.alter_configs(changes).await).context(failed)?;
-        Ok(Self(undo))
+        Ok(Self { undo, had_earlier })
     }
 
     pub(super) async fn lift(self, admin: &Admin) -> Result<()> {
         let failed = "cannot remove the throttle; try `ottla partitions unthrottle`";
-        all(admin.alter_configs(self.0).await).context(failed)
+        all(admin.alter_configs(self.undo).await).context(failed)?;
+        if self.had_earlier {
+            note("warning: an earlier throttle is back; `ottla partitions unthrottle` removes it");
+        }
+        Ok(())
     }
 }
 

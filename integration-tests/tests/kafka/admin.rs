@@ -4,8 +4,8 @@
 mod share;
 
 use ottla::admin::{
-    Admin, ConfigChange, ConfigResource, ConfigSource, GroupState, GroupType, NewTopic, OffsetSpec,
-    Unread,
+    Admin, ConfigChange, ConfigResource, ConfigSource, ElectionType, GroupState, GroupType,
+    NewTopic, OffsetSpec, TransactionFilter, Unread,
 };
 use ottla::producer::Compression;
 use ottla::{Client, ErrorKind, OffsetAndMetadata, Record, TopicPartition};
@@ -48,6 +48,39 @@ async fn works_in_the_request_versions_of_kafka_2_1() {
     assert_error(&error, ErrorKind::Unsupported, &["replication factor"]);
     let error = admin.delete_group_offsets("g", [("t", 0)]).await.remove(0).unwrap_err();
     assert_error(&error, ErrorKind::Unsupported, &["OffsetDelete"]);
+}
+
+#[tokio::test]
+async fn what_kafka_2_1_lacks_for_replicas_and_transactions_is_unsupported() {
+    let case = case_on_kafka_2_1().await;
+    let (admin, topic) = (case.client.admin(), unique("admin"));
+    let placed = NewTopic::new(&topic).replica_assignment([[1]]);
+    admin.validate_topics([placed.clone()]).await.remove(0).unwrap();
+    admin.create_topic(placed).await.unwrap();
+    let change = ConfigChange::new(ConfigResource::topic(&topic)).set("segment.ms", "600000");
+    admin.validate_configs([change]).await.remove(0).unwrap();
+    let configs = admin.describe_configs([ConfigResource::topic(&topic)]).await.remove(0).unwrap();
+    assert!(configs.iter().all(|it| it.source() != ConfigSource::Topic));
+    assert_eq!(admin.describe_log_dirs([1]).await.remove(0).unwrap()[0].total_bytes(), None);
+    admin.fence_producers([&topic]).await.remove(0).unwrap();
+
+    let at = (&*topic, 0);
+    let errors = [
+        (admin.alter_partition_reassignments([(at, [1])]).await.remove(0).err(), "AlterPartition"),
+        (admin.cancel_partition_reassignments([at]).await.remove(0).err(), "AlterPartition"),
+        (admin.list_partition_reassignments().await.err(), "ListPartition"),
+        (admin.elect_leaders(ElectionType::Preferred, [at]).await.remove(0).err(), "ElectLeaders"),
+        (admin.list_transactions(TransactionFilter::all()).await.err(), "ListTransactions"),
+        (admin.describe_transactions([&topic]).await.remove(0).err(), "DescribeTransactions"),
+        (admin.describe_producers([at]).await.remove(0).err(), "DescribeProducers"),
+        (admin.find_hanging_transactions([at], ms(0)).await.remove(0).err(), "DescribeProducers"),
+        (admin.abort_transaction(at, 0).await.err(), "DescribeProducers"),
+        (admin.remove_static_members("g", ["a"]).await.remove(0).err(), "Kafka 2.4"),
+        (admin.describe_configs([ConfigResource::group("g")]).await.remove(0).err(), "Kafka 4.0"),
+    ];
+    for (error, cause) in errors {
+        assert_error(&error.expect(cause), ErrorKind::Unsupported, &[cause]);
+    }
 }
 
 async fn create(admin: &Admin, partitions: i32) -> String {

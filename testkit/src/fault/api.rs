@@ -26,7 +26,7 @@ apis! {
     AddOffsetsToTxn EndTxn TxnOffsetCommit DescribeConfigs SaslAuthenticate CreatePartitions
     DeleteGroups ConsumerGroupHeartbeat ConsumerGroupDescribe AlterConfigs IncrementalAlterConfigs
     ShareGroupHeartbeat ShareGroupDescribe ShareFetch ShareAcknowledge DescribeShareGroupOffsets
-    AlterShareGroupOffsets DeleteShareGroupOffsets
+    AlterShareGroupOffsets DeleteShareGroupOffsets WriteTxnMarkers ListTransactions ElectLeaders
 }
 
 impl Api {

@@ -96,7 +96,15 @@ impl Admin {
         &self,
         partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
     ) -> Vec<Result<()>> {
-        self.run(&placed(partitions, Cancellation)).await
+        let cancellations = placed(partitions, Cancellation);
+        let results = self.run(&cancellations).await;
+        let stopped = cancellations.iter().zip(&results);
+        let stopped = stopped.filter_map(|(it, adding)| Some((&it.0, adding.as_deref().ok()?)));
+        let stopped = Stopped(stopped.collect());
+        if !stopped.0.is_empty() {
+            self.wait_for_brokers(&stopped).await;
+        }
+        results.into_iter().map(|result| result.map(drop)).collect()
     }
 
     /// Lists the reassignments that are under way, by partition. It needs Kafka 2.4. Dropping the
@@ -132,7 +140,8 @@ impl Item for Move {
 struct Cancellation(TopicPartition);
 
 impl Item for Cancellation {
-    type Output = ();
+    /// The replicas that were being added.
+    type Output = Vec<i32>;
     const WHAT: &'static str = "cancel the reassignment";
 
     fn subject(&self) -> Subject<'_> {
@@ -143,8 +152,19 @@ impl Item for Cancellation {
         Target::Controller
     }
 
-    async fn ask(link: &Link, cancellations: &[&Self]) -> Answers<()> {
-        alter(link, cancellations.iter().map(|it| (&it.0, None)).collect()).await
+    async fn ask(link: &Link, cancellations: &[&Self]) -> Answers<Vec<i32>> {
+        // Only the wait for the brokers needs this, so a failure is left to the cancellation.
+        let moving = Listing::ask(link, &[]).await.and_then(only).unwrap_or_default();
+        let answers = alter(link, cancellations.iter().map(|it| (&it.0, None)).collect()).await?;
+        let adding = |Self(at): &Self| {
+            let found = moving.binary_search_by_key(&at, |it| &it.partition);
+            found.map_or_else(|_| Vec::new(), |index| moving[index].adding.clone())
+        };
+        Ok(cancellations
+            .iter()
+            .zip(answers)
+            .map(|(it, answer)| answer.map(|()| adding(it)))
+            .collect())
     }
 }
 
@@ -179,6 +199,19 @@ impl Change for Started<'_> {
         // The controller puts the target first, and those that are leaving after it.
         Ok(self.0.iter().all(|Move(at, target)| {
             view.partition(at).map_or(true, |it| it.replicas().starts_with(target))
+        }))
+    }
+}
+
+/// With the replicas that each partition no longer gets.
+struct Stopped<'a>(Vec<(&'a TopicPartition, &'a [i32])>);
+
+impl Change for Stopped<'_> {
+    async fn is_known_to(&self, link: &Link) -> Result<bool> {
+        let view = View::of(link, self.0.iter().map(|it| it.0.topic()).collect()).await?;
+        Ok(self.0.iter().all(|(at, adding)| {
+            view.partition(at)
+                .map_or(true, |it| !adding.iter().any(|id| it.replicas().contains(id)))
         }))
     }
 }
