@@ -29,7 +29,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `avro` | `Avro`, on `serde_avro_fast`, which is under MPL-2.0 |
+//! | `avro` | `Avro`, on `serde_avro_fast`, which is under MPL-2.0 and uses a macro under LGPL-3.0 |
 //! | `protobuf` | `Protobuf`, on `prost` |
 //! | `json` | `JsonSchema`, on `serde_json` |
 //! | `json-validation` | Checking JSON against its schema, on `jsonschema` |
