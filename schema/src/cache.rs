@@ -68,7 +68,7 @@ impl<K: Clone + Ord + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
         })
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn read<Q: Ord + ?Sized, R>(
         &self,
         key: &Q,
@@ -77,16 +77,28 @@ impl<K: Clone + Ord + Send + Sync + 'static, V: Send + Sync + 'static> Cache<K, 
     where
         K: Borrow<Q>,
     {
+        self.with(key, |value| value.map(work))
+    }
+
+    /// Unlike [`read`](Self::read), it need not move a large result into an `Option`.
+    #[inline(always)]
+    pub(crate) fn with<Q: Ord + ?Sized, R>(
+        &self,
+        key: &Q,
+        work: impl FnOnce(Option<&Arc<V>>) -> R,
+    ) -> R
+    where
+        K: Borrow<Q>,
+    {
         let others;
         let mut pinned = self.pinned.iter().map_while(OnceLock::get);
-        let value = match pinned.find(|(other, _)| other.borrow() == key) {
-            Some((_, value)) => value,
+        work(match pinned.find(|(other, _)| other.borrow() == key) {
+            Some((_, value)) => Some(value),
             None => {
                 others = self.others.load();
-                others.get(key)?
+                others.get(key)
             }
-        };
-        Some(work(value))
+        })
     }
 
     /// Runs `fetch`, which gives a value and its bytes, unless that is known or under way. The error is a

@@ -83,10 +83,10 @@ impl<C: Codec> Format<C> {
         decode: impl FnOnce(&C::Reader, Frame<'_>) -> Result<T>,
     ) -> Result<T, BoxError> {
         let frame = Frame::read(bytes, header)?;
-        match self.readers.read(&frame.id, |reader| decode(reader, frame)) {
-            Some(decoded) => decoded.map_err(|error| about(frame.id, error).into()),
+        self.readers.with(&frame.id, |reader| match reader {
+            Some(reader) => decode(reader, frame).map_err(|error| about(frame.id, error).into()),
             None => Err(self.load_reader(frame.id, topic, is_key)),
-        }
+        })
     }
 
     #[inline]

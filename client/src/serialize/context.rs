@@ -34,6 +34,9 @@ impl<'a> Incoming<'a> {
     /// The value of the record's last header with this key, unless there is none or it is null.
     #[inline]
     pub fn header(&self, key: &str) -> Option<&'a [u8]> {
+        if self.headers.len() == 0 {
+            return None;
+        }
         self.headers.clone().filter(|(other, _)| *other == key.as_bytes()).last()?.1
     }
 }
