@@ -75,18 +75,24 @@ impl<C: Codec> Format<C> {
     }
 
     #[inline(always)]
-    pub(crate) fn read<T>(
+    pub(crate) fn read<'a, T>(
         &self,
         (topic, is_key): (&str, bool),
-        bytes: Option<&[u8]>,
-        header: Option<&[u8]>,
-        decode: impl FnOnce(&C::Reader, Frame<'_>) -> Result<T>,
+        bytes: Option<&'a [u8]>,
+        header: Option<&'a [u8]>,
+        decode: impl FnOnce(&C::Reader, Frame<'a>) -> Result<T>,
     ) -> Result<T, BoxError> {
         let frame = Frame::read(bytes, header)?;
-        self.readers.with(&frame.id, |reader| match reader {
-            Some(reader) => decode(reader, frame).map_err(|error| about(frame.id, error).into()),
-            None => Err(self.load_reader(frame.id, topic, is_key)),
-        })
+        self.readers.with(
+            &frame.id,
+            #[inline(always)]
+            |reader| match reader {
+                Some(reader) => {
+                    decode(reader, frame).map_err(|error| about(frame.id, error).into())
+                }
+                None => Err(self.load_reader(frame.id, topic, is_key)),
+            },
+        )
     }
 
     #[inline]
@@ -224,7 +230,8 @@ impl<C: Codec> Format<C> {
     }
 }
 
-fn about(id: SchemaId, error: Error) -> Error {
+#[cold]
+pub(crate) fn about(id: SchemaId, error: Error) -> Error {
     error.about(format_args!("schema {id}"))
 }
 
@@ -256,9 +263,9 @@ impl<C: Codec> Clone for Format<C> {
 }
 
 /// Gives a type with the field `format` its settings and Ottla's traits. Its module has the functions
-/// `encode` and `decode`.
+/// `encode` and `decode`, and after `then` one that finishes the decoding without the schema.
 macro_rules! format_type {
-    ($name:ident, writes [$($writes:tt)*], reads [$($reads:tt)*]) => {
+    ($name:ident, writes [$($writes:tt)*], reads [$($reads:tt)*] $(, then $finish:ident)?) => {
         impl<T> $name<T> {
             /// Which subject it writes under. Default: the topic's.
             #[doc(alias = "value.subject.name.strategy", alias = "key.subject.name.strategy")]
@@ -304,7 +311,7 @@ macro_rules! format_type {
 
             #[inline]
             fn deserialize(&self, topic: &str, bytes: Option<&[u8]>) -> Result<T, ottla::BoxError> {
-                self.format.read((topic, false), bytes, None, decode)
+                self.format.read((topic, false), bytes, None, decode)$(.and_then($finish))?
             }
 
             #[inline(always)]
@@ -313,7 +320,7 @@ macro_rules! format_type {
                 from: &ottla::serialize::Incoming<'a>,
             ) -> Result<Self::Output<'a>, ottla::BoxError> {
                 let header = from.header(crate::framing::header_key(from.is_key()));
-                self.format.read((from.topic(), from.is_key()), from.bytes(), header, decode)
+                self.format.read((from.topic(), from.is_key()), from.bytes(), header, decode)$(.and_then($finish))?
             }
         }
 

@@ -1,6 +1,10 @@
 //! Reading a record's key and value through a [`TypedTopic`].
 
 use std::fmt;
+use std::future::poll_fn;
+use std::task::{Poll, ready};
+
+use futures_util::future::BoxFuture;
 
 use super::record::{ConsumerRecord, OwnedRecord};
 use crate::base::error::{BoxError, Error, ErrorKind};
@@ -47,20 +51,29 @@ impl<'a> ConsumerRecord<'a> {
     /// our login, this waits without a limit, and the format logs the cause. A share consumer keeps
     /// its locks meanwhile. Dropping the future is harmless.
     #[inline]
-    pub async fn deserialize_async<K: Deserializer, V: Deserializer>(
+    pub fn deserialize_async<K: Deserializer, V: Deserializer>(
         &self,
         topic: &TypedTopic<K, V>,
-    ) -> Result<(K::Output<'a>, V::Output<'a>), DeserializeError> {
-        loop {
-            let (part, cause) = match self.read(topic) {
-                Ok(read) => return Ok(read),
-                Err(failure) => failure,
-            };
-            match NotReady::of(&cause) {
-                Some(not_ready) => Box::pin(wait(not_ready)).await,
-                None => return Err(DeserializeError::new(*self, part, cause)),
-            }
-        }
+    ) -> impl Future<Output = Result<(K::Output<'a>, V::Output<'a>), DeserializeError>> {
+        let mut waiting: Option<BoxFuture<'static, ()>> = None;
+        // An async function cannot be inlined by force, and each call that is left copies the value.
+        poll_fn(
+            #[inline(always)]
+            move |cx| loop {
+                if let Some(wait) = &mut waiting {
+                    ready!(wait.as_mut().poll(cx));
+                    waiting = None;
+                }
+                let (part, cause) = match self.read(topic) {
+                    Ok(read) => return Poll::Ready(Ok(read)),
+                    Err(failure) => failure,
+                };
+                match NotReady::of(&cause) {
+                    Some(not_ready) => waiting = Some(Box::pin(wait(not_ready))),
+                    None => return Poll::Ready(Err(DeserializeError::new(*self, part, cause))),
+                }
+            },
+        )
     }
 
     #[inline(always)]

@@ -18,8 +18,8 @@ pub(crate) use self::descriptors::{File, compile, find_message};
 pub(crate) use self::indexes::indexes_of;
 pub(crate) use self::json::{from_json, to_json};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::{Codec, Format};
-use crate::framing::Frame;
+use crate::format::{Codec, Format, about};
+use crate::framing::{Frame, SchemaId};
 
 use crate::registry::Registry;
 use crate::schema::{Bundle, IntoSchema, SchemaFormat};
@@ -80,7 +80,7 @@ impl<T> Protobuf<T> {
     }
 }
 
-format_type!(Protobuf with a schema, writes [Message], reads [Message + Default]);
+format_type!(Protobuf with a schema, writes [Message], reads [Message + Default], then parse);
 
 struct ProtobufCodec {
     name: String,
@@ -126,18 +126,21 @@ fn encode<T: Message>((): &(), value: &T, out: &mut Vec<u8>) -> Result<()> {
     value.encode(out).map_err(Error::data)
 }
 
-#[inline(always)]
-fn decode<T: Message + Default>(reader: &Reader, frame: Frame<'_>) -> Result<T> {
+/// Only finds the message's bytes, so that the message is built where the caller wants it.
+#[inline]
+fn decode<'a>(reader: &Reader, frame: Frame<'a>) -> Result<(&'a [u8], SchemaId)> {
     let payload = match (frame.in_header, frame.payload, &reader.indexes[..]) {
         (None, [0, payload @ ..], [0]) => payload,
         (None, bytes, indexes) if bytes.starts_with(indexes) => &bytes[indexes.len()..],
         (Some(found), payload, indexes) if found == indexes => payload,
         _ => reader.unusual(frame)?,
     };
-    // In place, which saves a copy of the message.
-    let mut message = T::default();
-    message.merge(payload).map_err(Error::data)?;
-    Ok(message)
+    Ok((payload, frame.id))
+}
+
+#[inline(always)]
+fn parse<T: Message + Default>((payload, id): (&[u8], SchemaId)) -> Result<T, ottla::BoxError> {
+    T::decode(payload).map_err(|error| about(id, Error::data(error)).into())
 }
 
 impl Reader {
