@@ -72,8 +72,17 @@ impl Poller<'_> {
         let Cluster { settings, state } = self.cluster;
         let (client, admin) = self.connect().await?;
         let started = Instant::now();
-        let mut ids = groups_with_offsets(&admin).await?;
-        // A coordinator that is moving can be missing from the list. Only "not found" ends a group.
+        let mut ids = match groups_with_offsets(&admin).await {
+            // One coordinator that is offline must not hide the groups of the others.
+            Err(error)
+                if error.topic() == Some(ottla::consumer_offsets::TOPIC)
+                    && !state.read().groups.is_empty() =>
+            {
+                Vec::new()
+            }
+            listed => listed?,
+        };
+        // Only "not found" ends a group.
         ids.extend(state.read().groups.keys().cloned());
         ids.retain(|id| settings.watches(id));
         ids.sort();

@@ -73,16 +73,19 @@ pub(super) async fn run(args: Args, admin: &Admin, out: &mut Output) -> Result<(
         return Ok(());
     }
     let (mut failures, execute) = (Failures::default(), args.execute);
+    let throttle = match args.throttle {
+        Some(rate) => Some(Throttle::plan(admin, &moves, rate).await?),
+        None => None,
+    };
     if !execute.is_given() {
         out.rows(Move::HEADER, moves.iter().map(|it| it.row(execute)))?;
         return execute.finish(failures, out);
     }
 
     let mut stop = Stop::on_signal()?;
-    let throttle = match args.throttle {
-        Some(rate) => Some(Throttle::set(admin, &moves, rate).await?),
-        None => None,
-    };
+    if let Some(throttle) = &throttle {
+        throttle.set(admin).await?;
+    }
     if stop.is_asked() {
         if let Some(throttle) = throttle {
             throttle.lift(admin).await?;
@@ -132,7 +135,7 @@ async fn plan(admin: &Admin, targets: Targets) -> Result<Vec<Move>> {
     let moving = BTreeMap::from_iter(moving.iter().map(|it| (it.topic_partition(), it)));
     let cluster = admin.describe_cluster().await?;
     let running = BTreeSet::from_iter(cluster.brokers().iter().map(|it| it.id()));
-    let (mut moves, mut replaced) = (Vec::new(), 0);
+    let mut moves = Vec::new();
     for (at, to) in targets {
         let is_sound = !to.is_empty() && BTreeSet::from_iter(&to).len() == to.len();
         ensure!(is_sound, "{at} needs one or more replicas, each on a broker of its own");
@@ -141,7 +144,10 @@ async fn plan(admin: &Admin, targets: Targets) -> Result<Vec<Move>> {
             None if current[&at].replicas() == to => continue,
             None => current[&at].replicas().to_vec(),
         };
-        replaced += u64::from(moving.get(&at).is_some_and(|it| it.target_replicas() != to));
+        ensure!(
+            moving.get(&at).is_none_or(|it| it.target_replicas() == to),
+            "{at} is moving elsewhere; stop that first with `ottla partitions cancel`"
+        );
         let planned = Move { at, from, to };
         // The controller takes a broker that is down, and the move then never ends.
         if let Some(id) = planned.adding().find(|id| !running.contains(id)) {
@@ -156,12 +162,6 @@ async fn plan(admin: &Admin, targets: Targets) -> Result<Vec<Move>> {
     let shrinking = moves.iter().filter(|it| it.to.len() < it.from.len()).count() as u64;
     if shrinking > 0 {
         note(format_args!("warning: {} will have fewer replicas", counted(shrinking, "partition")));
-    }
-    if replaced > 0 {
-        note(format_args!(
-            "warning: this replaces {} under way",
-            counted(replaced, "reassignment")
-        ));
     }
     Ok(moves)
 }

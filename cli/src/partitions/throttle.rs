@@ -29,15 +29,16 @@ pub(super) fn parse_rate(text: &str) -> Result<i64, &'static str> {
     rate.filter(|&rate| rate >= 1024).ok_or("expected bytes a second, from 1K on, such as 50M")
 }
 
-/// A throttle that is in force.
 pub(super) struct Throttle {
+    changes: Vec<ConfigChange>,
     /// The changes that put back what was there before.
     undo: Vec<ConfigChange>,
     had_earlier: bool,
 }
 
 impl Throttle {
-    pub(super) async fn set(admin: &Admin, moves: &[Move], rate: i64) -> Result<Self> {
+    /// Changes nothing, and warns of each rate that it would replace.
+    pub(super) async fn plan(admin: &Admin, moves: &[Move], rate: i64) -> Result<Self> {
         let mut topics = BTreeMap::<&str, [BTreeSet<String>; 2]>::new();
         let mut brokers = BTreeSet::new();
         for it in moves.iter().filter(|it| it.adding().next().is_some()) {
@@ -62,8 +63,17 @@ impl Throttle {
             let entries = entries?;
             let [mut change, mut back] = [(); 2].map(|()| ConfigChange::new(resource.clone()));
             for (side, name) in names(resource).into_iter().enumerate() {
-                let before = own(&entries, name).and_then(ConfigEntry::value);
-                had_earlier |= before.is_some();
+                let earlier = own(&entries, name);
+                let before = earlier.and_then(ConfigEntry::value);
+                had_earlier |= earlier.is_some();
+                if let (ConfigResource::Broker(id), Some(_)) = (resource, earlier)
+                    && before != Some(&rate.to_string())
+                {
+                    let before = before.unwrap_or("a hidden value");
+                    note(format_args!(
+                        "warning: {name} of broker {id} goes from {before} to {rate}, for all moves"
+                    ));
+                }
                 let value = match resource {
                     ConfigResource::Topic(topic) => merged(before, &topics[topic.as_str()][side]),
                     _ => rate.to_string(),
@@ -79,9 +89,12 @@ impl Throttle {
         }
         // Half a throttle must not stay behind for want of an ACL.
         all(admin.validate_configs(changes.clone()).await).context("cannot set the throttle")?;
+        Ok(Self { changes, undo, had_earlier })
+    }
+
+    pub(super) async fn set(&self, admin: &Admin) -> Result<()> {
         let failed = "cannot set the throttle; `ottla partitions unthrottle` removes what is set";
-        all(admin.alter_configs(changes).await).context(failed)?;
-        Ok(Self { undo, had_earlier })
+        all(admin.alter_configs(self.changes.clone()).await).context(failed)
     }
 
     pub(super) async fn lift(self, admin: &Admin) -> Result<()> {

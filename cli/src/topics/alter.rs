@@ -50,7 +50,10 @@ pub(super) async fn run(args: Args, admin: &Admin, out: &mut Output) -> Result<(
     // Both halves are checked before either is made.
     let configs = configs.plan(admin, ConfigResource::topic(&topic)).await?;
     if let Some(growth) = &growth {
-        admin.validate_partitions([growth.clone()]).await.remove(0)?;
+        match admin.validate_partitions([growth.clone()]).await.remove(0) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => {}
+            checked => checked?,
+        }
     }
     let (mut failures, executed) = (Failures::default(), execute.is_given());
     let mut rows = configs.rows(json!({ "topic": topic, "executed": executed }));

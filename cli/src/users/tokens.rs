@@ -41,6 +41,9 @@ pub(crate) enum Command {
         /// How long from now, such as 12h [default: the broker's]
         #[arg(long, value_name = "SPAN", value_parser = parse_seconds)]
         period: Option<Duration>,
+        /// Needed for a period that ends the token sooner
+        #[arg(long)]
+        execute: bool,
     },
     /// End a token now
     Expire {
@@ -68,9 +71,17 @@ pub(super) async fn run(command: Command, admin: &Admin, out: &mut Output) -> Re
             }
             show(&[admin.create_delegation_token(new).await?], true, out)
         }
-        Command::Renew { id, period } => {
-            let expiry =
-                admin.renew_delegation_token(find(&id, admin).await?.hmac(), period).await?;
+        Command::Renew { id, period, execute } => {
+            let token = find(&id, admin).await?;
+            let end =
+                period.map_or(i64::MAX, |it| crate::text::now_millis() + it.as_millis() as i64);
+            anyhow::ensure!(
+                execute || end >= token.expiry_timestamp(),
+                "that would end the token at {}, and not at {}; add --execute to do so",
+                date(end),
+                date(token.expiry_timestamp())
+            );
+            let expiry = admin.renew_delegation_token(token.hmac(), period).await?;
             let json = json!({ "id": id, "expiry_timestamp": expiry });
             Ok(out.either(json, format_args!("{id} expires at {}", date(expiry)))?)
         }

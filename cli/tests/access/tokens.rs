@@ -134,7 +134,8 @@ async fn the_binary_names_a_token_by_its_id_and_hides_its_secret() {
         ottla.json(&line("list --owner User:bin --show-hmac")).await,
         std::slice::from_ref(&token)
     );
-    let renewed = ottla.json(&line(&format!("renew {id} --period 1h"))).await.remove(0);
+    ottla.fails(&line(&format!("renew {id} --period 1h")), b"", "add --execute").await;
+    let renewed = ottla.json(&line(&format!("renew {id} --period 1h --execute"))).await.remove(0);
     let life =
         renewed["expiry_timestamp"].as_i64().unwrap() - token["issue_timestamp"].as_i64().unwrap();
     assert_eq!(life / HOUR_MS, 1);

@@ -43,6 +43,12 @@ async fn our_reassignment_is_planned_then_seen_by_java_then_cancelled() {
     let rates = rig.java("ConfigCommand", "--describe --broker 2").await;
     assert_has(&rates, &["follower.replication.throttled.rate=1024"]);
 
+    ottla.fails("partitions reassign -t ours -r 1,2,3 --execute", b"", "partitions cancel").await;
+    let mixed = rig.admin.alter_partition_reassignments([(("ours", 0), [1, 2, 3])]).await.remove(0);
+    assert_has(&mixed.unwrap_err().to_string(), &["moving to [2, 3]"]);
+    let (_, notes) = ended(ottla.spawn("partitions reassign -t ours -r 2,3 --throttle 2K")).await;
+    assert_has(&notes, &["follower.replication.throttled.rate of broker 2 goes from 1024 to 2048"]);
+
     assert_eq!(column(&ottla.json("partitions cancel").await, "to"), json!([[1]]));
     assert_eq!(rig.partitions("ours", "replicas").await, json!([[2, 3, 1]]));
     let (is_ok, notes) = ended(ottla.spawn("partitions cancel -t ours --execute")).await;

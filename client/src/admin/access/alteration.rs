@@ -41,7 +41,12 @@ impl Admin {
         let checks = Vec::from_iter(changes.iter().map(A::check));
         let sound = changes.iter().zip(&checks).filter(|it| it.1.is_ok()).map(|it| it.0);
         let requests = requests(sound);
-        let replies = self.run(&requests).await.into_iter().zip(&requests);
+        // In turn, or a retry could come after a later change of its subject.
+        let mut replies = Vec::new();
+        for request in requests.chunks(1) {
+            replies.extend(self.run(request).await);
+        }
+        let replies = replies.into_iter().zip(&requests);
         let mut answers = replies.flat_map(|(reply, request)| each(reply, request.changes.len()));
         let results = changes.iter().zip(checks).map(|(change, check)| {
             let result =

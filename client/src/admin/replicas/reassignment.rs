@@ -1,5 +1,6 @@
 //! Moving partitions' replicas to other brokers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ottla_codec::messages::alter_partition_reassignments_request::{
@@ -13,7 +14,7 @@ use super::{broker_ids, check_replicas};
 use crate::admin::Admin;
 use crate::admin::call::{Answers, Change, Item, Link, Subject, Target, only, placed};
 use crate::admin::metadata::View;
-use crate::base::error::{Result, check_code};
+use crate::base::error::{Error, ErrorKind, Result, check_code};
 use crate::base::ids::TopicPartition;
 use crate::cluster::wire::{by_topic, in_order, key};
 
@@ -61,7 +62,9 @@ impl Reassignment {
 
 impl Admin {
     /// Starts to move each partition to the brokers given with it, the preferred leader first. Their
-    /// number is the new replication factor. It replaces a reassignment that is under way.
+    /// number is the new replication factor. A partition that is on its way to other brokers is refused as
+    /// [`InvalidState`](ErrorKind::InvalidState). Cancel that first, since the controller would mix the two
+    /// and could drop a replica that both keep.
     ///
     /// It returns before the records are copied: a partition is done when
     /// [`list_partition_reassignments`](Self::list_partition_reassignments) no longer has it. It
@@ -79,13 +82,39 @@ impl Admin {
     ) -> Vec<Result<()>> {
         let moves =
             Vec::from_iter(targets.into_iter().map(|(at, to)| Move(at.into(), Vec::from_iter(to))));
+        let moving = match self.list_partition_reassignments().await {
+            Ok(moving) => moving,
+            // Then the change is refused too, and its error says what it needs.
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Authorization | ErrorKind::Unsupported) =>
+            {
+                Vec::new()
+            }
+            Err(error) => return vec![Err(error); moves.len()],
+        };
+        let targets = BTreeMap::from_iter(
+            moving.iter().map(|it| (it.topic_partition(), it.target_replicas())),
+        );
+        let checks = Vec::from_iter(moves.iter().map(|Move(at, to)| match targets.get(at) {
+            Some(target) if target != to => {
+                let message = format!("it is moving to {target:?}; cancel that reassignment first");
+                Err(Error::new(ErrorKind::InvalidState, message).with_partition(at))
+            }
+            _ => Ok(()),
+        }));
+        let moves =
+            Vec::from_iter(moves.into_iter().zip(&checks).filter(|it| it.1.is_ok()).map(|it| it.0));
         let results = self.run(&moves).await;
         let started = moves.iter().zip(&results).filter(|(_, result)| result.is_ok());
         let started = Started(started.map(|(it, _)| it).collect());
         if !started.0.is_empty() {
             self.wait_for_brokers(&started).await;
         }
-        results
+        let mut results = results.into_iter();
+        checks
+            .into_iter()
+            .filter_map(|check| check.err().map(Err).or_else(|| results.next()))
+            .collect()
     }
 
     /// Stops each partition's reassignment, and leaves it on its original brokers. One that is not

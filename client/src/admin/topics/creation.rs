@@ -184,6 +184,9 @@ impl<const VALIDATE_ONLY: bool> Item for Creation<VALIDATE_ONLY> {
     }
 
     fn check_broker(&self, link: &Link) -> Result<()> {
+        if VALIDATE_ONLY {
+            super::check_validation(link)?;
+        }
         let NewTopic { partitions, replication_factor, assignment, .. } = &self.0;
         let is_explicit = assignment.is_some() || partitions.and(*replication_factor).is_some();
         if !is_explicit

@@ -104,6 +104,10 @@ impl<const VALIDATE_ONLY: bool> Item for Growth<VALIDATE_ONLY> {
         self.0.assignment.as_deref().map_or(Ok(()), check_assignment)
     }
 
+    fn check_broker(&self, link: &Link) -> Result<()> {
+        if VALIDATE_ONLY { super::check_validation(link) } else { Ok(()) }
+    }
+
     fn limit(_: &Link) -> usize {
         MAX_RECORDS
     }

@@ -14,9 +14,6 @@ use crate::base::settings::require_short;
 use crate::cluster::wire::in_order;
 use crate::net::wire_string;
 
-/// No transaction runs under it, so it only has to be within any `transaction.max.timeout.ms`.
-const FENCING_TIMEOUT_MS: i32 = 1000;
-
 /// Which transactional ids to list. One must meet every condition that is set.
 ///
 /// ```
@@ -185,7 +182,8 @@ impl Item for Fence {
     async fn ask(link: &Link, fences: &[&Self]) -> Answers<()> {
         let request = InitProducerIdRequest::default()
             .with_transactional_id(Some(transactional_id(&fences[0].0)))
-            .with_transaction_timeout_ms(FENCING_TIMEOUT_MS);
+            // No transaction runs under it, but the coordinator gives its own write this long.
+            .with_transaction_timeout_ms(link.broker_timeout_ms());
         Ok(vec![check_code(link.call(request).await?.error_code, None)])
     }
 }
