@@ -53,8 +53,9 @@ async fn a_token_serves_many_calls_and_is_replaced_once_it_is_refused() {
         2 => (401, format!(r#"{{"message":"{} has expired"}}"#, request.headers["authorization"])),
         _ => (200, "[]".into()),
     });
-    let registry = connect(&[
-        ("schema.registry.url", &format!("{}/apis/ccompat/v6/", web.url)),
+    let url = format!("{}/apis/ccompat/v6/", web.url);
+    let keys = [
+        ("schema.registry.url", &*url),
         ("bearer.auth.credentials.source", "OAUTHBEARER"),
         ("bearer.auth.issuer.endpoint.url", &provider.url),
         ("bearer.auth.client.id", "billing"),
@@ -62,8 +63,8 @@ async fn a_token_serves_many_calls_and_is_replaced_once_it_is_refused() {
         ("bearer.auth.scope", "schemas"),
         ("bearer.auth.logical.cluster", "lsrc-1"),
         ("bearer.auth.identity.pool.id", "pool-1"),
-    ]);
-    let registry = registry.await.unwrap();
+    ];
+    let registry = connect(&keys).await.unwrap();
     registry.subjects().await.unwrap();
     let error = registry.subjects().await.unwrap_err().to_string();
     assert!(error.contains("Bearer <hidden> has expired"), "{error}");

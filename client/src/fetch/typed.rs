@@ -11,6 +11,9 @@ use crate::base::error::{BoxError, Error, ErrorKind};
 use crate::base::stall::Stall;
 use crate::serialize::{Deserializer, Incoming, NotReady, TypedTopic};
 
+/// "key" or "value", and its format's error.
+type Refusal = (&'static str, BoxError);
+
 impl<'a> ConsumerRecord<'a> {
     /// The key and the value, in the formats of `topic`. Its name is not checked, so one
     /// [`TypedTopic`] can serve all the topics of a pattern.
@@ -80,7 +83,7 @@ impl<'a> ConsumerRecord<'a> {
     fn read<K: Deserializer, V: Deserializer>(
         &self,
         formats: &TypedTopic<K, V>,
-    ) -> Result<(K::Output<'a>, V::Output<'a>), (&'static str, BoxError)> {
+    ) -> Result<(K::Output<'a>, V::Output<'a>), Refusal> {
         let (topic, headers) = (self.topic(), self.headers().0);
         let from = Incoming { topic, is_key: true, bytes: self.key(), headers };
         let key = formats.key.deserialize_in(&from).map_err(|cause| ("key", cause))?;
