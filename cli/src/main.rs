@@ -109,7 +109,8 @@ async fn main() -> ExitCode {
     let log = tracing_subscriber::fmt().with_writer(io::stderr);
     match cli.verbose {
         0 => {
-            let doubts = ["ottla::settings", "ottla_schema"].map(|target| (target, Level::WARN));
+            let doubts =
+                ["ottla::settings", "ottla_schema::registry"].map(|target| (target, Level::WARN));
             let doubts = Targets::new().with_targets(doubts);
             log.without_time().with_target(false).finish().with(doubts).init();
         }

@@ -173,3 +173,23 @@ fn a_program_with_no_runtime_can_use_it() {
         (ottla_schema::Avro::<i32>::latest(&registry), crate::holding(b"\0\0\0\0\x01\x06"));
     assert_eq!(ottla::blocking::wait(crate::read(format, &record)).unwrap(), 3);
 }
+
+#[test]
+fn each_key_in_the_reference_has_its_stated_default_and_an_effect() {
+    let effect =
+        |text: String| format!("{:?}", Registry::builder().properties(&text.parse().unwrap()));
+    let page =
+        include_str!("../../../docs/settings.md").split("### Schema registry").nth(1).unwrap();
+    let rows = page.split("\n## ").next().unwrap().lines().filter(|row| row.starts_with("| `"));
+    // The tests above cover those of the URL and the login.
+    let rows = Vec::from_iter(rows.filter(|row| !row.contains(".auth.") && !row.contains(".url`")));
+    assert_eq!(rows.len(), 13);
+    for row in rows {
+        let cells = Vec::from_iter(row.split('|').map(|cell| cell.trim().trim_matches('`')));
+        let (with, unset) =
+            (|value| effect(format!("{}={value}", cells[1])), effect(String::new()));
+        assert_eq!(with(cells[3]), unset, "{row}");
+        let others = ["7", "true", "RecordNameStrategy", "HeaderSchemaIdSerializer"];
+        assert!(others.into_iter().any(|value| with(value) != unset), "{row}");
+    }
+}

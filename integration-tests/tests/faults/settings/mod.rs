@@ -134,7 +134,9 @@ async fn each_key_in_the_reference_has_its_stated_default_and_an_effect() {
     let others = "7 true false 0 a:1 lz4 random RoundRobinPartitioner consumer sticky \
                   by_duration:PT1S read_uncommitted explicit record_limit";
     let rows = include_str!("../../../../docs/settings.md").split("## Keys").nth(1).unwrap();
-    let rows = rows.split("\n## ").next().unwrap().lines().filter(|row| row.starts_with("| `"));
+    // `ottla-schema` tests its own keys.
+    let rows = rows.split("\n### Schema registry").next().unwrap().lines();
+    let rows = rows.filter(|row| row.starts_with("| `"));
     let mut defaults = 0;
     for row in rows {
         let cells: Vec<_> = row.split('|').map(str::trim).collect();
