@@ -47,7 +47,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         execute: Execute,
     },
-    /// Delete groups that have no members, and their offsets
+    /// Delete groups that have no members, and their offsets. It acts at once, with no plan
     Delete {
         #[arg(required = true)]
         groups: Vec<String>,

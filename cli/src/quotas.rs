@@ -58,6 +58,11 @@ impl Entity {
         if let Some(user) = self.user.as_ref().filter(|user| user.starts_with("User:")) {
             note(format_args!("warning: {user:?} looks like a principal; give the name alone"));
         }
+        let names = [&self.user, &self.client_id, &self.ip];
+        ensure!(
+            !names.into_iter().flatten().any(|name| name == "<default>"),
+            "for <default>, use --default-user, --default-client-id or --default-ip"
+        );
         let name = |name: Option<String>, is_default: bool| {
             name.map(QuotaName::Named).or(is_default.then_some(QuotaName::Default))
         };

@@ -56,6 +56,7 @@ pub(crate) async fn run(args: Args, admin: &Admin, out: &mut Output) -> Result<(
         Ok(it) => (it.members().len(), args.share || it.group_type() == GroupType::Share),
         // With a topic named, this sets up a group before its first run.
         Err(error) if error.kind() == ErrorKind::UnknownGroup && !args.topic.is_empty() => {
+            note(format_args!("warning: there is no group {group:?} yet, and this creates it"));
             (0, args.share)
         }
         Err(error) => bail!(error),
@@ -148,6 +149,11 @@ async fn plan(
         let nearest = wanted.max(floor).min(end);
         if nearest != wanted {
             note(format_args!("warning: {partition} has no offset {wanted}; {nearest} is nearest"));
+        }
+        if to.to_time.is_some() && floor == end {
+            note(format_args!(
+                "warning: {partition} has no record from that time on; {end} is its end"
+            ));
         }
         plan.push((partition, nearest));
     }

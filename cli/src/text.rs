@@ -89,6 +89,12 @@ pub(crate) fn date(millis: i64) -> String {
 
 /// Takes milliseconds since the Unix epoch, a time in UTC or with an offset, or a time span before now.
 pub(crate) fn parse_time(text: &str) -> Result<i64, String> {
+    // As milliseconds these are before 1974, so they would mean the start of every log.
+    if text.parse::<u64>().is_ok_and(|it| (10_000_000..100_000_000_000).contains(&it)) {
+        return Err("that looks like seconds or a date; give milliseconds, or a time such as \
+                    2026-01-31T09:00:00Z"
+            .to_owned());
+    }
     let since_epoch = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).ok();
     let millis = (text.parse::<u64>().ok().map(Duration::from_millis))
         .or_else(|| since_epoch(text.parse::<jiff::Timestamp>().ok()?.into()))
@@ -167,7 +173,9 @@ mod tests {
         {
             assert_eq!(parse_time(same), Ok(1_700_000_000_000), "{same}");
         }
-        assert!(parse_time("2023-11-14T22:13:20+2").is_err() && parse_time("-5").is_err());
+        for bad in ["2023-11-14T22:13:20+2", "-5", "1700000000", "20231114"] {
+            assert!(parse_time(bad).is_err(), "{bad}");
+        }
         assert_eq!(date(1_700_000_000_000), "2023-11-14T22:13:20.000Z");
         assert_eq!(date(i64::MAX), i64::MAX.to_string());
     }

@@ -49,7 +49,7 @@ pub(crate) async fn run(command: Command, admin: Admin, out: &mut Output) -> Res
                 "say which ACLs to delete, or give only --all"
             );
             let mut acls = selection.find(&admin).await?;
-            ensure!(!acls.is_empty(), "no ACL matches");
+            ensure!(!acls.is_empty(), "no ACL matches; those on a prefix need --prefixed");
             if execute.is_given() {
                 keep_done(&mut acls, async |acls| admin.delete_acls(acls).await, &mut failures)
                     .await;

@@ -5,8 +5,8 @@ use ottla::admin::{AclResource, AclResourceType};
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Resources")]
 pub(crate) struct Resources {
-    /// A topic, or * for the ACLs that cover all topics
-    #[arg(short, long)]
+    /// Topics, or * for the ACLs that cover all topics
+    #[arg(short, long, value_delimiter = ',')]
     topic: Vec<String>,
     /// A group, or *
     #[arg(short = 'G', long)]

@@ -1,6 +1,6 @@
 //! Which topics are read: the values of `-t`. One that starts with `^` is a pattern, as for kcat.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use regex_lite::Regex;
 
 use crate::connect::Connected;
@@ -21,6 +21,9 @@ impl Topics {
     ) -> Result<Self> {
         let (patterns, mut names): (Vec<_>, Vec<_>) =
             given.iter().cloned().partition(|it| it.starts_with('^'));
+        if let Some(name) = names.iter().find(|it| it.contains('*')) {
+            bail!("{name:?} is no topic's name; a pattern starts with ^");
+        }
         if patterns.is_empty() {
             return Ok(Self { names, pattern: None });
         }

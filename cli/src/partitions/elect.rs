@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::execute::Execute;
 use crate::output::{Failures, Output, note};
 use crate::selection::{self, Selection};
-use crate::text::{join, or_dash};
+use crate::text::{counted, join, or_dash};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -57,6 +57,16 @@ pub(super) async fn run(args: Args, admin: &Admin, out: &mut Output) -> Result<(
     });
     out.rows(["TOPIC", "PARTITION", "FROM", "TO", "REPLICAS", "ISR"], rows)?;
     out.flush()?;
+    let is_out = |it: &PartitionDescription| {
+        preferred(it).is_none_or(|id| !it.in_sync_replicas().contains(&id))
+    };
+    let stuck = plan.iter().filter(|(_, it)| !unclean && is_out(it)).count() as u64;
+    if stuck > 0 && !execute.is_given() {
+        note(format_args!(
+            "warning: this will fail for {}, whose preferred replica is down or out of sync",
+            counted(stuck, "partition")
+        ));
+    }
     if unclean && !execute.is_given() {
         note("warning: the records that a new leader lacks will be lost for good");
     }

@@ -39,7 +39,13 @@ pub(super) fn read(path: &Path) -> Result<Targets> {
 fn parse(bytes: &[u8]) -> Result<Targets> {
     ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than 64 MiB");
     // This follows a byte order mark, also one for UTF-16.
-    let plan: Plan = serde_json::from_str(&encoding_rs::UTF_8.decode(bytes).0)?;
+    let text = encoding_rs::UTF_8.decode(bytes).0;
+    ensure!(!text.contains('\0'), "it is UTF-16 with no byte order mark; save it as UTF-8");
+    ensure!(
+        text.trim_start().starts_with('{'),
+        "it must hold one JSON object, with no heading and no second plan"
+    );
+    let plan: Plan = serde_json::from_str(&text)?;
     ensure!(matches!(plan.version, None | Some(1)), "only version 1 is known");
     ensure!(!plan.partitions.is_empty(), "it names no partition");
     let mut targets = Targets::new();

@@ -148,6 +148,11 @@ async fn plan(admin: &Admin, targets: Targets) -> Result<Vec<Move>> {
             moving.get(&at).is_none_or(|it| it.target_replicas() == to),
             "{at} is moving elsewhere; stop that first with `ottla partitions cancel`"
         );
+        // The controller starts such a move, and then refuses to cancel it.
+        ensure!(
+            current[&at].leader().is_some(),
+            "{at} has no leader to copy from; bring one of its brokers back first"
+        );
         let planned = Move { at, from, to };
         // The controller takes a broker that is down, and the move then never ends.
         if let Some(id) = planned.adding().find(|id| !running.contains(id)) {

@@ -1,6 +1,6 @@
 //! `ottla topics alter`.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use ottla::ErrorKind;
 use ottla::admin::{Admin, ConfigResource, NewPartitions};
 use serde_json::json;
@@ -9,6 +9,7 @@ use super::{Assignment, report};
 use crate::configs::ConfigArgs;
 use crate::execute::Execute;
 use crate::output::{Failures, Output, note};
+use crate::text::join;
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true).args(["partitions", "config", "delete_config"]))]
@@ -38,6 +39,19 @@ pub(super) async fn run(args: Args, admin: &Admin, out: &mut Output) -> Result<(
             return report("executed", &[topic], vec![Err(error)], excused, out);
         }
     };
+    if let (Some(Assignment(new)), Some(total)) = (&replica_assignment, partitions) {
+        let placed = join(new.iter().map(|ids| join(ids, ":")), ",");
+        match usize::try_from(total.saturating_sub(size)) {
+            Ok(0) => note(
+                "warning: no partition is new, so --replica-assignment does nothing; `ottla partitions reassign` moves replicas",
+            ),
+            Ok(added) if added != new.len() => bail!(
+                "--replica-assignment takes only the new partitions, of which there are {added}"
+            ),
+            Ok(_) => note(format_args!("The new partitions go on the brokers {placed}.")),
+            Err(_) => {}
+        }
+    }
     // The same command may be run again.
     let growth = partitions.filter(|&total| total != size).map(|total| {
         let growth = NewPartitions::new(&topic, total);

@@ -184,6 +184,9 @@ async fn only_an_unclean_election_makes_a_leader_of_a_replica_that_is_behind() {
     let progress = ottla.json("partitions progress -t orphan").await;
     assert_eq!(column(&progress, "copied_bytes"), json!([null]));
 
+    ottla.fails("partitions reassign -t lost -r 1 --execute", b"", "no leader to copy from").await;
+    let (_, notes) = ended(ottla.spawn("partitions elect -t orphan")).await;
+    assert_has(&notes, &["this will fail for 1 partition", UNCHANGED]);
     ottla.fails("partitions elect -t orphan --execute", b"", "down or out of sync").await;
     ottla.fails("partitions elect -t lost --unclean --execute", b"", "no replica is running").await;
     let (_, notes) = ended(ottla.spawn("partitions elect -t orphan --unclean")).await;

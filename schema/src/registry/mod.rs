@@ -10,6 +10,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use self::builder::Settings;
+#[cfg(any(feature = "avro", feature = "json", feature = "protobuf"))]
 pub(crate) use self::builder::Writing;
 pub use self::builder::{RegistryBuilder, Subject};
 pub use self::calls::{Compatibility, CompatibilityLevel, Deletion};

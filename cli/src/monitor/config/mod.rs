@@ -26,6 +26,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub(super) struct File {
+    #[serde(default, deserialize_with = "values::address")]
     pub(super) listen: Option<String>,
     pub(super) interval: Option<Seconds>,
     pub(super) window: Option<Seconds>,
@@ -261,6 +262,8 @@ mod tests {
             ("[[groups]]\nmatch = '('", "line 2: \"(\" is not a regular expression"),
             ("[[groups]]\nmatch = 'a'\ncluster = 'b'", "\"b\", which is not defined"),
             ("[webhook]\nurl = 'hooks/hunter2'", "line 2: the URL must"),
+            ("webhook = 'https://hooks/hunter2'", "line 1: expected a table"),
+            ("clusters = 'app:hunter2@kafka'", "line 1: expected a map"),
         ] {
             let error = format!("{:#}", load(text.as_bytes()).err().unwrap());
             assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
@@ -270,6 +273,7 @@ mod tests {
     #[test]
     fn a_bare_port_is_on_loopback() {
         assert_eq!(load(b"").unwrap().listen, "127.0.0.1:8000");
+        assert_eq!(load(b"listen = 9000").unwrap().listen, "127.0.0.1:9000");
         assert_eq!(load(b"listen = ':9000'").unwrap().listen, "127.0.0.1:9000");
     }
 }

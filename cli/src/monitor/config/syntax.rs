@@ -24,7 +24,15 @@ pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     }
     toml::from_str(&text).map_err(|error| {
         let line = line(error.span().map_or(0, |span| span.start));
-        anyhow!("line {line}: {}", error.message().trim())
+        // serde quotes a string that stands where a table belongs, and that may be a secret URL.
+        let misplaced = error.message().strip_prefix("invalid type: string");
+        match misplaced.and_then(|rest| rest.rsplit_once(", expected ")) {
+            Some((_, wanted)) if wanted.starts_with("struct") => {
+                anyhow!("line {line}: expected a table, not a string")
+            }
+            Some((_, wanted)) => anyhow!("line {line}: expected {}, not a string", wanted.trim()),
+            None => anyhow!("line {line}: {}", error.message().trim()),
+        }
     })
 }
 

@@ -44,3 +44,11 @@ pub(super) fn scalar(value: &Value) -> Option<String> {
         _ => None,
     }
 }
+
+/// Text, or a bare port.
+pub(super) fn address<'de, D: serde::Deserializer<'de>>(
+    from: D,
+) -> Result<Option<String>, D::Error> {
+    let text = scalar(&Value::deserialize(from)?);
+    text.map(Some).ok_or_else(|| serde::de::Error::custom("expected a port, or HOST:PORT"))
+}
