@@ -156,7 +156,11 @@ async fn a_new_group_commits_its_start_before_it_reads_and_so_survives_a_crash(b
         held.release();
         first.until_it_has(&values).await;
         first.crash(&case).await;
-        assert_eq!(case.commits().await, [7]);
+        if way.0 == Style::ExactlyOnce {
+            // A transaction's offsets show only once its marker is written, which follows the commit's answer.
+            eventually("the start shows", async || !case.commits().await.is_empty()).await;
+        }
+        assert_eq!(case.commits().await, [7], "{way:?}");
 
         let second = Program::start(&case, "second", way).await;
         second.until_it_has(&values).await;
