@@ -78,3 +78,23 @@ pub use registry::{
     Compatibility, CompatibilityLevel, Deletion, Registry, RegistryBuilder, Subject,
 };
 pub use schema::{IntoSchema, Reference, Registered, Schema, SchemaFormat};
+
+/// A program cannot take a wait for a bad record. These two differ only in their last call.
+///
+/// ```no_run
+/// # use ottla::serialize::{Null, TypedTopic};
+/// # let registry = ottla::blocking::wait(ottla_schema::Registry::connect("")).unwrap();
+/// # let record = ottla::consumer::OwnedRecord::new(ottla::Record::to("t"), 0);
+/// let topic = TypedTopic::new("t", Null, ottla_schema::Avro::<i32>::latest(&registry));
+/// drop(record.deserialize_async(&topic));
+/// ```
+///
+/// ```compile_fail
+/// # use ottla::serialize::{Null, TypedTopic};
+/// # let registry = ottla::blocking::wait(ottla_schema::Registry::connect("")).unwrap();
+/// # let record = ottla::consumer::OwnedRecord::new(ottla::Record::to("t"), 0);
+/// let topic = TypedTopic::new("t", Null, ottla_schema::Avro::<i32>::latest(&registry));
+/// drop(record.deserialize(&topic));
+/// ```
+#[cfg(doctest)]
+struct MustWait;

@@ -59,8 +59,6 @@ impl Shared {
                 true => Some(not_ready.wait().await),
                 false => runtime.until(deadline, not_ready.wait()).await,
             };
-            let is_outage =
-                |error: &Error| matches!(error.kind(), ErrorKind::Connection | ErrorKind::Timeout);
             match waited {
                 Some(Ok(())) => {}
                 Some(Err(error)) if is_outage(&error) => last_cause = Some(error),
@@ -101,12 +99,17 @@ impl Shared {
             Err(Failure::Refused(error)) => Err(error),
             Err(Failure::NotReady(not_ready)) => {
                 let message = "the format is not ready, as for a schema that is being looked up";
-                let refusal = not_ready.wait().now_or_never().and_then(Result::err).map(unusable);
+                let failure = not_ready.wait().now_or_never().and_then(Result::err);
+                let refusal = failure.filter(|error| !is_outage(error)).map(unusable);
                 let error = refusal.unwrap_or_else(|| Error::new(ErrorKind::WouldBlock, message));
                 Err(error.with_topic(&*record.rest.topic))
             }
         }
     }
+}
+
+fn is_outage(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Connection | ErrorKind::Timeout)
 }
 
 /// The error of a format that can write no record at all. It must not pass for that of a bad record.
