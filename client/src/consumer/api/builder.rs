@@ -197,7 +197,8 @@ impl ConsumerBuilder {
     }
 
     /// How often a member of a classic group sends a heartbeat, and so how soon it hears of a
-    /// rebalance. Default: 3 s, or a third of the session timeout if that is less.
+    /// rebalance. Default: 3 s, or a third of the session timeout or of the
+    /// [poll interval](Self::max_poll_interval) if that is less.
     #[doc(alias = "heartbeat.interval.ms")]
     pub fn heartbeat_interval(mut self, interval: Duration) -> Self {
         self.optional.heartbeat_interval = Some(capped(interval));

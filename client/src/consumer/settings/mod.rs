@@ -167,7 +167,10 @@ impl Settings {
         if self.assignors.is_empty() {
             self.assignors = vec![Arc::new(Range), Arc::new(CooperativeSticky)];
         }
-        let heartbeat = self.heartbeat_interval.min(self.session_timeout / 3);
+        // The poll interval is the rebalance timeout too. A member that hears of each rebalance only
+        // after that is evicted from each, for ever.
+        let heartbeat =
+            self.heartbeat_interval.min(self.session_timeout.min(self.max_poll_interval) / 3);
         let is_classic = self.protocol == GroupProtocol::Classic;
         self.heartbeat_interval =
             given.heartbeat_interval.filter(|_| is_classic).unwrap_or(heartbeat);
@@ -355,6 +358,8 @@ mod tests {
         let tuned = tuned.unwrap();
         assert_eq!((tuned.prefetch_bytes, tuned.auto_commit), (100 << 20, true));
         assert_eq!(tuned.heartbeat_interval, Duration::from_secs(2));
+        let hasty = complete(|settings, _| settings.max_poll_interval = Duration::from_secs(3));
+        assert_eq!(hasty.unwrap().heartbeat_interval, Duration::from_secs(1));
     }
 
     #[test]
