@@ -16,7 +16,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 pub use case::{Brokers, Case, Rig};
-pub use frames::{read_frame, write_frame};
+pub use frames::{forward, offer, read_frame, relay, write_frame};
 pub use log::Log;
 use ottla::admin::NewTopic;
 use ottla::{Client, Error, ErrorKind};

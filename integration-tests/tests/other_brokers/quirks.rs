@@ -10,7 +10,9 @@ use ottla::producer::Acks;
 use ottla::{Client, Connector, Record, Socket};
 use ottla_testkit::{Api, Fault, MockCluster};
 use support::consuming::{Protocol, each_of, read, write_keyed};
-use support::{mock_builder, ms, numbers, read_frame, read_to_end, values, write_frame};
+use support::{
+    forward, mock_builder, ms, numbers, read_frame, read_to_end, relay, values, write_frame,
+};
 use tokio::time::sleep;
 
 /// Stands before the in-process cluster. It resets the connection on ApiVersions from version 4 on,
@@ -45,8 +47,7 @@ impl Service {
                 request[acks + 1] = 1;
                 self.unasked_replies.fetch_add(1, Relaxed);
             }
-            write_frame(&mut broker, &request).await?;
-            write_frame(&mut client, &read_frame(&mut broker).await?).await?;
+            write_frame(&mut client, &forward(&mut broker, &request).await?).await?;
         }
     }
 }
@@ -57,12 +58,9 @@ impl Connector for Service {
         host: &'a str,
         port: u16,
     ) -> BoxFuture<'a, io::Result<Box<dyn Socket>>> {
-        Box::pin(async move {
-            let broker = self.cluster.connect(host, port).await?;
-            // So small that the service stalls unless its replies are read.
-            let (near, far) = tokio::io::duplex(256);
-            tokio::spawn(self.clone().serve(far, broker));
-            Ok(Box::new(near) as _)
+        // So small that the service stalls unless its replies are read.
+        relay(self.cluster.connect(host, port), 256, |client, broker| {
+            self.clone().serve(client, broker)
         })
     }
 }

@@ -7,16 +7,14 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use bytes::Buf;
 use futures_util::future::BoxFuture;
 use ottla::{Connector, Socket};
-use ottla_codec::messages::api_versions_response::ApiVersion;
 use ottla_codec::messages::{
     GetTelemetrySubscriptionsRequest, GetTelemetrySubscriptionsResponse, PushTelemetryRequest,
     PushTelemetryResponse,
 };
-use ottla_codec::newer::ApiVersionsResponse;
 use ottla_codec::protocol::{Decodable, Encodable};
 use ottla_codec::{Compression, Decompressor, ResponseError, StrBytes};
 use ottla_testkit::{Api, MockCluster};
-use support::{read_frame, secs, write_frame};
+use support::{forward, offer, read_frame, relay, secs, write_frame};
 use tokio::time::{Instant, sleep};
 
 use super::otlp::{Payload, parse};
@@ -169,16 +167,9 @@ impl Receiver {
                     .encode(&mut reply, 0)
                     .unwrap();
             } else {
-                write_frame(&mut broker, &request).await?;
-                reply = read_frame(&mut broker).await?.into();
+                reply = forward(&mut broker, &request).await?;
                 if key == Api::ApiVersions.key() && !self.state().is_hidden {
-                    let mut body = &reply.split_off(4)[..];
-                    let mut versions = ApiVersionsResponse::decode(&mut body, version).unwrap();
-                    versions
-                        .0
-                        .api_keys
-                        .extend([GET, PUSH].map(|it| ApiVersion::default().with_api_key(it)));
-                    versions.encode(&mut reply, version).unwrap();
+                    offer(&mut reply, version, &[(GET, 0), (PUSH, 0)]);
                 }
             }
             write_frame(&mut client, &reply).await?;
@@ -192,11 +183,8 @@ impl Connector for Receiver {
         host: &'a str,
         port: u16,
     ) -> BoxFuture<'a, io::Result<Box<dyn Socket>>> {
-        Box::pin(async move {
-            let broker = self.cluster.connect(host, port).await?;
-            let (near, far) = tokio::io::duplex(1 << 16);
-            tokio::spawn(self.clone().serve(Box::new(far), broker));
-            Ok(Box::new(near) as _)
+        relay(self.cluster.connect(host, port), 1 << 16, |client, broker| {
+            self.clone().serve(client, broker)
         })
     }
 }

@@ -9,11 +9,10 @@ use bytes::Buf;
 use futures_util::future::BoxFuture;
 use ottla::{Connector, Socket};
 use ottla_codec::ResponseError;
-use ottla_codec::messages::api_versions_response::ApiVersion;
-use ottla_codec::messages::{ApiVersionsResponse, SaslAuthenticateResponse, SaslHandshakeResponse};
-use ottla_codec::protocol::{Decodable, Encodable};
+use ottla_codec::messages::{SaslAuthenticateResponse, SaslHandshakeResponse};
+use ottla_codec::protocol::Encodable;
 use ottla_testkit::{Api, MockCluster};
-use support::{read_frame, write_frame};
+use support::{forward, offer, read_frame, relay, write_frame};
 use tokio::time::Instant;
 
 pub(crate) enum Step {
@@ -80,16 +79,11 @@ impl Front {
                 };
                 answer.encode(&mut reply, version).unwrap();
             } else if api == Api::ApiVersions {
-                write_frame(&mut broker, &request).await?;
-                let mut body = read_frame(&mut broker).await?.split_off(4);
-                let mut versions = ApiVersionsResponse::decode(&mut body, version).unwrap();
-                let offer =
-                    |api: Api| ApiVersion::default().with_api_key(api.key()).with_max_version(1);
-                versions.api_keys.extend([Api::SaslHandshake, Api::SaslAuthenticate].map(offer));
-                versions.encode(&mut reply, version).unwrap();
+                reply = forward(&mut broker, &request).await?;
+                let sasl = [Api::SaslHandshake, Api::SaslAuthenticate].map(|it| (it.key(), 1));
+                offer(&mut reply, version, &sasl);
             } else if session_end.is_some_and(|end| Instant::now() <= end) {
-                write_frame(&mut broker, &request).await?;
-                reply = read_frame(&mut broker).await?.into();
+                reply = forward(&mut broker, &request).await?;
             } else {
                 self.violations.fetch_add(1, Relaxed);
                 return Ok(());
@@ -105,11 +99,8 @@ impl Connector for Front {
         host: &'a str,
         port: u16,
     ) -> BoxFuture<'a, io::Result<Box<dyn Socket>>> {
-        Box::pin(async move {
-            let broker = self.cluster.connect(host, port).await?;
-            let (near, far) = tokio::io::duplex(1 << 16);
-            tokio::spawn(self.clone().serve(Box::new(far), broker));
-            Ok(Box::new(near) as _)
+        relay(self.cluster.connect(host, port), 1 << 16, |client, broker| {
+            self.clone().serve(client, broker)
         })
     }
 }
