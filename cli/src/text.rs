@@ -5,6 +5,7 @@ use std::fmt::{Display, Write};
 use std::time::{Duration, SystemTime};
 
 use base64::Engine;
+use regex_lite::Regex;
 
 /// The last millisecond of the year 9999.
 const LAST_DATE: u64 = 253_402_300_799_999;
@@ -12,6 +13,12 @@ const LAST_DATE: u64 = 253_402_300_799_999;
 /// Whether a character could steer a terminal or reorder what it shows.
 fn is_unsafe(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// A regular expression that matches only whole names.
+pub(crate) fn whole_name(pattern: &str) -> Result<Regex, regex_lite::Error> {
+    // Compiled alone first, so that it cannot close the group that anchors it.
+    Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?s:{pattern})$")))
 }
 
 /// The text on one line, with nothing in it that a terminal would act on.

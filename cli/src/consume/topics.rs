@@ -1,10 +1,10 @@
 //! Which topics are read: the values of `-t`. One that starts with `^` is a pattern, as for kcat.
 
 use anyhow::{Context, Result, bail, ensure};
-use regex_lite::Regex;
 
 use crate::connect::Connected;
 use crate::output::note;
+use crate::text::whole_name;
 
 pub(super) struct Topics {
     /// Those that are named, and those that match now.
@@ -34,10 +34,8 @@ impl Topics {
             .chain(names.iter().map(|it| regex_lite::escape(it)));
         let pattern = Vec::from_iter(each).join("|");
         for text in &patterns {
-            // Compiled alone first, so that it cannot close the group that anchors it.
-            let whole = Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$")));
-            let whole =
-                whole.with_context(|| format!("the topic pattern {text:?} is not valid"))?;
+            let whole = whole_name(text)
+                .with_context(|| format!("the topic pattern {text:?} is not valid"))?;
             let matching = all.iter().filter(|it| !it.is_internal() && whole.is_match(it.name()));
             let before = names.len();
             names.extend(matching.map(|it| it.name().to_owned()));

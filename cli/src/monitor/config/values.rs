@@ -6,7 +6,7 @@ use regex_lite::Regex;
 use serde::Deserialize;
 use toml::Value;
 
-use crate::text::parse_seconds;
+use crate::text::{parse_seconds, whole_name};
 
 /// A number of seconds, or text such as `"5m"`.
 #[derive(Clone, Copy, Deserialize)]
@@ -30,7 +30,7 @@ impl TryFrom<String> for Pattern {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let whole = Regex::new(&text).and_then(|_| Regex::new(&format!("^(?s:{text})$")));
+        let whole = whole_name(&text);
         whole.map(Self).map_err(|error| format!("{text:?} is not a regular expression: {error}"))
     }
 }
