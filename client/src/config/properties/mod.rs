@@ -71,10 +71,9 @@ const REGISTRY: &str = "schema.registry.";
 /// `ssl.x` for `schema.registry.ssl.x`, if a client knows that key.
 fn of_registry_tls(name: &str) -> Option<&str> {
     let (start, rest) = name.trim().split_at_checked(REGISTRY.len())?;
-    let key = rest.to_ascii_lowercase();
+    let key = start.eq_ignore_ascii_case(REGISTRY).then(|| rest.to_ascii_lowercase())?;
     let is_known = keys::find(&key).is_some() || foreign::judge(&key, "").is_some();
-    (start.eq_ignore_ascii_case(REGISTRY) && Part::of(&key) == Some(Part::Tls) && is_known)
-        .then_some(rest)
+    (Part::of(&key) == Some(Part::Tls) && is_known).then_some(rest)
 }
 
 impl Properties {
