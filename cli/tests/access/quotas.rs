@@ -4,7 +4,7 @@ use ottla::ErrorKind;
 use ottla::admin::{AclOperation, AclResource, ClientQuota, QuotaChange, QuotaEntity, QuotaName};
 use serde_json::json;
 
-use crate::rig::{OPERATOR, all_ok, assert_fails, assert_needs, rig};
+use crate::rig::{OPERATOR, all_ok, assert_fails, assert_needs, lose_first_reply, rig};
 
 pub(crate) fn lines(quotas: ottla::Result<Vec<ClientQuota>>) -> Vec<String> {
     quotas.unwrap().iter().map(|it| format!("{} {:?}", it.entity(), it.values())).collect()
@@ -91,4 +91,15 @@ user=<default>,client-id=bin  request_percentage  0.5      -
     assert_eq!(ottla.json("quotas list --client-id bin").await, [quota]);
     ottla.fails(&format!("{set} --remove producer_rate"), b"", "has no quota").await;
     ottla.fails(&format!("{set} producer_rate=1"), b"", "Invalid configuration key").await;
+}
+
+#[tokio::test]
+async fn a_retried_change_does_not_overtake_a_later_one() {
+    let (admin, fault, _proxy) = rig().await.behind(lose_first_reply(49)).await;
+    let user = QuotaEntity::user("ordered");
+    let changes = [1.0, 2.0].map(|it| QuotaChange::new(user.clone()).set("producer_byte_rate", it));
+    all_ok(admin.alter_client_quotas(changes).await);
+    assert_eq!(fault.count(), 1);
+    let found = lines(admin.describe_client_quotas(&user).await);
+    assert_eq!(found, [r#"user=ordered {"producer_byte_rate": 2.0}"#]);
 }

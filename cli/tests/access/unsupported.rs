@@ -3,7 +3,7 @@
 use ottla::ErrorKind::Unsupported;
 use ottla::admin::{
     Acl, AclFilter, AclOperation, AclResource, AclResourceType, FeatureUpdate, NewDelegationToken,
-    NewScramCredential, QuotaChange, QuotaEntity, ScramMechanism,
+    NewScramCredential, NewTopic, QuotaChange, QuotaEntity, ScramMechanism,
 };
 use ottla_testkit::{Api, Fault};
 
@@ -116,4 +116,18 @@ async fn features_are_unsupported_where_api_versions_has_none() {
     });
     let (admin, _, _proxy) = rig().await.behind(fault).await;
     assert_fails(admin.describe_features().await, Unsupported, "Kafka 2.7");
+}
+
+#[tokio::test]
+async fn a_preview_of_kraft_is_not_asked_to_validate_since_it_would_act() {
+    let fault = capped(|key| Some(if key == 55 { 0 } else { u8::MAX }));
+    let (admin, _, proxy) = rig().await.behind(fault).await;
+    let created = admin.validate_topics([NewTopic::new("preview")]).await.remove(0);
+    assert_fails(created, Unsupported, "Kafka 3.3");
+    let grown = admin.validate_partitions([("preview", 2)]).await.remove(0);
+    assert_fails(grown, Unsupported, "Kafka 3.3");
+    assert_eq!(
+        [Api::CreateTopics, Api::CreatePartitions].map(|it| proxy.request_count(it)),
+        [0, 0]
+    );
 }
