@@ -209,7 +209,11 @@ impl Fetcher {
     }
 
     pub(crate) fn counters(&self) -> FetchCounters {
-        FetchCounters { reserved: self.memory.reserved, ..self.counters }
+        // A job charges its records as it makes them, so its allowance would count them twice.
+        FetchCounters {
+            reserved: self.memory.reserved - self.unpacking.allowances,
+            ..self.counters
+        }
     }
 
     /// The brokers that keep a fetch session for us, with its id.

@@ -287,6 +287,18 @@ fn as_many_jobs_run_as_the_client_allows_and_the_budget_has_room_for() {
 }
 
 #[test]
+fn memory_that_a_job_fills_is_not_also_counted_as_set_aside() {
+    let mut bench =
+        Bench::new(1, Readers::One { is_waiting: false }, |it| it.prefetch_bytes = 1 << 20);
+    bench.jobs = Some(Vec::new());
+    bench.reply([data(0, [wire_batch(0, 1, 10, Compression::Lz4), plain(1, 1, 70_000)].concat())]);
+    let allowance = bench.jobs.take().unwrap()[0].allowance;
+    let _output = bench.budget.charge(allowance);
+    let used = bench.budget.usage().queued + bench.fetcher.counters().reserved;
+    assert!(allowance > 0 && used <= 1 << 20, "{allowance} of {used}");
+}
+
+#[test]
 fn a_small_reply_needs_no_job_and_a_large_one_is_left_to_another_thread() {
     let mut bench = Bench::new(2, STREAMS, |_| {});
     bench.jobs = Some(Vec::new());

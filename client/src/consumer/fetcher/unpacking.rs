@@ -26,6 +26,8 @@ pub(super) struct Unpacking {
     line: VecDeque<Ownership>,
     in_line: BTreeSet<Ownership>,
     jobs: usize,
+    /// The memory that those have set aside.
+    pub(super) allowances: usize,
     /// The budget may allow fewer, since each job that decompresses sets memory aside.
     max_jobs: usize,
     /// The partition whose last batch was allowed past the budget, until that batch has been read.
@@ -48,6 +50,7 @@ impl Unpacking {
             line: VecDeque::new(),
             in_line: BTreeSet::new(),
             jobs: 0,
+            allowances: 0,
             max_jobs: max_cpu_jobs.max(LEAST_JOB_LIMIT),
             overdrawn_by: None,
         }
@@ -85,6 +88,7 @@ impl Fetcher {
             && let Some(job) = self.next_job(&mut passed_over)
         {
             self.unpacking.jobs += 1;
+            self.unpacking.allowances += job.allowance;
             self.memory.reserved += job.allowance;
             turn.push(Action::Unpack(job));
         }
@@ -160,6 +164,7 @@ impl Fetcher {
 
     pub(crate) fn handle_job(&mut self, job: UnpackJob, turn: &mut Turn) {
         self.unpacking.jobs -= 1;
+        self.unpacking.allowances -= job.allowance;
         self.memory.reserved -= job.allowance;
         for step in job.steps {
             let (id, made_under) = step.tag;

@@ -163,14 +163,16 @@ impl Shared {
     pub(crate) fn metrics(&self) -> ConsumerMetrics {
         let now = self.runtime().now();
         let own = self.with(|assignment| assignment.metrics());
-        let TaskStatus { fetch, group, .. } = *self.status.lock();
+        let status = self.status.lock();
+        let (fetch, group, usage) = (status.fetch, status.group, self.signals.budget.usage());
+        drop(status);
         ConsumerMetrics {
             instance_id: self.cluster.client_instance_id(),
             elapsed: now - self.signals.built,
             fetches: fetch.fetches,
             fetched_bytes: fetch.bytes,
             fetch_time: fetch.time,
-            buffer_bytes_used: self.signals.budget.usage().queued + fetch.reserved,
+            buffer_bytes_used: usage.queued + fetch.reserved,
             rebalances: group.rebalances,
             rebalance_time: group.rebalance_time,
             losses: group.losses,

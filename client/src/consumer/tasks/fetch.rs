@@ -121,9 +121,11 @@ impl FetchTask {
             self.exchange(id, [], turn);
         }
         while let Some(input) = self.inputs.pop() {
+            // Under the lock, metrics see a reply as set aside or as charged, and never as both.
+            let mut status = shared.status.lock();
             self.handle(input, turn);
+            status.fetch = self.fetcher.counters();
         }
-        shared.status.lock().fetch = self.fetcher.counters();
         self.carry_out(turn);
         let (usage, readers) = (budget.usage(), signals.readers());
         let wake_below = self.fetcher.advance(usage, readers, turn);

@@ -78,7 +78,7 @@ pub(crate) struct FetchCounters {
     pub(crate) fetches: u64,
     pub(crate) bytes: u64,
     pub(crate) time: Duration,
-    /// The memory that is set aside for replies and for decompression.
+    /// The memory that is set aside for replies.
     pub(crate) reserved: usize,
 }
 
