@@ -43,6 +43,10 @@ impl SubscribedTopics {
         &self.names
     }
 
+    pub(crate) fn broker_count(&self) -> usize {
+        self.snapshot.brokers.len()
+    }
+
     pub(crate) fn get(&self, name: &str) -> Option<&Topic> {
         self.snapshot.topics.get(name).map(|topic| &**topic)
     }

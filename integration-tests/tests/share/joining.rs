@@ -94,6 +94,14 @@ async fn a_state_topic_that_cannot_be_made_is_named() {
     assert_the_state_topic_is_named(Arc::new(Rig::Mock(cluster))).await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_member_waits_for_the_state_topic_where_there_are_brokers_enough() {
+    let cluster = mock_builder().brokers(3).config(STATE_REPLICAS, 4).in_memory().unwrap();
+    let case = Case::new(Arc::new(Rig::Mock(cluster)), 2, 1).await;
+    let mut consumer = built(member(&case)).await;
+    assert!(tokio::time::timeout(secs(120), consumer.poll()).await.is_err());
+}
+
 support::on_both!(
     a_new_group_starts_at_the_end_unless_it_is_told_otherwise,
     a_subscription_can_be_replaced_and_ended,

@@ -26,6 +26,8 @@ pub(crate) const STATE_TOPIC: &str = "__share_group_state";
 /// Each member gets a partition as soon as the group's state of it is stored. If that takes longer
 /// than this, the cause is looked for, and after twice as long it is reported.
 const PATIENCE: Duration = Duration::from_secs(7);
+/// The replicas of [`STATE_TOPIC`] by default.
+const STATE_REPLICAS: usize = 3;
 /// The first wait between heartbeats while there is no assignment, and the least at any time.
 const SOON: Duration = Duration::from_millis(100);
 const LEAVE_EPOCH: i32 = -1;
@@ -295,7 +297,9 @@ impl Membership {
         let advice = "Check that the cluster has as many brokers as \
                       share.coordinator.state.topic.replication.factor (3) and \
                       share.coordinator.state.topic.min.isr (2)";
-        if topic.error().is_some_and(|error| error.kind() == ErrorKind::UnknownTopic) {
+        let is_missing = topic.error().is_some_and(|error| error.kind() == ErrorKind::UnknownTopic);
+        // Brokers that are enough for it may only be slow, which must not end a handler.
+        if is_missing && self.topics.broker_count() < STATE_REPLICAS {
             let message = format!(
                 "the share group gets no partition, because the brokers have not made {STATE_TOPIC}. {advice}"
             );
