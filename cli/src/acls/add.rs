@@ -61,6 +61,19 @@ impl Args {
                 "warning: Kafka's principals start with \"User:\", unlike {principal:?}"
             ));
         }
+        let has_star = |it: &&String| it.ends_with('*') && !it.ends_with(":*");
+        for principal in self.principal.iter().filter(has_star) {
+            note(format_args!(
+                "warning: * is a wildcard only in \"User:*\", and not in {principal:?}"
+            ));
+        }
+        for resource in self.resources.list().iter().filter(|it| it.name().contains(',')) {
+            if resource.resource_type() != AclResourceType::User {
+                note(format_args!(
+                    "warning: {resource} is one name; repeat the option for several"
+                ));
+            }
+        }
         let is_address =
             |host: &str| host.split('/').next().is_some_and(|it| it.parse::<IpAddr>().is_ok());
         for host in self.host.iter().filter(|it| *it != "*" && !is_address(it)) {

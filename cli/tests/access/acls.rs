@@ -8,6 +8,7 @@ use ottla::admin::{
 use serde_json::json;
 
 use crate::rig::{OPERATOR, all_ok, assert_fails, assert_needs, lose_first_reply, rig};
+use crate::support::ended;
 
 const CREATE_ACLS: i16 = 30;
 const DELETE_ACLS: i16 = 31;
@@ -139,4 +140,17 @@ Group     bin-    Prefixed  User:bin   *     Read       Allow
     ottla.text("acls delete --principal User:bin --operation Read --execute").await;
     let left = ottla.json("acls list --principal User:bin").await;
     assert_eq!((left.len(), &left[0]["operation"]), (1, &json!("Describe")));
+}
+
+#[tokio::test]
+async fn the_binary_warns_of_a_name_that_looks_like_several() {
+    let ottla = rig().await.ottla();
+    for (options, warning) in [
+        ("User:wide* -G wide", "a wildcard only in"),
+        ("User:CN=wide,O=shop -G wide,wider", "is one name"),
+    ] {
+        let line = format!("acls add --deny --operation Read --principal {options}");
+        let (is_success, stderr) = ended(ottla.spawn(&line)).await;
+        assert!(is_success && stderr.contains(warning) && stderr.lines().count() == 1, "{stderr}");
+    }
 }

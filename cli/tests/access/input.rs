@@ -24,10 +24,22 @@ async fn the_library_names_what_is_wrong_with_an_argument() {
         (Acl::allow("User:a", Read, topic("")), "must not be empty"),
         (Acl::deny("User:a", Read, topic("eu.*")), "give a prefix"),
         (Acl::deny("User:a", Read, AclResource::group("*").prefixed()), "give a prefix"),
+        (Acl::deny("User: a", Read, topic("t")), "a blank at one end"),
+        (Acl::deny("User:a\r", Read, topic("t")), "does not show"),
+        (Acl::deny("User:a", Read, AclResource::group("\u{feff}g")), "does not show"),
+        (Acl::deny("User:a", Read, topic(" t")), "a blank at one end"),
+        (Acl::deny("User:a", Read, topic("t")).for_host("::1 "), "a blank at one end"),
+        (Acl::deny("User:a,User:b", Read, topic("t")), "several principals"),
         (Acl::allow("User:a", Unknown, topic("t")), "unknown to this client"),
         (Acl::allow("User:a", Read, topic(&"t".repeat(40_000))), "the limit is 32767"),
     ] {
         assert_fails(admin.create_acls([acl]).await.remove(0), Config, cause);
+    }
+    let illegal = admin.create_acls([Acl::deny("User:a", Read, topic("a;b"))]).await.remove(0);
+    assert_fails(illegal, ottla::ErrorKind::InvalidTopic, "';'");
+    for (user, cause) in [("*", "no wildcard"), ("a\r", "does not show")] {
+        let change = QuotaChange::new(QuotaEntity::user(user)).set("producer_byte_rate", 1.0);
+        assert_fails(admin.alter_client_quotas([change]).await.remove(0), Config, cause);
     }
     for value in [0.0, -1.0, f64::NAN, f64::INFINITY] {
         let change = QuotaChange::new(QuotaEntity::user("a")).set("producer_byte_rate", value);
@@ -36,6 +48,7 @@ async fn the_library_names_what_is_wrong_with_an_argument() {
     let new = |user, password| NewScramCredential::new(user, ScramMechanism::Sha256, password);
     for (credential, cause) in [
         (new("", "pw"), "name is empty"),
+        (new("a\r", "pw"), "does not show"),
         (new("a", ""), "password is empty"),
         (new("a", "pw").iterations(u32::MAX), "from 4096 to 16384"),
     ] {

@@ -129,5 +129,6 @@ pub(crate) fn assert_fails<T: Debug>(result: ottla::Result<T>, kind: ErrorKind, 
 /// The refusal must name the ACL that is missing.
 #[track_caller]
 pub(crate) fn assert_needs<T: Debug>(result: ottla::Result<T>, acl: &str) {
+    assert!(!format!("{result:?}").contains("Request("), "{result:?}");
     assert_fails(result, ErrorKind::Authorization, &format!("allow this principal {acl}"));
 }

@@ -131,3 +131,10 @@ async fn a_preview_of_kraft_is_not_asked_to_validate_since_it_would_act() {
         [0, 0]
     );
 }
+
+#[tokio::test]
+async fn a_port_without_metadata_is_taken_for_a_controllers() {
+    let cluster = ottla_testkit::MockCluster::builder().listen().await.unwrap();
+    cluster.inject(capped(|key| (key != 3).then_some(u8::MAX)));
+    assert_fails(cluster.client().build().await, Unsupported, "a controller's port");
+}

@@ -9,6 +9,7 @@ use ottla_codec::messages::describe_client_quotas_request::ComponentData;
 use ottla_codec::messages::{AlterClientQuotasRequest, DescribeClientQuotasRequest};
 
 use super::alteration::{Alteration, made};
+use super::require_tidy;
 use crate::admin::Admin;
 use crate::admin::call::{Answers, Change, Link};
 use crate::base::error::{Result, check_code};
@@ -279,6 +280,13 @@ impl<const VALIDATE_ONLY: bool> Alteration for Proposal<VALIDATE_ONLY> {
 
     fn check(&self) -> Result<()> {
         self.0.entity.check()?;
+        // What another tool has set under such a name can still be removed.
+        let sets = self.0.values.values().any(Option::is_some);
+        for (_, name) in self.0.entity.parts().filter(|_| sets) {
+            let QuotaName::Named(name) = name else { continue };
+            require_tidy(name)?;
+            require(name != "*", || "* is no wildcard in a quota; set the default one".to_owned())?;
+        }
         self.0.values.iter().try_for_each(|(key, value)| {
             require_short("a quota's key", key)?;
             // Not every release refuses these.

@@ -16,6 +16,7 @@ use ottla_codec::messages::{
 };
 
 use super::alteration::{Alteration, made};
+use super::require_tidy;
 use crate::admin::Admin;
 use crate::admin::call::{Answers, Change, Link};
 use crate::base::error::{Error, ErrorKind, Result, check_code};
@@ -140,6 +141,7 @@ impl NewScramCredential {
     }
 
     fn check(&self) -> Result<Hash> {
+        require_tidy(&self.credential.user)?;
         require(!self.password.is_empty() && !self.password.contains('\0'), || {
             "the password is empty, or has a NUL byte".to_owned()
         })?;

@@ -7,10 +7,11 @@ use ottla_codec::messages::{CreateAclsRequest, DeleteAclsRequest};
 
 use super::{Acl, AclFilter, AclOperation, AclPatternType, AclPermission, AclResource};
 use crate::admin::access::alteration::{Alteration, made};
-use crate::admin::access::split_principal;
+use crate::admin::access::{require_tidy, split_principal};
 use crate::admin::call::{Answers, Change, Link};
 use crate::admin::{AclResourceType, Admin};
 use crate::base::error::{Error, Result, check_code};
+use crate::base::ids::check_topic_name;
 use crate::base::settings::require;
 use crate::net::wire_string;
 
@@ -101,7 +102,11 @@ impl Alteration for Creation {
     fn check(&self) -> Result<()> {
         let Acl { resource, principal, host, .. } = &self.0;
         AclFilter::exactly(&self.0).check()?;
-        split_principal(principal)?;
+        let (kind, name) = split_principal(principal)?;
+        [kind, name, resource.name(), host].into_iter().try_for_each(require_tidy)?;
+        require(!name.contains(&format!("{kind}:")) || !name.contains(','), || {
+            "that is several principals; give each an ACL of its own".to_owned()
+        })?;
         require(!resource.name().is_empty() && !host.is_empty(), || {
             "the resource's name and the host must not be empty; * stands for any".to_owned()
         })?;
@@ -113,7 +118,12 @@ impl Alteration for Creation {
         };
         require(!has_star, || {
             "* is a wildcard only as a whole literal name; give a prefix without it".to_owned()
-        })
+        })?;
+        match resource.name() {
+            "*" | "." | ".." => Ok(()),
+            name if is_topic => check_topic_name(name),
+            _ => Ok(()),
+        }
     }
 
     fn check_broker(&self, link: &Link) -> Result<()> {
