@@ -223,7 +223,9 @@ impl Error {
     /// A broker's error code, with the broker's own explanation if it gave one.
     pub(crate) fn from_code(code: i16, explanation: Option<&str>) -> Self {
         let mut message = format!("the broker answered {}", code_name(code));
-        if let Some(text) = explanation.filter(|text| !text.is_empty()) {
+        // A controller explains a refusal with a dump of the request, which would bury the cure.
+        let is_helpful = |text: &&str| !text.is_empty() && !text.starts_with("Request Request(");
+        if let Some(text) = explanation.filter(is_helpful) {
             message.push_str(": ");
             message.extend(text.chars().take(1024));
         }

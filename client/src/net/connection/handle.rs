@@ -116,8 +116,11 @@ impl Connection {
                 None => "no version".to_owned(),
             };
             let (name, min, max) = (api.name, api.min, api.max);
+            let is_controller = name == "Metadata" && self.versions().range(api.key).is_none();
+            let advice =
+                if is_controller { "; is that a controller's port? Use a broker's" } else { "" };
             let message =
-                format!("{broker} offers {offered} of {name}, and we need {min} to {max}");
+                format!("{broker} offers {offered} of {name}, and we need {min} to {max}{advice}");
             Error::new(ErrorKind::Unsupported, message)
         })
     }
