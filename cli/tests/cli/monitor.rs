@@ -142,6 +142,30 @@ async fn a_partition_without_a_leader_makes_its_group_unknown() {
     monitor.group("g", |it| it["status"] == "UNKNOWN").await;
 }
 
+#[cfg(feature = "long")]
+#[tokio::test]
+async fn a_coordinator_that_is_offline_hides_no_group_of_the_others_on_kafka() {
+    let kafka =
+        ottla_testkit::Kafka::builder().brokers(3).config("offsets.topic.replication.factor", 1);
+    let kafka = kafka.config("offsets.topic.num.partitions", 3).start().await.unwrap();
+    let (client, ottla) = crate::kafka::connect(&kafka).await;
+    ottla.text("topics create t --replica-assignment 1").await;
+    let mut coordinated_by = std::collections::BTreeMap::new();
+    for group in ["a", "b", "c"] {
+        commit(&client, group, ("t", 0), 0).await;
+        let described = client.admin().describe_group(group).await.unwrap();
+        coordinated_by.insert(described.coordinator().id(), group);
+    }
+    let monitor = ottla.monitor("--interval 0.2 --window 600").await;
+    monitor.group(coordinated_by[&3], |it| it["status"] == "OK").await;
+
+    kafka.stop(3).await.unwrap();
+    monitor.group(coordinated_by[&3], |it| it["status"] == "UNKNOWN").await;
+    ottla.feed("produce -t t", b"v").await.unwrap();
+    monitor.group(coordinated_by[&1], |it| it["status"] == "OK" && it["lag"] == 1).await;
+    assert_eq!(monitor.group(coordinated_by[&3], |_| true).await["status"], "UNKNOWN");
+}
+
 async fn a_groups_name_stays_text_everywhere(brokers: Brokers) {
     let (cluster, client, ottla) = brokers.start(2).await;
     cluster.append("t", 1, &["a", "b", "c"]).await;

@@ -3,6 +3,7 @@
 use std::fs::File;
 
 use ottla::Client;
+use ottla_testkit::{SchemaFormat, SchemaRegistry};
 use tokio::io::AsyncReadExt;
 
 use crate::share_groups::with_topic;
@@ -76,6 +77,32 @@ async fn more_records_than_a_broker_locks_at_once_are_each_printed_once() {
     let offsets = String::from_iter((0..5000).map(|offset| format!("{offset}\n")));
     ottla.prints(line, &offsets, "").await;
     assert_eq!(lag(&client, "bulk").await, 1000);
+}
+
+#[tokio::test]
+async fn a_pattern_reads_the_topics_that_match() {
+    let (_, _, ottla) = with_topic("matched-1", 1).await;
+    with_topic("matched-2", 1).await;
+    with_topic("unmatched-3", 1).await;
+    let line = r"consume -t ^matched-.* --share-group matching --from-beginning -c 10 -f %t\n";
+    let printed = ottla.text(line).await;
+    let counts =
+        ["matched-1", "matched-2"].map(|it| printed.lines().filter(|&line| line == it).count());
+    assert_eq!(counts, [5, 5]);
+}
+
+#[tokio::test]
+async fn a_record_that_its_schema_cannot_read_is_not_accepted() {
+    let (_, client, ottla) = with_topic("framed", 1).await;
+    let registry = SchemaRegistry::start().await.unwrap();
+    registry.register("framed-value", SchemaFormat::Avro, r#""int""#).unwrap();
+    let url = registry.url();
+    ottla.feed(&format!("produce -t framed -r {url}"), b"7").await.unwrap();
+    ottla.feed("produce -t framed", b"\0\0\0\0\x63").await.unwrap();
+    let line = format!("consume -t framed --share-group framing --from-beginning -r {url}");
+    ottla.prints(&format!("{line} -c 6"), "a\nb\nc\nd\ne\n7\n", "").await;
+    ottla.fails(&line, b"", "offset 6: cannot deserialize the value: schema 99").await;
+    assert_eq!(lag(&client, "framing").await, 1);
 }
 
 #[tokio::test]

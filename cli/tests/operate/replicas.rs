@@ -2,12 +2,13 @@
 
 use ottla::ErrorKind;
 use ottla::admin::ElectionType;
+use ottla_testkit::{Backend, Kafka};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::rig::{Rig, UNCHANGED, alone, assert_has, column, printed, shared};
-use crate::support::{ended, interrupt, until};
+use crate::support::{Ottla, ended, interrupt, until};
 
 const REASSIGN: &str = "reassign.ReassignPartitionsCommand";
 const NO_THROTTLE: &str = "no throttle";
@@ -221,4 +222,31 @@ async fn log_directories_are_as_java_sees_them() {
         ["bytes", "usable_bytes", "total_bytes"].map(|it| totals[2][it].as_u64().unwrap());
     assert!(used > 200_000 && free < whole, "{totals:?}");
     rig.ottla.fails("partitions log-dirs --broker 9", b"", "no running broker").await;
+}
+
+#[tokio::test]
+async fn a_log_directory_that_is_offline_shows_beside_the_others_and_fails_the_command() {
+    let disks = tempfile::tempdir().unwrap();
+    let [sound, failing] = ["a", "b"].map(|name| disks.path().join(name));
+    let kafka = (Kafka::builder().backend(Backend::Jvm))
+        .config("log.dirs", format!("{},{}", sound.display(), failing.display()))
+        .config("replica.high.watermark.checkpoint.interval.ms", 100);
+    let kafka = kafka.start().await.unwrap();
+    let ottla = Ottla(kafka.bootstrap_servers());
+    ottla.text("topics create t --partitions 2").await;
+    for partition in 0..2 {
+        ottla.feed(&format!("produce -t t -p {partition}"), b"v").await.unwrap();
+    }
+    std::fs::rename(&failing, disks.path().join("gone")).unwrap();
+    let line = "partitions log-dirs --json";
+    let is_offline = |stderr: String| stderr.contains("KAFKA_STORAGE_ERROR");
+    until("the broker has noticed", async || ottla.feed(line, b"").await.is_err_and(is_offline))
+        .await;
+
+    let output = ottla.spawn(line).wait_with_output().await.unwrap();
+    let lines = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
+    let lines: Vec<_> = lines.map(Result::unwrap).collect();
+    assert_eq!(column(&lines, "online"), json!([true, false]));
+    assert_eq!(column(&lines, "replicas"), json!([1, null]));
+    assert_has(&String::from_utf8(output.stderr).unwrap(), &[failing.to_str().unwrap()]);
 }
