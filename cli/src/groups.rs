@@ -1,13 +1,15 @@
 //! `ottla groups`.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use ottla::admin::{Admin, ConfigResource, ConfigSource, GroupDescription};
-use ottla::{TopicPartition, consumer_offsets};
+use ottla::{ErrorKind, TopicPartition, consumer_offsets};
 use serde_json::{Value, json};
 
 use crate::configs::ConfigArgs;
 use crate::execute::Execute;
-use crate::output::{Failures, Output};
+use crate::output::{Failures, Output, note};
 use crate::reset;
 use crate::text::{join, or_dash};
 
@@ -62,6 +64,7 @@ pub(crate) async fn run(command: Command, admin: Admin, out: &mut Output) -> Res
         Command::Configs { group, all_configs } => configs(&admin, &group, all_configs, out).await,
         Command::Alter { group, configs, execute } => {
             let plan = configs.plan(&admin, ConfigResource::group(&group)).await?;
+            warn_if_missing(&admin, &group).await;
             if execute.is_given() {
                 plan.carry_out(&admin).await?;
             }
@@ -134,6 +137,7 @@ async fn describe(admin: &Admin, ids: &[String], out: &mut Output) -> Result<()>
 
 async fn configs(admin: &Admin, group: &str, all: bool, out: &mut Output) -> Result<()> {
     let mut configs = admin.describe_configs([ConfigResource::group(group)]).await.remove(0)?;
+    warn_if_missing(admin, group).await;
     configs.retain(|config| all || config.source() == ConfigSource::Group);
     if out.json {
         let configs = Value::from_iter(configs.iter().map(|it| (it.name(), it.value())));
@@ -141,6 +145,14 @@ async fn configs(admin: &Admin, group: &str, all: bool, out: &mut Output) -> Res
     }
     let rows = configs.iter().map(|it| [it.name().to_owned(), or_dash(it.value())]);
     Ok(out.table(["CONFIG", "VALUE"], rows)?)
+}
+
+/// Any name has configs, so a slip in one would go unnoticed.
+async fn warn_if_missing(admin: &Admin, group: &str) {
+    let described = admin.within(Duration::from_secs(5)).describe_group(group).await;
+    if described.is_err_and(|error| error.kind() == ErrorKind::UnknownGroup) {
+        note(format_args!("warning: there is no group {group:?} yet"));
+    }
 }
 
 async fn remove_members(

@@ -26,6 +26,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, admin: Admin, out: &mut Output) -> Result<()> {
+    crate::unreachable::name_leaderless(&admin, None);
     let mut first = true;
     loop {
         let result = match measure(&args.groups, &admin).await {
@@ -33,6 +34,9 @@ pub(crate) async fn run(args: Args, admin: Admin, out: &mut Output) -> Result<()
                 if args.watch && !out.json {
                     out.writer.write_all(if out.is_terminal { CLEAR_SCREEN } else { b"" })?;
                     out.line(date(now_millis()))?;
+                }
+                if lags.is_empty() && args.groups.is_empty() && !out.json {
+                    out.line("no groups")?;
                 }
                 show(&lags, out)?;
                 out.flush()?;
@@ -79,9 +83,6 @@ pub(crate) async fn groups_with_offsets(admin: &Admin) -> ottla::Result<Vec<Stri
 }
 
 fn show(lags: &[(String, GroupLag)], out: &mut Output) -> std::io::Result<()> {
-    if lags.is_empty() && !out.json {
-        out.line("no groups")?;
-    }
     for (index, (id, lag)) in lags.iter().enumerate() {
         if out.json {
             out.json_line(&to_json(id, lag))?;

@@ -43,11 +43,22 @@ struct Target {
     #[arg(long, value_name = "OFFSET", value_parser = clap::value_parser!(i64).range(0..))]
     to_offset: Option<i64>,
     /// To the first record from this time on: milliseconds, 2026-01-31T09:00:00Z, or an age (30m)
-    #[arg(long, alias = "to-datetime", value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, alias = "to-datetime", value_name = "TIME", value_parser = parse_target_time)]
     to_time: Option<i64>,
     /// By this many offsets, backwards if negative
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     shift_by: Option<i64>,
+}
+
+/// A slip here would have a group read everything again.
+fn parse_target_time(text: &str) -> Result<i64, String> {
+    let time = parse_time(text)?;
+    match time > 0 && time < 10_000_000 && text.parse::<u64>().is_ok() {
+        true => {
+            Err(format!("as milliseconds that is in 1970; for an age add a unit, as in {text}m"))
+        }
+        false => Ok(time),
+    }
 }
 
 pub(crate) async fn run(args: Args, admin: &Admin, out: &mut Output) -> Result<()> {
@@ -70,6 +81,8 @@ pub(crate) async fn run(args: Args, admin: &Admin, out: &mut Output) -> Result<(
         !(is_share && args.to.shift_by.is_some()),
         "--shift-by does not go with a share group, which has no single position"
     );
+    let topics = partitions.iter().map(|it| it.topic().to_owned());
+    crate::unreachable::name_leaderless(admin, Some(Vec::from_iter(BTreeSet::from_iter(topics))));
     let plan = plan(&args.to, partitions, &current, admin).await?;
     let mut failures = Failures::default();
     let mut done = vec![false; plan.len()];

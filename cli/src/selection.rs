@@ -7,6 +7,8 @@ use anyhow::{Context, Result};
 use ottla::TopicPartition;
 use ottla::admin::{Admin, PartitionDescription};
 
+use crate::text::counted;
+
 pub(crate) type Partitions = BTreeMap<TopicPartition, PartitionDescription>;
 
 /// A topic, or some of its partitions.
@@ -64,4 +66,10 @@ pub(crate) async fn describe(admin: &Admin, chosen: &[Selection]) -> Result<Part
         }
     }
     Ok(partitions)
+}
+
+/// What an all-clear covers. Brokers leave out, in silence, the topics that ACLs hide.
+pub(crate) fn extent(chosen: &[Selection], count: usize) -> String {
+    let which = if chosen.is_empty() { "that this principal may describe" } else { "chosen" };
+    format!("the {} {which}", counted(count as u64, "partition"))
 }

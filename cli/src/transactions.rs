@@ -180,7 +180,10 @@ async fn find_hanging(
         out.rows(HANGING, hanging.iter().map(hanging_row))?;
     } else if is_complete && !out.json {
         let age = humantime::format_duration(idle_for);
-        out.line(format_args!("no hanging transaction has been idle for {age} or more"))?;
+        let searched = selection::extent(chosen, partitions.len());
+        out.line(format_args!(
+            "no hanging transaction has been idle for {age} or more, in {searched}"
+        ))?;
     }
     failures.finish()
 }

@@ -1,14 +1,19 @@
-//! Naming the brokers that a command waits for in vain.
+//! Naming the brokers and partitions that a command waits for in vain.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ottla::Client;
+use ottla::admin::Admin;
+
+use crate::output::note;
+use crate::text::join;
 
 /// Most commands have ended by then, and are spared a connection to every broker.
 const FIRST_LOOK: Duration = Duration::from_secs(2);
 /// For a handshake with a broker that is far away or busy.
 const PATIENCE: Duration = Duration::from_secs(4);
+const MOST_NAMED: usize = 5;
 
 /// Reports each broker once for each time that it cannot be reached, until the process ends.
 pub(crate) fn watch(client: Client, report: impl Fn(String) + Send + 'static) {
@@ -33,6 +38,32 @@ pub(crate) fn watch(client: Client, report: impl Fn(String) + Send + 'static) {
                     Some(_) => {}
                 }
             }
+        }
+    });
+}
+
+/// Warns once of the partitions that have no leader, in these topics or in all. A broker that was
+/// down before the command began is not in the metadata, so [`watch`] cannot name it.
+pub(crate) fn name_leaderless(admin: &Admin, topics: Option<Vec<String>>) {
+    let admin = admin.clone();
+    tokio::spawn(async move {
+        tokio::time::sleep(FIRST_LOOK).await;
+        let topics = match topics {
+            Some(names) => admin.describe_topics(names).await.into_iter().flatten().collect(),
+            None => admin.list_topics().await.unwrap_or_default(),
+        };
+        let mut names = Vec::from_iter(topics.iter().flat_map(|topic| {
+            let offline = topic.partitions().iter().filter(|it| it.leader().is_none());
+            offline.map(|it| format!("{}-{}", topic.name(), it.partition()))
+        }));
+        if let Some(more @ 1..) = names.len().checked_sub(MOST_NAMED) {
+            names.splice(MOST_NAMED.., [format!("and {more} more")]);
+        }
+        if !names.is_empty() {
+            let names = join(names, ", ");
+            note(format_args!(
+                "warning: there is no leader of {names}; `ottla topics describe` shows the brokers"
+            ));
         }
     });
 }

@@ -88,6 +88,7 @@ pub(crate) async fn run(args: Args, connection: &Connection, out: &mut Output) -
     let is_followed =
         args.share_group.is_some() || (args.group.is_some() && args.partition.is_empty());
     let topics = Topics::find(&args.topic, is_followed, &connected).await?;
+    crate::unreachable::name_leaderless(&connected.client.admin(), Some(topics.names.clone()));
     if let Some(group) = &args.share_group {
         return share::run(group, &args, &topics, printer, &connected, out).await;
     }

@@ -25,14 +25,13 @@ pub(super) async fn run(args: Args, admin: &Admin, out: &mut Output) -> Result<(
     let Args { topic, unclean, execute } = args;
     let preferred = |it: &PartitionDescription| it.replicas().first().copied();
     let mut plan = Vec::from_iter(selection::describe(admin, &topic).await?);
+    let looked_at = selection::extent(&topic, plan.len());
     plan.retain(
         |(_, it)| if unclean { it.leader().is_none() } else { it.leader() != preferred(it) },
     );
     if plan.is_empty() {
-        note(format_args!(
-            "Every partition has {} leader.",
-            if unclean { "a" } else { "its preferred" }
-        ));
+        let leader = if unclean { "a" } else { "its preferred" };
+        note(format_args!("Every partition has {leader} leader, of {looked_at}."));
         return Ok(());
     }
     let (mut failures, mut after) = (Failures::default(), selection::Partitions::new());

@@ -89,6 +89,10 @@ impl Target {
         let producer =
             connected.client.producer().properties(&connected.properties).build().await?;
         producer.partition_count(&self.topic).await?;
+        crate::unreachable::name_leaderless(
+            &connected.client.admin(),
+            Some(vec![self.topic.clone()]),
+        );
         Ok(producer)
     }
 }

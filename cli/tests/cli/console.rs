@@ -2,11 +2,15 @@
 
 use ottla::OffsetAndMetadata;
 use ottla::consumer::Event;
-use ottla_testkit::Api;
+use ottla_testkit::{Api, MockCluster};
 use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::time::timeout;
 
 use crate::cluster::Brokers;
-use crate::support::{NASTY, Ottla, commit, ended, lines, member, next_line, step, until};
+use crate::support::{
+    NASTY, Ottla, PATIENCE, commit, ended, lines, member, next_line, step, until,
+};
 
 async fn topics_come_and_go(brokers: Brokers) {
     let (_cluster, _, ottla) = brokers.start_with(3, 1).await;
@@ -26,6 +30,7 @@ async fn a_mistake_ends_with_one_line_that_names_it(brokers: Brokers) {
         ("topics list -X lingre.ms=1", "linger.ms"),
         ("topics list -F no-such.properties", "no-such.properties"),
         ("topics describe nothing", "the topic does not exist"),
+        ("topics delete t __consumer_offsets", "--internal"),
         ("produce -t t -z rar", "compression.type"),
         ("produce -t t -X transactional.id=x", "writes no transactions"),
         ("consume -t t -o stored", "needs -G"),
@@ -40,6 +45,8 @@ async fn a_mistake_ends_with_one_line_that_names_it(brokers: Brokers) {
         ottla.fails(line, b"", cause).await;
     }
     assert_eq!(cluster.request_count(Api::CreateTopics), 1, "only `t` was created");
+    assert_eq!(cluster.request_count(Api::DeleteTopics), 0);
+    assert_eq!(ottla.spawn("lag nobody").wait_with_output().await.unwrap().stdout, b"");
 }
 
 async fn a_reset_shows_its_plan_and_needs_execute(brokers: Brokers) {
@@ -61,6 +68,8 @@ async fn a_reset_shows_its_plan_and_needs_execute(brokers: Brokers) {
         ottla.text(&format!("groups reset g {target} --execute")).await;
         assert_eq!(cluster.commits().await, [(0, offset)].into());
     }
+    let refusal = ottla.feed("groups reset g --to-time 30 --execute", b"").await.unwrap_err();
+    assert!(refusal.contains("as in 30m"), "{refusal}");
     let line = "groups reset g --to-offset 99 --execute --json";
     assert!(ended(ottla.spawn(line)).await.1.contains("t-0 has no offset 99; 4 is nearest"));
     let _member = member(&client, "g", "t").build().await.unwrap();
@@ -108,6 +117,26 @@ async fn lag_without_commits_is_unknown_and_not_zero(brokers: Brokers) {
     consumer.commit_offsets([(("t", 0), OffsetAndMetadata::new(0))]).await.unwrap();
     assert!(ottla.text("lag g").await.contains("total lag 1, maximum 1, without 1 partition"));
     assert_eq!(figures().await, json!([1, 1, 1]));
+}
+
+#[tokio::test]
+async fn a_command_that_waits_names_the_partitions_that_have_no_leader() {
+    let cluster = MockCluster::builder().topic("t", 8).listen().await.unwrap();
+    commit(&cluster.client().build().await.unwrap(), "g", ("t", 1), 0).await;
+    (1..8).for_each(|index| cluster.remove_leader("t", index).unwrap());
+    let ottla = Ottla(cluster.bootstrap_servers());
+    let waiting = [
+        "consume -t t",
+        "consume -t t -e",
+        "produce -t t",
+        "lag g -w",
+        "groups reset g --to-latest",
+    ];
+    for mut command in waiting.map(|line| ottla.spawn(line)) {
+        let mut stderr = BufReader::new(command.stderr.take().unwrap()).lines();
+        let warning = timeout(PATIENCE, stderr.next_line()).await.unwrap().unwrap().unwrap();
+        assert!(warning.contains("no leader of t-1, t-2, t-3, t-4, t-5, and 2 more"), "{warning}");
+    }
 }
 
 ottla_testkit::on_both!(

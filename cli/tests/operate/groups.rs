@@ -31,6 +31,9 @@ async fn a_groups_configs_are_what_either_tool_set() {
     rig.ottla.text("groups alter tuned --delete-config share.auto.offset.reset --execute").await;
     let theirs = json!({ "consumer.session.timeout.ms": "7000" });
     until("only theirs is left", async || configs().await == theirs).await;
+    rig.ottla
+        .prints("groups configs mistyped", "CONFIG  VALUE\n", "no group \"mistyped\" yet")
+        .await;
     rig.ottla.fails("groups alter tuned -c colour=red --execute", b"", "colour").await;
 }
 

@@ -63,7 +63,7 @@ async fn both_tools_find_a_hanging_transaction_and_we_abort_it() {
     let ottla = &rig.ottla;
     hang(&rig, "stuck").await;
     assert_eq!(last_stable(&rig, "stuck").await, START);
-    let none = "no hanging transaction has been idle for 15m or more\n";
+    let none = "no hanging transaction has been idle for 15m or more, in the 1 partition chosen\n";
     ottla.prints("transactions find-hanging -t stuck", none, "").await;
 
     let found = ottla.json("transactions find-hanging --idle-for 0 --broker 1").await;
