@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use ottla::security::{AwsCredentials, Sasl};
 
-use super::judge::{Fields, judge, read};
+use super::judge::{Fields, judge, read, sign};
 use super::{REGION, fixed, secret};
 use crate::rig::front::Front;
 use crate::rig::maven;
@@ -46,6 +46,11 @@ async fn at_the_same_time_both_forms_equal_javas() {
     for ([host, token], payload) in cases.into_iter().zip(payloads.lines()) {
         assert_eq!(judge("AWS_MSK_IAM", payload).unwrap(), format!("{ID} {token}").trim());
         let mut expected: Fields = serde_json::from_str(payload).unwrap();
+        // Java reads its clock twice, and gives less than 15 minutes if a second ends in between.
+        let expires = expected.insert("x-amz-expires".into(), "900".into()).unwrap();
+        assert!((840..=900).contains(&expires.parse().unwrap()), "{expires}");
+        let signature = sign(&expected, &secret(ID), &expected["x-amz-credential"][ID.len() + 1..]);
+        expected.insert("x-amz-signature".into(), signature);
         let now = time(&expected["x-amz-date"]);
         let token = Some(token).filter(|it| !it.is_empty());
         let settings = fixed(AwsCredentials::new(ID, secret(ID)).session_token(token));

@@ -48,7 +48,7 @@ pub(super) fn read(mechanism: &str, message: &str) -> Option<Fields> {
     Some(fields.chain([("host".to_owned(), host.to_owned())]).collect())
 }
 
-fn sign(fields: &Fields, secret: &str, scope: &str) -> String {
+pub(super) fn sign(fields: &Fields, secret: &str, scope: &str) -> String {
     let pair = |name: &&str| {
         let value = fields.get(&name.to_ascii_lowercase())?;
         Some(format!("{name}={}", utf8_percent_encode(value, ESCAPED)))
