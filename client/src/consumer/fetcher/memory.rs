@@ -90,9 +90,9 @@ impl Memory {
         self.starves_reader = true;
     }
 
-    /// Whether unread records alone fill the budget.
+    /// Whether unread records fill the budget, with those that are on their way.
     pub(super) fn is_overdrawn(&self) -> bool {
-        self.usage.queued >= self.budget
+        self.usage.queued + self.reserved >= self.budget
     }
 
     pub(super) fn is_half_full(&self) -> bool {

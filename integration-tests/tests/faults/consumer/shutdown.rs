@@ -270,6 +270,26 @@ async fn one_budget_bounds_memory_through_lag_pauses_and_seeks(brokers: Brokers)
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn decompression_leaves_room_for_replies_that_are_slow_to_come() {
+    const BUDGET: usize = 200_000;
+    let case = Brokers::InMemory.case(90).await;
+    let producer = case.client.producer().compression(Compression::Lz4).batch_size(16_384);
+    let producer = producer.build().await.unwrap();
+    for n in 0..9000 {
+        producer.send(Record::to(case.name).partition(n % 90).value(&[7; 1000])).await.unwrap();
+    }
+    producer.close().await.unwrap();
+    case.inject(Fault::delay_reply(secs(20)).on(Api::Fetch).skip(1));
+    let mut consumer = case.reader().prefetch_max_bytes(BUDGET).build().await.unwrap();
+    read(&mut consumer, 1).await;
+    for _ in 0..30 {
+        sleep(secs(1)).await;
+        let used = consumer.metrics().buffer_bytes_used();
+        assert!(used < BUDGET + 2 * 16_384, "{used}");
+    }
+}
+
 async fn a_close_keeps_its_deadline_when_no_broker_answers(brokers: Brokers) {
     for protocol in Protocol::ALL {
         let case = brokers.case(2).await;
