@@ -10,6 +10,13 @@ use ottla_testkit::MockCluster;
 use super::{Case, Rig};
 use crate::{Sample, eventually, ms, numbers, raw, read_to_end, secs, wait_until_stable};
 
+/// A controller that many cases share can time out on a change and make it all the same. The retry
+/// then fails as `if_repeated`. No other case has a topic of that name.
+#[track_caller]
+pub(super) fn done(result: ottla::Result<()>, if_repeated: ErrorKind) {
+    result.or_else(|error| if error.kind() == if_repeated { Ok(()) } else { Err(error) }).unwrap();
+}
+
 impl Case {
     /// An admin client that no fault hits.
     pub fn admin(&self) -> Admin {
@@ -34,13 +41,14 @@ impl Case {
         set: impl FnOnce(NewTopic) -> NewTopic,
     ) -> &'static str {
         let name: &str = self.sibling(suffix).leak();
-        self.admin().create_topic(set(NewTopic::new(name))).await.unwrap();
+        done(self.admin().create_topic(set(NewTopic::new(name))).await, ErrorKind::TopicExists);
         name
     }
 
     /// Creates the topic again after [`delete_topic`](Self::delete_topic).
     pub async fn create_topic_again(&self, partitions: i32) {
-        self.admin().create_topic(NewTopic::new(self.name).partitions(partitions)).await.unwrap();
+        let topic = NewTopic::new(self.name).partitions(partitions);
+        done(self.admin().create_topic(topic).await, ErrorKind::TopicExists);
     }
 
     /// Replaces the topic with one of one partition, in simulated time within one instant.
@@ -70,7 +78,7 @@ impl Case {
 
     /// Deletes a topic.
     pub async fn delete_topic(&self, topic: &str) {
-        self.admin().delete_topics([topic]).await.remove(0).unwrap();
+        done(self.admin().delete_topics([topic]).await.remove(0), ErrorKind::UnknownTopic);
     }
 
     /// Removes the records of partition 0 before `offset`.

@@ -54,7 +54,9 @@ impl Case {
         // Brokers that many cases share can be slow to learn of a topic.
         let observer = rig.client("observer".to_owned()).unknown_topic_timeout(crate::secs(50));
         let observer = observer.build().await.unwrap();
-        observer.admin().create_topic(NewTopic::new(name).partitions(partitions)).await.unwrap();
+        let created =
+            observer.admin().create_topic(NewTopic::new(name).partitions(partitions)).await;
+        controls::done(created, ottla::ErrorKind::TopicExists);
         let client = rig.client(name.to_owned()).build().await.unwrap();
         Self { name, client, transaction_version, rig, observer, faults: ExpectedFaults::default() }
     }

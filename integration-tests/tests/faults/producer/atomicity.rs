@@ -1,6 +1,5 @@
 //! A transaction is read whole or not at all, and its result tells which.
 
-use ottla::admin::NewTopic;
 use ottla::producer::TransactionalProducer;
 use ottla::{ErrorKind, Record};
 use ottla_testkit::{Api, Fault};
@@ -23,9 +22,7 @@ async fn assert_committed(case: &Case, producer: &TransactionalProducer, expecte
 
 /// Turns to a topic that takes batches of up to 300 bytes.
 async fn use_small_topic(case: &mut Case) {
-    case.name = case.sibling("small").leak();
-    let topic = NewTopic::new(case.name).config("max.message.bytes", "300");
-    case.client.admin().create_topic(topic).await.unwrap();
+    case.name = case.add_topic_with("small", |it| it.config("max.message.bytes", "300")).await;
 }
 
 /// Also with transactions that are empty.
