@@ -1,6 +1,7 @@
 //! Keys that cannot be honoured, kept until the part that they belong to is used.
 
 use std::collections::BTreeMap;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use crate::base::error::{Error, Result};
 
@@ -49,6 +50,10 @@ impl Part {
 #[derive(Clone, Default)]
 pub(crate) struct Refusals(BTreeMap<String, Option<Error>>);
 
+// These errors are only text, and never change. So `Properties` can cross `catch_unwind`.
+impl UnwindSafe for Refusals {}
+impl RefUnwindSafe for Refusals {}
+
 impl Refusals {
     pub(crate) fn set(&mut self, key: &str, refusal: Option<Error>) {
         self.0.insert(key.to_owned(), refusal);
@@ -72,4 +77,11 @@ impl Refusals {
     fn iter(&self) -> impl Iterator<Item = (&str, &Error)> {
         self.0.iter().filter_map(|(key, refusal)| Some((key.as_str(), refusal.as_ref()?)))
     }
+}
+
+#[test]
+fn properties_cross_catch_unwind() {
+    let properties = super::Properties::from_pairs([("acks", "-1")]).unwrap();
+    assert!(std::panic::catch_unwind(|| properties.get("acks") == Some("all")).unwrap());
+    assert!(std::panic::catch_unwind(move || properties.warnings().is_empty()).unwrap());
 }
