@@ -214,13 +214,6 @@ impl Plan {
         self.policy.is_some() && self.strikes == 0
     }
 
-    /// A rebalance waits out a crashed member's session if any member's poll interval allows it. One
-    /// with the shortest interval may give up on its JoinGroup first, and so miss a generation.
-    pub(crate) fn joins_may_time_out(&self) -> bool {
-        self.has(Mischief::Restarts)
-            && self.session_timeout >= Duration::from_secs(2) + self.request_timeout
-    }
-
     /// Whether a share group's member keeps each lock until it gives it up.
     pub(crate) fn loses_no_locks(&self) -> bool {
         self.strikes == 0

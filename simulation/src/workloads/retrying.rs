@@ -36,7 +36,7 @@ pub(super) async fn attempt(
             world.note_handed_out(&place);
         }
     }
-    if world.plan.only_waits_are_long() && !world.plan.joins_may_time_out() {
+    if world.plan.only_waits_are_long() {
         assert_eq!(consumer.metrics().losses(), 0, "a wait has cost the membership");
     }
     world.note_call(policy, records, order);

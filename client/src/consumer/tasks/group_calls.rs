@@ -30,9 +30,10 @@ const FIRST_LEAVE_VERSION_WITH_MEMBERS: i16 = 3;
 /// The coordinator keeps no more of a reason.
 const MAX_REASON_CHARS: usize = 255;
 
-/// The coordinator holds a join or a sync for up to the rebalance timeout.
+/// The coordinator holds a join for up to the longest rebalance timeout of any member. So it may wait
+/// out a crashed member's session, even if our own poll interval is shorter than that.
 fn round_timeout(settings: &Settings) -> Duration {
-    settings.max_poll_interval + settings.request_timeout
+    settings.max_poll_interval.max(settings.session_timeout) + settings.request_timeout
 }
 
 fn reason(text: &str) -> Option<ottla_codec::StrBytes> {

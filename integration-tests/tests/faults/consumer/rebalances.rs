@@ -333,6 +333,19 @@ async fn a_known_members_vanished_join_holds_the_group_for_about_a_session(broke
     }
 }
 
+async fn a_join_waits_out_a_dead_member_though_its_poll_interval_is_shorter(brokers: Brokers) {
+    let case = brokers.case(2).await;
+    let old = poll_in_background(built(case.member_called("a", Protocol::Eager).await).await);
+    eventually("it has all", async || old.assignment().len() == 2).await;
+    case.inject_into("a", Fault::black_hole());
+    let joins = case.inject_into("b", Fault::observe().on(Api::JoinGroup));
+    let new = case.member_called("b", Protocol::Eager).await.max_poll_interval(secs(2));
+    let new = poll_in_background(built(new).await);
+    eventually("the other has all", async || new.assignment().len() == 2).await;
+    // The first only asks for an id.
+    assert_eq!(joins.count(), 2);
+}
+
 support::on_both!(
     no_prefetched_record_follows_a_revocation_and_the_commit_precedes_the_release,
     a_member_cut_off_from_its_coordinator_stops_at_its_session_timeout,
@@ -344,6 +357,7 @@ support::on_both!(
     waiting_in_poll_keeps_a_member_and_a_stuck_handler_does_not,
     a_leader_copes_with_uneven_missing_and_malformed_subscriptions,
     a_member_that_dies_loses_no_record,
+    a_join_waits_out_a_dead_member_though_its_poll_interval_is_shorter,
     a_sync_whose_reply_vanishes_does_not_cost_a_whole_rebalance_timeout,
     a_known_members_vanished_join_holds_the_group_for_about_a_session,
 );
