@@ -31,8 +31,10 @@ pub(super) struct Memory {
     usage: Usage,
     pub(super) readers: Readers,
     pub(super) has_seen_pause: bool,
-    /// Set aside for the replies and the jobs that are under way.
-    pub(super) reserved: usize,
+    /// Set aside for the replies that are under way.
+    pub(super) for_replies: usize,
+    /// Set aside for the jobs that are under way.
+    pub(super) for_jobs: usize,
     /// A little more than the largest batch of any partition, or 0.
     pub(super) batch_guess: usize,
     /// The usage below which something that waits for memory could go on.
@@ -48,7 +50,8 @@ impl Memory {
             usage: Usage::default(),
             readers: Readers::None,
             has_seen_pause: false,
-            reserved: 0,
+            for_replies: 0,
+            for_jobs: 0,
             batch_guess: 0,
             wake_below: None,
             starves_reader: false,
@@ -65,9 +68,13 @@ impl Memory {
         self.budget / 8 * count
     }
 
+    fn reserved(&self) -> usize {
+        self.for_replies + self.for_jobs
+    }
+
     /// What is free below `limit`.
     pub(super) fn room_below(&self, limit: usize) -> usize {
-        limit.saturating_sub(self.usage.held + self.reserved)
+        limit.saturating_sub(self.usage.held + self.reserved())
     }
 
     /// What may be fetched for a reader that waits.
@@ -77,8 +84,9 @@ impl Memory {
 
     /// Asks for a turn when `bytes` fit below `limit`.
     pub(super) fn wait_for_room(&mut self, limit: usize, bytes: usize) {
+        let below = (limit + 1).saturating_sub(self.reserved() + bytes);
         let level = &mut self.wake_below.get_or_insert_default().held;
-        *level = (limit + 1).saturating_sub(self.reserved + bytes).max(*level);
+        *level = below.max(*level);
     }
 
     /// Asks for a turn when [`urgent_room`](Self::urgent_room) has reached `bytes`.
@@ -92,7 +100,7 @@ impl Memory {
 
     /// Whether unread records fill the budget, with those that are on their way.
     pub(super) fn is_overdrawn(&self) -> bool {
-        self.usage.queued + self.reserved >= self.budget
+        self.usage.queued + self.reserved() >= self.budget
     }
 
     pub(super) fn is_half_full(&self) -> bool {

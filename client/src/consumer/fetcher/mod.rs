@@ -210,10 +210,7 @@ impl Fetcher {
 
     pub(crate) fn counters(&self) -> FetchCounters {
         // A job charges its records as it makes them, so its allowance would count them twice.
-        FetchCounters {
-            reserved: self.memory.reserved - self.unpacking.allowances,
-            ..self.counters
-        }
+        FetchCounters { reserved: self.memory.for_replies, ..self.counters }
     }
 
     /// The brokers that keep a fetch session for us, with its id.

@@ -209,7 +209,7 @@ impl Fetcher {
         };
         let max_wait = self.settings.fetch_max_wait.min(calm.max(PATIENCE));
         source.in_flight = Some((turn.now, max_bytes));
-        self.memory.reserved += max_bytes;
+        self.memory.for_replies += max_bytes;
         let names_rack = source.rackless_until.is_none_or(|time| time <= turn.now);
         let request = source.session.next_request();
         turn.push(Action::Fetch(

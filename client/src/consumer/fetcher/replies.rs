@@ -57,7 +57,7 @@ impl Fetcher {
     ) {
         let Some(source) = self.sources.get_mut(&broker) else { return };
         let Some((sent, reserved)) = source.in_flight.take() else { return };
-        self.memory.reserved -= reserved;
+        self.memory.for_replies -= reserved;
         self.counters.fetches += 1;
         self.counters.time += turn.now - sent;
         source.served = self.counters.fetches;

@@ -26,8 +26,6 @@ pub(super) struct Unpacking {
     line: VecDeque<Ownership>,
     in_line: BTreeSet<Ownership>,
     jobs: usize,
-    /// The memory that those have set aside.
-    pub(super) allowances: usize,
     /// The budget may allow fewer, since each job that decompresses sets memory aside.
     max_jobs: usize,
     /// The partition whose last batch was allowed past the budget, until that batch has been read.
@@ -50,7 +48,6 @@ impl Unpacking {
             line: VecDeque::new(),
             in_line: BTreeSet::new(),
             jobs: 0,
-            allowances: 0,
             max_jobs: max_cpu_jobs.max(LEAST_JOB_LIMIT),
             overdrawn_by: None,
         }
@@ -88,8 +85,7 @@ impl Fetcher {
             && let Some(job) = self.next_job(&mut passed_over)
         {
             self.unpacking.jobs += 1;
-            self.unpacking.allowances += job.allowance;
-            self.memory.reserved += job.allowance;
+            self.memory.for_jobs += job.allowance;
             turn.push(Action::Unpack(job));
         }
         passed_over.into_iter().rev().for_each(|id| self.unpacking.line.push_front(id));
@@ -164,8 +160,7 @@ impl Fetcher {
 
     pub(crate) fn handle_job(&mut self, job: UnpackJob, turn: &mut Turn) {
         self.unpacking.jobs -= 1;
-        self.unpacking.allowances -= job.allowance;
-        self.memory.reserved -= job.allowance;
+        self.memory.for_jobs -= job.allowance;
         for step in job.steps {
             let (id, made_under) = step.tag;
             let Some(cursor) = self.cursors.get_mut(&id) else { continue };

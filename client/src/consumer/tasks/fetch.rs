@@ -122,6 +122,7 @@ impl FetchTask {
         }
         while let Some(input) = self.inputs.pop() {
             // Under the lock, metrics see a reply as set aside or as charged, and never as both.
+            // It is brief: only a small reply is checked here, and nothing is decompressed.
             let mut status = shared.status.lock();
             self.handle(input, turn);
             status.fetch = self.fetcher.counters();
