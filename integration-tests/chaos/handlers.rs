@@ -1,8 +1,11 @@
 //! Handlers that follow a retry policy. Each is a group of its own, with its own topics.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use ottla::consumer::assignor::CooperativeSticky;
 use ottla::consumer::{Consumer, ConsumerHandle, ConsumerRecord, GroupProtocol, Order};
-use ottla::{BatchLimits, BoxError, ExactlyOnce, Record, RetryPolicy};
+use ottla::{BatchLimits, BoxError, ErrorKind, ExactlyOnce, Record, RetryPolicy};
 use support::{ms, now_millis, secs};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -122,8 +125,20 @@ async fn watch_and_close(
     consumer: ConsumerHandle,
     run: impl Future<Output = Result<(), BoxError>>,
 ) {
+    let is_closing = AtomicBool::new(false);
+    let run = async {
+        match run.await {
+            // A fault may cost a member its partitions before its last commit.
+            Err(error) if is_closing.load(Relaxed) && is_not_assigned(&error) => {
+                actor.say(format_args!("error Close {error}"));
+                Ok(())
+            }
+            ended => ended,
+        }
+    };
     let close = async {
         time_to_close(actor).await;
+        is_closing.store(true, Relaxed);
         // The run returns the same outcome.
         let _ = consumer.close().await;
         std::future::pending().await
@@ -132,6 +147,10 @@ async fn watch_and_close(
         () = watch(actor, consumer.clone(), run) => {}
         () = close => {}
     }
+}
+
+fn is_not_assigned(error: &BoxError) -> bool {
+    error.downcast_ref::<ottla::Error>().is_some_and(|it| it.kind() == ErrorKind::NotAssigned)
 }
 
 async fn batches(actor: Actor) {

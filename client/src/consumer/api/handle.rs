@@ -302,6 +302,8 @@ impl ConsumerHandle {
     ///
     /// It commits only what is already processed. To include the last [`Records`](crate::consumer::Records),
     /// [`ack`](crate::consumer::Records::ack) it, or drop it and call [`commit`](Self::commit) first.
+    /// If that last commit fails, so does the close: with [`NotAssigned`](crate::ErrorKind::NotAssigned)
+    /// if the partitions were lost meanwhile. Their records are then read again.
     ///
     /// It takes at most the client's [request timeout](crate::ClientBuilder::request_timeout), and
     /// with streams or a handler the [drain timeout](crate::consumer::ConsumerBuilder::drain_timeout) on top. If the

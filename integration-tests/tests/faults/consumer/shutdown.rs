@@ -7,13 +7,14 @@ use std::task::Poll;
 use futures_util::FutureExt;
 use futures_util::TryFutureExt;
 use ottla::consumer::assignor::{Assignment, Assignor, Group};
-use ottla::consumer::{Event, SeekTo};
+use ottla::consumer::{Event, Order, SeekTo};
 use ottla::producer::Compression;
 use ottla::{ErrorKind, Record};
 use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault};
 use support::consuming::{Offsets, Protocol, commits, each_of, fill, read, read_all, read_for};
 use support::{Brokers, assert_error, mock, ms, refuse, secs};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{built, heartbeat, named, next_error, poll_in_background, reader, subscribed};
@@ -303,10 +304,32 @@ async fn a_close_keeps_its_deadline_when_no_broker_answers(brokers: Brokers) {
     }
 }
 
+async fn a_run_that_is_evicted_as_it_closes_says_so_and_its_records_repeat(brokers: Brokers) {
+    for protocol in Protocol::ALL {
+        let case = brokers.case(1).await;
+        case.fill(0..1, 1).await;
+        let consumer = built(case.member(protocol).auto_commit_interval(secs(600))).await;
+        let (handle, (handled, mut wait)) = (consumer.handle(), mpsc::unbounded_channel());
+        let run = tokio::spawn(consumer.for_each_concurrent(1, Order::Key, async move |_| {
+            handled.send(()).unwrap();
+            Ok::<_, ottla::Error>(())
+        }));
+        wait.recv().await.unwrap();
+        case.inject(refuse(E::UnknownMemberId).on(Api::OffsetCommit).times(1));
+        let words = ["cannot commit", "not assigned"];
+        assert_error(&handle.close().await.unwrap_err(), ErrorKind::NotAssigned, &words);
+        assert_error(&run.await.unwrap().unwrap_err(), ErrorKind::NotAssigned, &words);
+        assert_eq!(handle.metrics().losses(), 1);
+        let mut next = built(case.member(protocol)).await;
+        assert_eq!(read(&mut next, 1).await, each_of(0..1, 0..1));
+    }
+}
+
 support::on_both!(
     dropping_poll_at_any_await_point_loses_no_record_and_no_event,
     a_dropped_call_stops_no_work_that_others_wait_for,
     an_assignor_that_panics_fails_every_call_with_the_cause,
     one_budget_bounds_memory_through_lag_pauses_and_seeks,
     a_close_keeps_its_deadline_when_no_broker_answers,
+    a_run_that_is_evicted_as_it_closes_says_so_and_its_records_repeat,
 );
