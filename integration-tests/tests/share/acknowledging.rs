@@ -8,7 +8,10 @@ use ottla_testkit::{Api, Fault};
 use support::{Brokers, Case, Log, apply_and_refuse, assert_error, eventually, ms, refuse};
 use tokio::time::sleep;
 
-use crate::{accept, built, configure, greedy, left_over, member, next, poll, queue, states};
+use crate::{
+    accept, built, configure, counts_after_a_cut, greedy, left_over, member, next, poll, queue,
+    states,
+};
 
 /// A member of these settings fetches only when it is asked to, so each commit is a request of its own.
 fn frugal(case: &Case) -> ottla::share::ShareConsumerBuilder {
@@ -113,7 +116,8 @@ async fn an_acknowledgement_whose_answer_is_lost_may_have_counted(brokers: Broke
         assert_eq!(handle.metrics().failed_acknowledgements(), 2);
         for offset in i64::from(is_applied)..2 {
             let again = next(&mut stream).await;
-            assert_eq!((again.offset(), again.delivery_count()), (offset, 2));
+            assert_eq!(again.offset(), offset);
+            assert!(counts_after_a_cut(brokers).contains(&again.delivery_count()), "{again:?}");
             again.accept();
         }
         handle.close().await.unwrap();

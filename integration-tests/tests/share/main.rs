@@ -16,7 +16,7 @@ mod polling;
 mod settings;
 mod waiting;
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use futures_util::StreamExt;
 use ottla::admin::{ConfigChange, ConfigResource};
@@ -96,6 +96,12 @@ async fn accept(consumer: &mut ShareConsumer, count: usize) -> Deliveries {
     }
     all.sort();
     all
+}
+
+/// The delivery count of a record that was locked when a group's only connection to its leader broke.
+/// Kafka then unloads the partition, and may load it again before the first delivery is stored.
+fn counts_after_a_cut(brokers: Brokers) -> RangeInclusive<u16> {
+    if matches!(brokers, Brokers::InMemory) { 2..=2 } else { 1..=2 }
 }
 
 fn nth_time(delivery: u16, offsets: Range<i64>) -> Deliveries {

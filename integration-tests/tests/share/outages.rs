@@ -10,7 +10,8 @@ use support::{Brokers, Log, assert_error, eventually, ms, refuse, secs};
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    accept, built, greedy, left_over, member, next, nth_time, poll, poll_error, queue, states,
+    accept, built, counts_after_a_cut, greedy, left_over, member, next, nth_time, poll, poll_error,
+    queue, states,
 };
 
 async fn locks_go_with_their_leader_and_the_records_come_from_the_next(brokers: Brokers) {
@@ -91,7 +92,9 @@ async fn records_in_a_lost_reply_come_again(brokers: Brokers) {
     sleep(secs(3)).await;
     case.fill(0..1, 1).await;
     case.inject(Fault::drop_reply().on(Api::ShareFetch).times(1));
-    assert_eq!(case.within(secs(1), accept(&mut consumer, 1)).await, [(1, 2)]);
+    let again = case.within(secs(1), accept(&mut consumer, 1)).await;
+    let counts = counts_after_a_cut(brokers);
+    assert!(matches!(again[..], [(1, count)] if counts.contains(&count)), "{again:?}");
 }
 
 #[tokio::test(start_paused = true)]
