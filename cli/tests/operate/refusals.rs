@@ -77,7 +77,10 @@ async fn each_call_names_the_acl_that_it_lacks_and_works_with_that() {
     assert_needs(guest.abort_transaction(at, live_start).await, everywhere);
     let find =
         format!("transactions find-hanging -t guarded --idle-for 0 -F {}", file.path().display());
-    Ottla(servers).fails(&find, b"", everywhere).await;
+    let ottla = Ottla(servers);
+    ottla.fails(&find, b"", everywhere).await;
+    let elect = format!("partitions elect -F {}", file.path().display());
+    ottla.prints(&elect, "", "of the 1 partition that this principal may describe").await;
 
     allow("--operation Write --transactional-id *").await;
     until("it is found", async || guest.hanging_transaction(at, START).await.is_ok()).await;

@@ -166,7 +166,8 @@ async fn either_tool_elects_the_preferred_leader_and_the_other_has_nothing_to_do
     ottla.text("partitions reassign -t led -r 1,2 --execute").await;
     assert_has(&rig.java("LeaderElectionCommand", java).await, &["Successfully completed"]);
     until("it leads", async || rig.partitions("led", "leader").await == json!([1])).await;
-    ottla.prints("partitions elect -t led", "", "has its preferred leader").await;
+    let all_clear = "has its preferred leader, of the 1 partition chosen";
+    ottla.prints("partitions elect -t led", "", all_clear).await;
     let results = rig.admin.elect_leaders(ElectionType::Preferred, [("led", 0), ("gone", 0)]).await;
     let results = Vec::from_iter(results.into_iter().map(|it| it.map_err(|error| error.kind())));
     assert_eq!(results, [Ok(false), Err(ErrorKind::UnknownTopic)]);
