@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::output::{Failures, Output, note};
 use crate::selection::{self, Selection};
-use crate::text::{counted, or_dash, parse_time};
+use crate::text::{SECONDS_OR_DATES, counted, or_dash, parse_time};
 
 /// A share group may know a partition in which it has no start offset yet.
 type Current = BTreeMap<TopicPartition, Option<i64>>;
@@ -52,13 +52,12 @@ struct Target {
 
 /// A slip here would have a group read everything again.
 fn parse_target_time(text: &str) -> Result<i64, String> {
-    let time = parse_time(text)?;
-    match time > 0 && time < 10_000_000 && text.parse::<u64>().is_ok() {
-        true => {
-            Err(format!("as milliseconds that is in 1970; for an age add a unit, as in {text}m"))
-        }
-        false => Ok(time),
+    if text.parse::<u64>().is_ok_and(|it| (1..SECONDS_OR_DATES.start).contains(&it)) {
+        return Err(format!(
+            "as milliseconds that is in 1970; for an age add a unit, as in {text}m"
+        ));
     }
+    parse_time(text)
 }
 
 pub(crate) async fn run(args: Args, admin: &Admin, out: &mut Output) -> Result<()> {

@@ -94,10 +94,12 @@ pub(crate) fn date(millis: i64) -> String {
     }
 }
 
+/// As milliseconds these are before 1974, so they would mean the start of every log.
+pub(crate) const SECONDS_OR_DATES: std::ops::Range<u64> = 10_000_000..100_000_000_000;
+
 /// Takes milliseconds since the Unix epoch, a time in UTC or with an offset, or a time span before now.
 pub(crate) fn parse_time(text: &str) -> Result<i64, String> {
-    // As milliseconds these are before 1974, so they would mean the start of every log.
-    if text.parse::<u64>().is_ok_and(|it| (10_000_000..100_000_000_000).contains(&it)) {
+    if text.parse::<u64>().is_ok_and(|it| SECONDS_OR_DATES.contains(&it)) {
         return Err("that looks like seconds or a date; give milliseconds, or a time such as \
                     2026-01-31T09:00:00Z"
             .to_owned());

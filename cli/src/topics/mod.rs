@@ -11,7 +11,8 @@ use serde_json::{Map, Value, json};
 use crate::output::{Failures, Output};
 use crate::text::{counted, join, or_dash, uuid};
 
-const INTERNAL: [&str; 3] = ["__consumer_offsets", "__transaction_state", "__share_group_state"];
+const INTERNAL: [&str; 3] =
+    [ottla::consumer_offsets::TOPIC, "__transaction_state", "__share_group_state"];
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {

@@ -111,12 +111,13 @@ impl Connection {
     pub(crate) fn version<R: Request>(&self) -> Result<i16> {
         let (api, broker) = (R::API, &self.0.broker);
         self.versions().pick(api).ok_or_else(|| {
-            let offered = match self.versions().range(api.key) {
+            let range = self.versions().range(api.key);
+            let offered = match range {
                 Some((min, max)) => format!("versions {min} to {max}"),
                 None => "no version".to_owned(),
             };
             let (name, min, max) = (api.name, api.min, api.max);
-            let is_controller = name == "Metadata" && self.versions().range(api.key).is_none();
+            let is_controller = name == "Metadata" && range.is_none();
             let advice =
                 if is_controller { "; is that a controller's port? Use a broker's" } else { "" };
             let message =
