@@ -1,6 +1,6 @@
 //! The option without which a command only shows its plan.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use crate::output::{Failures, Output, note};
 
@@ -25,4 +25,12 @@ impl Execute {
         }
         Ok(())
     }
+}
+
+/// Ends a plan to delete topics or groups. It fails, since Kafka's own tools delete those at once, and
+/// a script that expects the same must not take them for gone.
+pub(crate) fn end_plan_to_delete(failures: Failures, out: &mut Output) -> Result<()> {
+    out.flush()?;
+    failures.finish()?;
+    bail!("nothing was deleted; add --execute to carry this plan out")
 }

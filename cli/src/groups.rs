@@ -8,10 +8,10 @@ use ottla::{ErrorKind, TopicPartition, consumer_offsets};
 use serde_json::{Value, json};
 
 use crate::configs::ConfigArgs;
-use crate::execute::Execute;
+use crate::execute::{Execute, end_plan_to_delete};
 use crate::output::{Failures, Output, note};
 use crate::reset;
-use crate::text::{join, or_dash};
+use crate::text::{counted, join, or_dash};
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -49,10 +49,12 @@ pub(crate) enum Command {
         #[command(flatten)]
         execute: Execute,
     },
-    /// Delete groups that have no members, and their offsets. It acts at once, with no plan
+    /// Delete groups that have no members, and their offsets
     Delete {
         #[arg(required = true)]
         groups: Vec<String>,
+        #[command(flatten)]
+        execute: Execute,
     },
 }
 
@@ -75,9 +77,7 @@ pub(crate) async fn run(command: Command, admin: Admin, out: &mut Output) -> Res
         Command::RemoveMember { group, instances, execute } => {
             remove_members(&admin, &group, instances, execute, out).await
         }
-        Command::Delete { groups } => {
-            out.report("group", "deleted", &groups, admin.delete_groups(&groups).await)
-        }
+        Command::Delete { groups, execute } => delete(&admin, &groups, execute, out).await,
     }
 }
 
@@ -193,6 +193,25 @@ async fn remove_members(
     });
     out.rows(["INSTANCE", "MEMBER", "HOST", "ASSIGNMENT"], rows)?;
     execute.finish(failures, out)
+}
+
+async fn delete(admin: &Admin, ids: &[String], execute: Execute, out: &mut Output) -> Result<()> {
+    let mut failures = Failures::default();
+    if execute.is_given() {
+        for id in failures.keep(Vec::from_iter(ids), admin.delete_groups(ids).await) {
+            out.either(json!({ "group": id, "deleted": true }), format_args!("deleted {id}"))?;
+        }
+        return failures.finish();
+    }
+    for group in admin.describe_groups(ids).await.into_iter().filter_map(|it| failures.sift(it)) {
+        let (id, members) = (group.id(), group.members().len() as u64);
+        let text = match members {
+            0 => format!("would delete {id} and its offsets"),
+            _ => format!("cannot delete {id} while it has {}", counted(members, "member")),
+        };
+        out.either(json!({ "group": id, "members": members, "executed": false }), text)?;
+    }
+    end_plan_to_delete(failures, out)
 }
 
 fn by_topic(partitions: &[TopicPartition]) -> impl Iterator<Item = (&str, Vec<i32>)> {

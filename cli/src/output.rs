@@ -80,24 +80,6 @@ impl Output {
         }
     }
 
-    /// Says which of the `names` something was `done` to, and fails for the others.
-    pub(crate) fn report(
-        &mut self,
-        noun: &str,
-        done: &str,
-        names: &[String],
-        results: Vec<ottla::Result<()>>,
-    ) -> Result<()> {
-        let mut failures = Failures::default();
-        for (name, result) in names.iter().zip(results) {
-            if failures.sift(result).is_some() {
-                let json = serde_json::json!({ noun: name, done: true });
-                self.either(json, format_args!("{done} {name}"))?;
-            }
-        }
-        failures.finish()
-    }
-
     pub(crate) fn flush(&mut self) -> io::Result<()> {
         self.writer.flush()
     }

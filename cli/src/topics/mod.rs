@@ -2,17 +2,15 @@
 
 mod alter;
 mod create;
+mod delete;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use ottla::ErrorKind;
 use ottla::admin::{Admin, ConfigEntry, ConfigResource, ConfigSource, TopicDescription};
 use serde_json::{Map, Value, json};
 
 use crate::output::{Failures, Output};
 use crate::text::{counted, join, or_dash, uuid};
-
-const INTERNAL: [&str; 3] =
-    [ottla::consumer_offsets::TOPIC, "__transaction_state", "__share_group_state"];
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -33,17 +31,8 @@ pub(crate) enum Command {
     Create(create::Args),
     /// Add partitions to a topic, or change its configs
     Alter(alter::Args),
-    /// Delete topics and their records. It acts at once, with no plan
-    Delete {
-        #[arg(required = true)]
-        topics: Vec<String>,
-        /// Allow Kafka's own topics, such as __consumer_offsets with every group's offsets
-        #[arg(long)]
-        internal: bool,
-        /// Pass over a topic that does not exist
-        #[arg(long)]
-        if_exists: bool,
-    },
+    /// Delete topics and their records
+    Delete(delete::Args),
 }
 
 pub(crate) async fn run(command: Command, admin: Admin, out: &mut Output) -> Result<()> {
@@ -54,17 +43,7 @@ pub(crate) async fn run(command: Command, admin: Admin, out: &mut Output) -> Res
         }
         Command::Create(args) => create::run(args, &admin, out).await,
         Command::Alter(args) => alter::run(args, &admin, out).await,
-        Command::Delete { topics, internal, if_exists } => {
-            if let Some(name) =
-                topics.iter().find(|it| !internal && INTERNAL.contains(&it.as_str()))
-            {
-                bail!(
-                    "{name} holds the state of the whole cluster's clients; --internal deletes it all the same"
-                );
-            }
-            let results = admin.delete_topics(&topics).await;
-            report("deleted", &topics, results, if_exists.then_some(ErrorKind::UnknownTopic), out)
-        }
+        Command::Delete(args) => delete::run(args, &admin, out).await,
     }
 }
 

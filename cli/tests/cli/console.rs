@@ -19,7 +19,8 @@ async fn topics_come_and_go(brokers: Brokers) {
                  a      4           2         0                 no\n\
                  t      1           3         0                 no\n";
     assert_eq!(ottla.text("topics list").await, table);
-    assert_eq!(ottla.json("topics delete a").await, [json!({ "topic": "a", "deleted": true })]);
+    let deleted = ottla.json("topics delete a --execute").await;
+    assert_eq!(deleted, [json!({ "topic": "a", "deleted": true })]);
     until("it is gone", async || ottla.json("topics list").await.len() == 1).await;
 }
 
@@ -30,7 +31,8 @@ async fn a_mistake_ends_with_one_line_that_names_it(brokers: Brokers) {
         ("topics list -X lingre.ms=1", "linger.ms"),
         ("topics list -F no-such.properties", "no-such.properties"),
         ("topics describe nothing", "the topic does not exist"),
-        ("topics delete t __consumer_offsets", "--internal"),
+        ("topics delete t __consumer_offsets --execute", "--internal"),
+        ("topics delete nothing", "the topic does not exist"),
         ("produce -t t -z rar", "compression.type"),
         ("produce -t t -X transactional.id=x", "writes no transactions"),
         ("consume -t t -o stored", "needs -G"),
@@ -38,6 +40,7 @@ async fn a_mistake_ends_with_one_line_that_names_it(brokers: Brokers) {
         // Before any question about a group, at which Kafka creates the topic.
         ("offsets", "does not exist yet"),
         ("lag nobody", "no such group"),
+        ("groups delete nobody", "no such group"),
         ("groups reset nobody --to-latest", "no such group"),
         ("monitor --interval 10 --window 5", "two intervals"),
         ("monitor no-such.toml", "no-such.toml"),
@@ -47,6 +50,32 @@ async fn a_mistake_ends_with_one_line_that_names_it(brokers: Brokers) {
     assert_eq!(cluster.request_count(Api::CreateTopics), 1, "only `t` was created");
     assert_eq!(cluster.request_count(Api::DeleteTopics), 0);
     assert_eq!(ottla.spawn("lag nobody").wait_with_output().await.unwrap().stdout, b"");
+}
+
+async fn a_deletion_without_execute_shows_its_plan_and_fails(brokers: Brokers) {
+    let (cluster, client, ottla) = brokers.start(2).await;
+    commit(&client, "idle", ("t", 0), 0).await;
+    cluster.append("t", 0, &["a"]).await;
+    let mut busy = member(&client, "busy", "t").build().await.unwrap();
+    step(&mut busy).await;
+    let plan = async |line| {
+        ottla.fails(line, b"", "nothing was deleted; add --execute").await;
+        String::from_utf8(ottla.spawn(line).wait_with_output().await.unwrap().stdout).unwrap()
+    };
+    let shown = "would delete t and the records of its 2 partitions\nnone does not exist\n";
+    assert_eq!(plan("topics delete t none --if-exists").await, shown);
+    let shown = "would delete idle and its offsets\ncannot delete busy while it has 1 member\n";
+    assert_eq!(plan("groups delete idle busy").await, shown);
+    for (line, shown) in [
+        ("topics delete t -J", json!({ "topic": "t", "partitions": 2, "executed": false })),
+        ("groups delete idle -J", json!({ "group": "idle", "members": 0, "executed": false })),
+    ] {
+        assert_eq!(plan(line).await.parse::<serde_json::Value>().unwrap(), shown);
+    }
+    assert_eq!([Api::DeleteTopics, Api::DeleteGroups].map(|it| cluster.request_count(it)), [0, 0]);
+    let deleted = ottla.json("groups delete idle --execute").await;
+    assert_eq!(deleted, [json!({ "group": "idle", "deleted": true })]);
+    ottla.fails("groups describe idle", b"", "no such group").await;
 }
 
 async fn a_reset_shows_its_plan_and_needs_execute(brokers: Brokers) {
@@ -143,6 +172,7 @@ ottla_testkit::on_both!(
     lag_without_commits_is_unknown_and_not_zero,
     topics_come_and_go,
     a_mistake_ends_with_one_line_that_names_it,
+    a_deletion_without_execute_shows_its_plan_and_fails,
     a_reset_shows_its_plan_and_needs_execute,
     lag_shows_owners_and_follows_changes,
 );

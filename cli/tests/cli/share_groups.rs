@@ -59,7 +59,7 @@ async fn a_share_group_of_javas_shows_as_in_kafkas_own_tool() {
     assert_eq!(describe(kafka, "java", "--members").await, [row].into());
     check_records(&ottla, ours).await;
     ottla.fails("groups reset java --to-earliest --execute", b"", "has 1 member").await;
-    ottla.fails("groups delete java", b"", "NON_EMPTY_GROUP").await;
+    ottla.fails("groups delete java --execute", b"", "NON_EMPTY_GROUP").await;
 
     member.stop().await.unwrap();
     until("it has left", async || ottla.json("lag java").await[0]["state"] == "Empty").await;
@@ -70,7 +70,7 @@ async fn a_share_group_of_javas_shows_as_in_kafkas_own_tool() {
                  jobs   0          1      5    4    -      -\n";
     assert_eq!(ottla.text("lag java").await, shown);
     assert_eq!(describe(kafka, "java", "--offsets").await, ["java jobs 0 1 4".to_owned()].into());
-    ottla.text("groups delete java").await;
+    ottla.text("groups delete java --execute").await;
     ottla.fails("groups describe java", b"", "no such group").await;
 }
 

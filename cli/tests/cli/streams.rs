@@ -53,7 +53,7 @@ async fn a_streams_group_is_described_measured_reset_and_deleted_on_kafka() {
     let seen = monitor.group("app", |it| it["status"] == "OK" && is_owned(it)).await;
     assert_eq!(json!([seen["type"], seen["members"]]), json!(["Streams", 2]));
     ottla.fails("groups reset app --to-earliest --execute", b"", "has 2 members").await;
-    ottla.fails("groups delete app", b"", "NON_EMPTY_GROUP").await;
+    ottla.fails("groups delete app --execute", b"", "NON_EMPTY_GROUP").await;
 
     drop(app.stdin.take());
     assert!(timeout(PATIENCE, app.wait()).await.unwrap().unwrap().success());
@@ -63,7 +63,7 @@ async fn a_streams_group_is_described_measured_reset_and_deleted_on_kafka() {
     assert_eq!(cells(&lag, &["type", "state", "total_lag", "max_lag"]), "Streams Empty 8 4");
     let seen = monitor.group("app", |it| it["partitions"][0]["status"] == "STOP").await;
     assert_eq!(seen["lag"], 8);
-    ottla.text("groups delete app").await;
+    ottla.text("groups delete app --execute").await;
     let latest = ottla.json("offsets --group app --latest").await;
     assert!(latest.iter().all(|it| it["tombstone"] == true), "{latest:?}");
 }

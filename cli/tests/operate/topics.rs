@@ -76,11 +76,11 @@ async fn a_topic_that_is_there_or_missing_can_be_passed_over() {
     ottla.fails("topics create once", b"", "TOPIC_ALREADY_EXISTS").await;
     let deleted =
         [("once", true), ("never", false)].map(|it| json!({ "topic": it.0, "deleted": it.1 }));
-    assert_eq!(ottla.json("topics delete once never --if-exists").await, deleted);
+    assert_eq!(ottla.json("topics delete once never --if-exists --execute").await, deleted);
     ottla.prints("topics alter once -p 2 --if-exists", "once does not exist\n", "").await;
     ottla.prints("topics describe once --if-exists", "", "").await;
     ottla.fails("topics alter once -p 2", b"", "does not exist").await;
-    ottla.fails("topics delete once", b"", "UNKNOWN_TOPIC").await;
+    ottla.fails("topics delete once --execute", b"", "UNKNOWN_TOPIC").await;
 }
 
 #[tokio::test]
