@@ -17,7 +17,7 @@ use crate::handlers::HANDLERS;
 use crate::outcomes::{Logs, Outcomes};
 use crate::sharers::{DELIVERY_LIMIT, SHARERS};
 use crate::workers::{NAMES, VICTIM};
-use crate::workloads::{GROUPS, PARTITIONS, PRODUCERS, TOPICS};
+use crate::workloads::{GROUPS, PARTITIONS, PLAIN, PRODUCERS, TOPICS};
 
 /// What workers measure, and by how much each may rise beyond a quarter of its early value.
 const GAUGES: [(&str, u64); 4] =
@@ -39,6 +39,8 @@ struct State {
     sharers: BTreeMap<String, ShareHistory>,
     /// By group.
     outcomes: BTreeMap<String, Outcomes>,
+    /// The acknowledged end of each partition that the handlers read.
+    ends: BTreeMap<i32, i64>,
     /// Each workload's last success, and its longest time without one.
     progress: BTreeMap<String, (Instant, Duration)>,
     /// Records of the workers that are never killed, until they have an outcome.
@@ -81,6 +83,14 @@ impl Journal {
     /// Whether the handlers have finished all that is in `logs`, and nothing is wrong with it.
     pub(crate) fn is_settled(&self, logs: &Logs) -> bool {
         self.state().outcomes.iter().all(|(group, it)| it.judge(group, logs).is_ok())
+    }
+
+    /// How many records each group of handlers has yet to commit.
+    pub(crate) fn lags(&self) -> String {
+        let state = self.state();
+        let lags =
+            state.outcomes.iter().map(|(group, it)| format!("{group} {}", it.lag(&state.ends)));
+        Vec::from_iter(lags).join(", ")
     }
 
     pub(crate) fn has_failed(&self) -> bool {
@@ -199,6 +209,10 @@ impl State {
             ("written", [value, topic, partition, offset]) => {
                 let offset = Some(parse(offset)).filter(|offset| *offset >= 0);
                 producer.written(parse(value), topic, parse(partition), offset);
+                if let Some(offset) = offset.filter(|_| *topic == PLAIN) {
+                    let end = self.ends.entry(parse(partition)).or_default();
+                    *end = (offset + 1).max(*end);
+                }
             }
             ("not_written", [value]) => producer.not_written(parse(value)),
             ("unknown", [_]) => {}

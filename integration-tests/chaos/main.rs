@@ -91,7 +91,7 @@ async fn main() -> ExitCode {
         if is_over || journal.has_failed() {
             break;
         }
-        println!("{:>6.0?} {kind:?}", start.elapsed());
+        println!("{:>6.0?} {kind:?} (lag: {})", start.elapsed(), journal.lags());
         if stage.inject(kind).await {
             *counts.entry(kind).or_default() += 1;
         }

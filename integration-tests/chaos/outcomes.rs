@@ -34,6 +34,15 @@ impl Outcomes {
         }
     }
 
+    /// How far the group's commits were last seen to be from `ends`, by partition of the input.
+    pub(crate) fn lag(&self, ends: &BTreeMap<i32, i64>) -> i64 {
+        ends.iter().map(|(partition, end)| (end - self.last_commit(*partition)).max(0)).sum()
+    }
+
+    fn last_commit(&self, partition: i32) -> i64 {
+        self.commits.get(&partition).and_then(|it| it.keys().last()).copied().unwrap_or(0)
+    }
+
     /// The number of inputs, copies for retries and dead letters, or the first thing that is wrong.
     pub(crate) fn judge(&self, group: &str, logs: &Logs) -> Result<[usize; 3], String> {
         let log = |topic: &str| logs.get(topic).map_or(&[][..], Vec::as_slice);
@@ -48,13 +57,18 @@ impl Outcomes {
             let value = value_of(input);
             let count = |counts: &HashMap<u64, usize>| counts.get(&value).copied().unwrap_or(0);
             let (copies, ends) = (count(&retried), count(&results) + count(&lost));
+            // This tells a lost record from one that the group has not reached.
+            let place = || {
+                let (partition, offset) = (input.partition, input.offset);
+                let commit = self.last_commit(partition);
+                format!("it is at {offset} of partition {partition}, with {commit} committed")
+            };
             if group == EXACTLY_ONCE && (ends != 1 || copies > 1) {
-                return Err(format!(
-                    "{value} has {ends} outcomes, and {copies} copies for retries"
-                ));
+                let counts = format!("{ends} outcomes, and {copies} copies for retries");
+                return Err(format!("{value} has {counts}; {}", place()));
             }
             if !self.handled.contains_key(&value) && count(&lost) == 0 {
-                return Err(format!("{value} is neither handled nor a dead letter"));
+                return Err(format!("{value} is neither handled nor a dead letter; {}", place()));
             }
             if copies > 0 {
                 continue;
