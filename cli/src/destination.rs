@@ -14,11 +14,13 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 pub(crate) struct Destination {
     stdout: Stdout,
     written: u64,
+    /// If not, what is written to a closed pipe is dropped.
+    needs_reader: bool,
 }
 
 impl Destination {
-    pub(crate) fn new(stdout: Stdout) -> Self {
-        Self { stdout, written: 0 }
+    pub(crate) fn new(stdout: Stdout, needs_reader: bool) -> Self {
+        Self { stdout, written: 0, needs_reader }
     }
 
     pub(crate) fn written(&self) -> u64 {
@@ -53,9 +55,13 @@ impl Write for Destination {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         // `Stdout` reports success for a descriptor that is not open for writing.
         #[cfg(unix)]
-        let len = rustix::io::write(&self.stdout, bytes)?;
+        let result = rustix::io::write(&self.stdout, bytes).map_err(io::Error::from);
         #[cfg(not(unix))]
-        let len = self.stdout.write(bytes)?;
+        let result = self.stdout.write(bytes);
+        let len = match result {
+            Err(it) if it.kind() == io::ErrorKind::BrokenPipe && !self.needs_reader => bytes.len(),
+            result => result?,
+        };
         self.written += len as u64;
         Ok(len)
     }

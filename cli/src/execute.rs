@@ -1,6 +1,6 @@
 //! The option without which a command only shows its plan.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use crate::output::{Failures, Output, note};
 
@@ -31,6 +31,8 @@ impl Execute {
 /// a script that expects the same must not take them for gone.
 pub(crate) fn end_plan_to_delete(failures: Failures, out: &mut Output) -> Result<()> {
     out.flush()?;
-    failures.finish()?;
+    failures
+        .finish()
+        .context("nothing was deleted without --execute, which would fail for this")?;
     bail!("nothing was deleted; add --execute to carry this plan out")
 }

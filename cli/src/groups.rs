@@ -11,7 +11,7 @@ use crate::configs::ConfigArgs;
 use crate::execute::{Execute, end_plan_to_delete};
 use crate::output::{Failures, Output, note};
 use crate::reset;
-use crate::text::{counted, join, or_dash};
+use crate::text::{counted, drop_repeats, join, or_dash};
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -77,7 +77,10 @@ pub(crate) async fn run(command: Command, admin: Admin, out: &mut Output) -> Res
         Command::RemoveMember { group, instances, execute } => {
             remove_members(&admin, &group, instances, execute, out).await
         }
-        Command::Delete { groups, execute } => delete(&admin, &groups, execute, out).await,
+        Command::Delete { mut groups, execute } => {
+            drop_repeats(&mut groups);
+            delete(&admin, &groups, execute, out).await
+        }
     }
 }
 

@@ -117,7 +117,7 @@ async fn main() -> ExitCode {
         1 => log.with_max_level(Level::INFO).init(),
         _ => log.with_max_level(Level::DEBUG).init(),
     }
-    let mut out = Output::new(cli.json);
+    let mut out = Output::new(cli.json, cli.command.needs_reader());
     let result = run(cli.command, &cli.connection, &mut out).await;
     match result.and(out.flush().map_err(Into::into)) {
         Err(error) if !is_closed_pipe(&error) => {
@@ -125,6 +125,16 @@ async fn main() -> ExitCode {
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
+    }
+}
+
+impl Command {
+    /// Whether it may print without end. The others do all of their work, and report its outcome,
+    /// though standard output is closed.
+    fn needs_reader(&self) -> bool {
+        use Command::{Consume, Lag, Monitor, Offsets, Partitions};
+        let progress = matches!(self, Partitions(partitions::Command::Progress(_)));
+        progress || matches!(self, Consume(_) | Lag(_) | Monitor(_) | Offsets(_))
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use unicode_width::UnicodeWidthStr;
 
 use crate::destination::Destination;
-use crate::text::printable;
+use crate::text::{MOST_NAMED, join, printable};
 
 pub(crate) struct Output {
     pub(crate) json: bool,
@@ -16,12 +16,12 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub(crate) fn new(json: bool) -> Self {
+    pub(crate) fn new(json: bool, needs_reader: bool) -> Self {
         let stdout = io::stdout();
         Self {
             json,
             is_terminal: stdout.is_terminal(),
-            writer: BufWriter::with_capacity(1 << 16, Destination::new(stdout)),
+            writer: BufWriter::with_capacity(1 << 16, Destination::new(stdout, needs_reader)),
         }
     }
 
@@ -118,7 +118,11 @@ impl Failures {
         match &self.0[..] {
             [] => Ok(()),
             [only] => Err(only.clone().into()),
-            [first, rest @ ..] => Err(anyhow!("{first} (and {} more)", rest.len())),
+            all if all.len() <= MOST_NAMED => Err(anyhow!(join(all, "; "))),
+            all => {
+                let (named, rest) = all.split_at(MOST_NAMED);
+                Err(anyhow!("{} (and {} more)", join(named, "; "), rest.len()))
+            }
         }
     }
 }

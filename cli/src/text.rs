@@ -1,6 +1,7 @@
 //! Turning values into text for people, and back.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::fmt::{Display, Write};
 use std::time::{Duration, SystemTime};
 
@@ -9,6 +10,14 @@ use regex_lite::Regex;
 
 /// The last millisecond of the year 9999.
 const LAST_DATE: u64 = 253_402_300_799_999;
+/// A message names this many of a list, and counts the rest.
+pub(crate) const MOST_NAMED: usize = 5;
+
+/// Keeps the first of each name that was typed more than once.
+pub(crate) fn drop_repeats(names: &mut Vec<String>) {
+    let mut seen = HashSet::new();
+    names.retain(|name| seen.insert(name.clone()));
+}
 
 /// Whether a character could steer a terminal or reorder what it shows.
 fn is_unsafe(c: char) -> bool {

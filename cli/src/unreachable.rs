@@ -7,13 +7,12 @@ use ottla::Client;
 use ottla::admin::Admin;
 
 use crate::output::note;
-use crate::text::join;
+use crate::text::{MOST_NAMED, join};
 
 /// Most commands have ended by then, and are spared a connection to every broker.
 const FIRST_LOOK: Duration = Duration::from_secs(2);
 /// For a handshake with a broker that is far away or busy.
 const PATIENCE: Duration = Duration::from_secs(4);
-const MOST_NAMED: usize = 5;
 
 /// Reports each broker once for each time that it cannot be reached, until the process ends.
 pub(crate) fn watch(client: Client, report: impl Fn(String) + Send + 'static) {

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::report;
 use crate::execute::{Execute, end_plan_to_delete};
 use crate::output::{Failures, Output};
-use crate::text::counted;
+use crate::text::{counted, drop_repeats};
 
 const INTERNAL: [&str; 3] = [consumer_offsets::TOPIC, "__transaction_state", "__share_group_state"];
 
@@ -27,7 +27,8 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(args: Args, admin: &Admin, out: &mut Output) -> Result<()> {
-    let Args { topics, internal, if_exists, execute } = args;
+    let Args { mut topics, internal, if_exists, execute } = args;
+    drop_repeats(&mut topics);
     if let Some(name) = topics.iter().find(|it| !internal && INTERNAL.contains(&it.as_str())) {
         bail!(
             "{name} holds the state of the whole cluster's clients; --internal deletes it all the same"

@@ -72,10 +72,29 @@ async fn a_deletion_without_execute_shows_its_plan_and_fails(brokers: Brokers) {
     ] {
         assert_eq!(plan(line).await.parse::<serde_json::Value>().unwrap(), shown);
     }
+    let causes = "which would fail for this: topic \"x\"";
+    ottla.fails("topics delete x t y", b"", causes).await;
+    ottla.fails("topics delete x t y", b"", "; topic \"y\"").await;
     assert_eq!([Api::DeleteTopics, Api::DeleteGroups].map(|it| cluster.request_count(it)), [0, 0]);
-    let deleted = ottla.json("groups delete idle --execute").await;
+    let deleted = ottla.json("groups delete idle idle --execute").await;
     assert_eq!(deleted, [json!({ "group": "idle", "deleted": true })]);
     ottla.fails("groups describe idle", b"", "no such group").await;
+}
+
+async fn a_closed_pipe_hides_no_failure(brokers: Brokers) {
+    let (_cluster, _client, ottla) = brokers.start(1).await;
+    for (line, code) in [
+        ("topics delete t", 1),
+        ("topics alter t -p 2 --execute", 0),
+        ("topics create a b", 0),
+        ("topics delete a none --execute", 1),
+        ("topics delete b b --execute", 0),
+    ] {
+        let closed = std::io::pipe().unwrap().1;
+        let status = ottla.command(line).stdout(closed).status().await.unwrap();
+        assert_eq!(status.code(), Some(code), "{line}");
+    }
+    until("only t is left", async || ottla.json("topics list").await.len() == 1).await;
 }
 
 async fn a_reset_shows_its_plan_and_needs_execute(brokers: Brokers) {
@@ -173,6 +192,7 @@ ottla_testkit::on_both!(
     topics_come_and_go,
     a_mistake_ends_with_one_line_that_names_it,
     a_deletion_without_execute_shows_its_plan_and_fails,
+    a_closed_pipe_hides_no_failure,
     a_reset_shows_its_plan_and_needs_execute,
     lag_shows_owners_and_follows_changes,
 );
