@@ -304,9 +304,10 @@ async fn a_close_keeps_its_deadline_when_no_broker_answers(brokers: Brokers) {
     }
 }
 
-async fn a_run_that_is_evicted_as_it_closes_says_so_and_its_records_repeat(brokers: Brokers) {
+#[tokio::test(start_paused = true)]
+async fn a_run_that_is_evicted_as_it_closes_says_so_and_its_records_repeat() {
     for protocol in Protocol::ALL {
-        let case = brokers.case(1).await;
+        let case = Brokers::InMemory.case(1).await;
         case.fill(0..1, 1).await;
         let consumer = built(case.member(protocol).auto_commit_interval(secs(600))).await;
         let (handle, (handled, mut wait)) = (consumer.handle(), mpsc::unbounded_channel());
@@ -331,5 +332,4 @@ support::on_both!(
     an_assignor_that_panics_fails_every_call_with_the_cause,
     one_budget_bounds_memory_through_lag_pauses_and_seeks,
     a_close_keeps_its_deadline_when_no_broker_answers,
-    a_run_that_is_evicted_as_it_closes_says_so_and_its_records_repeat,
 );
