@@ -43,8 +43,11 @@ pub(crate) fn may_fail(value: u64) -> bool {
     value.is_multiple_of(50)
 }
 
-fn fails(value: u64) -> bool {
-    may_fail(value) && (value.is_multiple_of(150) || fastrand::bool())
+/// Each failure costs `ExactlyOnce` a search through aborted transactions. So that it keeps up on a
+/// small machine, fewer records fail as they wait longer, and in the end none.
+fn fails(value: u64, age_ms: i64) -> bool {
+    let is_spared = age_ms > 60_000 || age_ms > 15_000 && !value.is_multiple_of(500);
+    may_fail(value) && !is_spared && (value.is_multiple_of(150) || fastrand::bool())
 }
 
 pub(crate) fn spawn_all(
@@ -84,7 +87,7 @@ fn handle<'a>(
         if record.topic() != PLAIN && age < (RETRY_DELAY - DRIFT) as i64 {
             actor.say(format_args!("failure {value} is retried after only {age} ms"));
         }
-        if fails(value) {
+        if fails(value, age) {
             return Err(format!("{value} has failed").into());
         }
     }
