@@ -5,7 +5,7 @@ use std::time::Duration;
 use ottla::consumer::{
     ConsumerBuilder, Event, GroupProtocol, IsolationLevel, OffsetReset, Records,
 };
-use ottla::producer::{Transaction, TransactionalProducer};
+use ottla::producer::{Compression, Transaction, TransactionalProducer};
 use ottla::{ErrorKind, ExactlyOnce, Record};
 use ottla_codec::ResponseError as E;
 use ottla_testkit::{Api, Fault};
@@ -111,6 +111,52 @@ async fn a_topic_that_is_made_again_has_each_output_once_on_brokers_that_fetch_b
         processor.run_until(remake, setup.copier()).await.unwrap();
         assert_eq!(setup.outputs().await, numbers(0..25), "{max_age:?}");
     }
+}
+
+/// Slow brokers take 200 records a second, and the handler can send all within one commit interval.
+/// In the second run they slow down only once transactions have grown.
+async fn a_backlog_is_worked_off_though_brokers_are_too_slow_for_all_of_it(brokers: Brokers) {
+    const INPUTS: usize = 7500;
+    let run = async |(transaction_timeout, delivery_timeout, slow_from)| {
+        let case = brokers.case(1).await;
+        case.append(case.name, 0..1, &numbers(0..INPUTS)).await;
+        let out = case.add_topic("out", 1).await;
+        let setup = Setup { out, case, protocol: GroupProtocol::Classic };
+        let producer = setup.case.client.producer().transactional_id(setup.case.sibling("p"));
+        let producer = producer.batch_size(1200).max_in_flight(1).compression(Compression::None);
+        let producer = producer.transaction_timeout(transaction_timeout);
+        let producer = producer.delivery_timeout(delivery_timeout).build_transactional();
+        let consumer = setup.consumer().max_poll_records(100).stop_at_end(true);
+        let processor = ExactlyOnce::new(consumer.build().await.unwrap(), producer.await.unwrap());
+        let mut processor = processor.unwrap().commit_interval(secs(2));
+        let mut handled = 0;
+        let run = processor.run(async |records, to| {
+            if (handled..handled + records.len()).contains(&slow_from) {
+                setup.case.inject(Fault::delay_reply(ms(500)).on(Api::Produce));
+            }
+            handled += records.len();
+            for record in records {
+                to.send(Record::to(out).nullable_value(record.value())).await?;
+            }
+            Copied::Ok(())
+        });
+        timeout(secs(180), run).await.expect("it never catches up").unwrap();
+        assert_eq!(setup.outputs().await, numbers(0..INPUTS));
+    };
+    brokers.each([(secs(15), secs(120), 0), (secs(600), secs(15), 3500)], run).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn transactions_grow_while_commits_are_quick() {
+    let case = Brokers::InMemory.case(1).await;
+    case.append(case.name, 0..1, &numbers(0..15_500)).await;
+    let out = case.add_topic("out", 1).await;
+    let setup = Setup { out, case, protocol: GroupProtocol::Classic };
+    let consumer = setup.consumer().max_poll_records(100).stop_at_end(true);
+    let mut processor = setup.processor(consumer, "p").await.commit_interval(secs(60));
+    processor.run(async |records, to| setup.copy_slowly(records, to, ms(0)).await).await.unwrap();
+    // Of 500, 1,000, 2,000, 4,000 and 8,000.
+    assert_eq!(setup.case.requests(Api::EndTxn).len(), 5);
 }
 
 async fn a_handler_that_returns_with_records_left_neither_skips_nor_repeats_one(brokers: Brokers) {
@@ -417,6 +463,7 @@ async fn a_run_can_be_spawned(brokers: Brokers) {
 }
 
 support::on_both!(
+    a_backlog_is_worked_off_though_brokers_are_too_slow_for_all_of_it,
     a_handler_that_returns_with_records_left_neither_skips_nor_repeats_one,
     a_handlers_error_aborts_and_the_next_run_starts_from_the_commit,
     a_run_can_be_dropped_at_any_moment,

@@ -1,6 +1,7 @@
 //! Consume, transform and produce, with outputs and input offsets committed together.
 
 mod run;
+mod size;
 mod transactions;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use futures_util::future::Fuse;
 use tokio::time::Instant;
 
+use self::size::SizeLimit;
 use super::retry::{RetryPolicy, Runs, WithRetries};
 use crate::base::error::{Error, Result};
 use crate::base::ids::TopicPartition;
@@ -48,6 +50,7 @@ pub struct ExactlyOnce {
     consumer: Consumer,
     producer: TransactionalProducer,
     commit_interval: Duration,
+    size_limit: SizeLimit,
     open: Option<Open>,
     /// Under a retry policy, the records of the latest transaction, until it commits.
     inputs: Runs,
@@ -65,6 +68,8 @@ struct Open {
     transaction: Transaction,
     offsets: BTreeMap<TopicPartition, OffsetAndMetadata>,
     commit_at: Instant,
+    /// How many records the handler has been given in it.
+    size: usize,
 }
 
 /// Ready, and so terminated, once the run should end.
@@ -91,6 +96,7 @@ impl ExactlyOnce {
             consumer,
             producer,
             commit_interval,
+            size_limit: SizeLimit::new(),
             open: None,
             inputs: Runs::default(),
             is_ahead: false,
@@ -100,6 +106,8 @@ impl ExactlyOnce {
 
     /// How long a transaction takes in more records before it commits, and so how long outputs stay
     /// hidden. It must be below `transaction.timeout.ms`. Default: 100 ms.
+    ///
+    /// A transaction commits sooner once it holds as many records as are known to commit in good time.
     #[doc(alias = "commit.interval.ms")]
     #[must_use]
     pub fn commit_interval(mut self, interval: Duration) -> Self {

@@ -96,7 +96,8 @@ impl ExactlyOnce {
             self.include_idle_offsets(stop).await?;
             let runtime = self.producer.runtime();
             let commit_at = self.open.as_ref().map(|open| open.commit_at);
-            if commit_at.is_some_and(|at| at <= runtime.now()) {
+            let is_full = self.open.as_ref().is_some_and(|it| self.size_limit.is_reached(it.size));
+            if is_full || commit_at.is_some_and(|at| at <= runtime.now()) {
                 self.commit(stop).await?;
                 continue;
             }
@@ -158,6 +159,7 @@ impl ExactlyOnce {
         let Some(transaction) = self.include(records.next_offsets(), stop).await? else {
             return Ok(());
         };
+        self.open.iter_mut().for_each(|open| open.size += records.len());
         let parts = &records.taken().parts;
         if notes_inputs {
             self.inputs.add(parts);

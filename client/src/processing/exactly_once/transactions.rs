@@ -1,6 +1,7 @@
 //! Beginning, committing and aborting the transactions, and which failures are worth another.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::FusedFuture;
@@ -63,7 +64,8 @@ impl ExactlyOnce {
                 Ok(transaction) => {
                     let commit_at = self.producer.runtime().now() + self.commit_interval;
                     self.inputs = Runs::default();
-                    self.open.insert(Open { transaction, offsets: BTreeMap::new(), commit_at })
+                    let offsets = BTreeMap::new();
+                    self.open.insert(Open { transaction, offsets, commit_at, size: 0 })
                 }
                 Err(error) => {
                     self.rewind();
@@ -80,7 +82,8 @@ impl ExactlyOnce {
         &mut self,
         stop: &mut Stop<'_, impl Future<Output = ()>>,
     ) -> Result<bool> {
-        let Some(Open { transaction, offsets, .. }) = &mut self.open else { return Ok(true) };
+        let Some(Open { transaction, offsets, size, .. }) = &mut self.open else { return Ok(true) };
+        let (size, start) = (*size, self.producer.runtime().now());
         let sent = match self.consumer.unbroken_identity() {
             Ok(identity) => {
                 transaction
@@ -97,6 +100,8 @@ impl ExactlyOnce {
                         self.consumer.note_transacted(offsets);
                         (self.open, self.is_ahead, self.inputs) = (None, false, Runs::default());
                         (self.aborts, self.unfinished) = ((0, 0), 0);
+                        let took = self.producer.runtime().now() - start;
+                        self.size_limit.note_commit(size, took, self.time_to_commit());
                         return Ok(true);
                     }
                     Err(error) if error.requires_abort() => break error,
@@ -106,6 +111,12 @@ impl ExactlyOnce {
         };
         self.abort(stop).await?;
         if self.prepare_repeat(&cause, stop).await { Ok(false) } else { Err(cause) }
+    }
+
+    /// How long a commit may take before its transaction or an output times out.
+    fn time_to_commit(&self) -> Duration {
+        let left = self.producer.transaction_timeout().saturating_sub(self.commit_interval);
+        left.min(self.producer.delivery_timeout())
     }
 
     /// Whether the same inputs can succeed in another transaction. If so, it waits out a backoff.
@@ -155,7 +166,13 @@ impl ExactlyOnce {
             };
             match ended {
                 Err(error) if !error.requires_abort() => wait_on(error, stop)?,
-                _ => self.open = None,
+                _ => {
+                    let cause = open.transaction.abort_cause();
+                    if cause.is_some_and(|it| it.kind() == ErrorKind::Timeout) {
+                        self.size_limit.note_too_slow(open.size);
+                    }
+                    self.open = None;
+                }
             }
         }
         self.rewind();

@@ -107,6 +107,10 @@ impl TransactionalProducer {
         self.running.0.settings.transaction_timeout
     }
 
+    pub(crate) fn delivery_timeout(&self) -> Duration {
+        self.running.0.settings.delivery_timeout
+    }
+
     async fn open(&self, is_managed: bool) -> Result<Transaction> {
         let shared = &self.running.0;
         let (runtime, limit) = (shared.runtime(), shared.settings.max_block);
