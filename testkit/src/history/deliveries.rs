@@ -11,24 +11,25 @@ use super::{
 
 pub(super) fn check(events: &Events, logs: &[Vec<i64>], report: &mut Report) {
     for (partition, log) in events.partitions.iter().zip(logs) {
-        let mut add = |anomaly, member: usize, what: &str, offset| {
+        let mut add = |anomaly, member: usize, what: &str| {
             let name = &events.consumers[member].name;
-            report.add(anomaly, || format!("in {}, {name:?} {what} {offset}", partition.name));
+            report.add(anomaly, || format!("in {}, {name:?} {what}", partition.name));
         };
         let mut groups = BTreeMap::<_, Group>::new();
         for step in &partition.steps {
             let Action::Shared(offset, fact) = step.action else { continue };
             let group = groups.entry(events.consumers[step.consumer].group).or_default();
             if let Some((anomaly, what)) = group.take(step.consumer, offset, fact) {
-                add(anomaly, step.consumer, what, offset);
+                let story = group.records[&offset].story(events, fact);
+                add(anomaly, step.consumer, &format!("{what} {offset}{story}"));
             }
         }
         let kept_from = partition.deletions.iter().map(|(_, offset)| *offset).max().unwrap_or(0);
         for (first_member, group) in groups {
             for &offset in log.iter().filter(|offset| **offset >= kept_from.max(group.start)) {
                 if !group.records.get(&offset).is_some_and(Record::may_be_settled) {
-                    let what = "is in a group that never settled offset";
-                    add(Anomaly::Unsettled, first_member, what, offset);
+                    let what = format!("is in a group that never settled offset {offset}");
+                    add(Anomaly::Unsettled, first_member, &what);
                 }
             }
         }
@@ -106,6 +107,14 @@ impl Record {
         }
         (kind == AcknowledgeType::Accept && acceptances.count() > 1)
             .then_some((Anomaly::AcceptedTwice, "was not the first to accept offset"))
+    }
+
+    /// For a delivery that came too late, its count and those that were settled before it.
+    fn story(&self, events: &Events, fact: Fact) -> String {
+        let Fact::Delivered { count, .. } = fact else { return String::new() };
+        let told = |it: &Verdict| format!("{} by {:?}", it.count, events.consumers[it.member].name);
+        let settled = Vec::from_iter(self.confirmed.iter().map(told)).join(" and ");
+        format!(" in delivery {count}, after the settling of delivery {settled}")
     }
 
     fn verdict(&self, member: usize, kind: AcknowledgeType) -> Verdict {
