@@ -5,13 +5,13 @@ use ottla_codec::ResponseError::{
     InvalidShareSessionEpoch, ShareSessionLimitReached, ShareSessionNotFound,
     TopicAuthorizationFailed,
 };
-use ottla_testkit::{Api, Fault};
+use ottla_testkit::{Api, Fault, ShareState};
 use support::{Brokers, Log, assert_error, eventually, ms, refuse, secs};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
-    accept, built, counts_after_a_cut, greedy, left_over, member, next, nth_time, poll, poll_error,
-    queue, states,
+    accept, built, counts_after_a_cut, greedy, left_over, member, member_on, next, nth_time, poll,
+    poll_error, queue, states,
 };
 
 async fn locks_go_with_their_leader_and_the_records_come_from_the_next(brokers: Brokers) {
@@ -33,6 +33,25 @@ async fn locks_go_with_their_leader_and_the_records_come_from_the_next(brokers: 
     again.accept();
     handle.close().await.unwrap();
     assert_eq!(left_over(&case).await, [0; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_former_leaders_late_reply_does_not_bring_back_what_was_accepted() {
+    let case = queue(Brokers::InMemory, 1).await;
+    let client = case.mock().client().client_id(case.name).metadata_max_age(ms(200));
+    let client = client.build().await.unwrap();
+    let mut consumer = built(member_on(&client, &case)).await;
+    let first = case.leader(0).await.unwrap();
+    case.inject(Fault::delay_reply(secs(10)).on(Api::ShareFetch).broker(first));
+    let move_leader = async {
+        let is_acquired = async || states(&case) == [(ShareState::Acquired, 1)];
+        eventually("the first leader has given the record out", is_acquired).await;
+        case.move_leader().await;
+        Instant::now()
+    };
+    let (_, moved) = tokio::join!(accept(&mut consumer, 1), move_leader);
+    assert!(moved.elapsed() < secs(8), "the new leader answers first");
+    timeout(secs(20), consumer.poll()).await.expect_err("nothing comes again");
 }
 
 #[tokio::test(start_paused = true)]

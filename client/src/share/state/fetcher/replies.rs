@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ottla_codec::ResponseError as E;
 
-use super::{Action, Fetcher, LAST_EPOCH, Request, Turn, WARN_EVERY};
+use super::{Action, Fetcher, LAST_EPOCH, Request, Turn, WARN_EVERY, leader_of};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::cluster::{LeaderHint, Recovery};
 use crate::net::Broker;
@@ -120,7 +120,10 @@ impl Fetcher {
             let earlier = self.largest_batch.map_or(0, |it| it - it / 8);
             self.largest_batch = Some(acquired.largest_batch.max(earlier));
         }
-        ledger.add(source, acquired, lock, turn.now);
+        // A former leader's locks mean nothing, and we may have accepted its records at the new one.
+        if leader_of(&self.snapshot, source.id, &source.name).is_none_or(|it| it == source.broker) {
+            ledger.add(source, acquired, lock, turn.now);
+        }
         let Some(fault) = fault.or(reply.acknowledged.err().filter(has_moved)) else {
             if has_records {
                 self.failing.remove(&source.id);
