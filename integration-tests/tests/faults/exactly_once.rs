@@ -153,7 +153,8 @@ async fn transactions_grow_while_commits_are_quick() {
     let out = case.add_topic("out", 1).await;
     let setup = Setup { out, case, protocol: GroupProtocol::Classic };
     let consumer = setup.consumer().max_poll_records(100).stop_at_end(true);
-    let mut processor = setup.processor(consumer, "p").await.commit_interval(secs(60));
+    let mut processor = setup.processor(consumer, "p").await.commit_interval(ms(599_900));
+    setup.case.inject(Fault::delay_reply(ms(100)).on(Api::EndTxn));
     processor.run(async |records, to| setup.copy_slowly(records, to, ms(0)).await).await.unwrap();
     // Of 500, 1,000, 2,000, 4,000 and 8,000.
     assert_eq!(setup.case.requests(Api::EndTxn).len(), 5);

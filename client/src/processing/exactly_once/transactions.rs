@@ -82,8 +82,11 @@ impl ExactlyOnce {
         &mut self,
         stop: &mut Stop<'_, impl Future<Output = ()>>,
     ) -> Result<bool> {
-        let Some(Open { transaction, offsets, size, .. }) = &mut self.open else { return Ok(true) };
+        let Some(Open { transaction, offsets, size, commit_at }) = &mut self.open else {
+            return Ok(true);
+        };
         let (size, start) = (*size, self.producer.runtime().now());
+        let age = start + self.commit_interval - *commit_at;
         let sent = match self.consumer.unbroken_identity() {
             Ok(identity) => {
                 transaction
@@ -101,7 +104,7 @@ impl ExactlyOnce {
                         (self.open, self.is_ahead, self.inputs) = (None, false, Runs::default());
                         (self.aborts, self.unfinished) = ((0, 0), 0);
                         let took = self.producer.runtime().now() - start;
-                        self.size_limit.note_commit(size, took, self.time_to_commit());
+                        self.size_limit.note_commit(size, took, self.time_to_commit(age));
                         return Ok(true);
                     }
                     Err(error) if error.requires_abort() => break error,
@@ -113,9 +116,9 @@ impl ExactlyOnce {
         if self.prepare_repeat(&cause, stop).await { Ok(false) } else { Err(cause) }
     }
 
-    /// How long a commit may take before its transaction or an output times out.
-    fn time_to_commit(&self) -> Duration {
-        let left = self.producer.transaction_timeout().saturating_sub(self.commit_interval);
+    /// How long the commit of a transaction of this `age` may take, before it or an output times out.
+    fn time_to_commit(&self, age: Duration) -> Duration {
+        let left = self.producer.transaction_timeout().saturating_sub(age);
         left.min(self.producer.delivery_timeout())
     }
 
