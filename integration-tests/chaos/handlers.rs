@@ -44,9 +44,9 @@ pub(crate) fn may_fail(value: u64) -> bool {
 }
 
 /// Each failure costs `ExactlyOnce` a search through aborted transactions. So that it keeps up on a
-/// small machine, fewer records fail as they wait longer, and in the end none.
+/// small machine, only one in a thousand may fail of the records that have waited long.
 fn fails(value: u64, age_ms: i64) -> bool {
-    let is_spared = age_ms > 60_000 || age_ms > 15_000 && !value.is_multiple_of(500);
+    let is_spared = age_ms > 15_000 && !value.is_multiple_of(1000);
     may_fail(value) && !is_spared && (value.is_multiple_of(150) || fastrand::bool())
 }
 
