@@ -256,15 +256,34 @@ async fn a_run_can_be_dropped_at_any_moment(brokers: Brokers) {
         setup.case.inject(Fault::delay_reply(ms(13)).on(Api::EndTxn).on(Api::TxnOffsetCommit));
         let mut processor = setup.to_the_end("a").await.commit_interval(ms(20));
         let mut patience = 0;
-        while timeout(ms(patience), processor.run(setup.copier()))
-            .await
-            .map(Result::unwrap)
-            .is_err()
-        {
-            patience += 3;
-        }
+        let outcome = loop {
+            match timeout(ms(patience), processor.run(setup.copier())).await {
+                Ok(outcome) => break outcome,
+                Err(_) => patience += 3,
+            }
+        };
+        outcome.unwrap();
         setup.assert_each_once().await;
         setup.assert_some_were_aborted().await;
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn runs_that_are_dropped_before_any_record_is_done_do_not_blame_the_handler() {
+    under_every_protocol(Brokers::InMemory, async |setup| {
+        let mut processor = setup.to_the_end("a").await;
+        let mut calls = 0;
+        while calls < 25 {
+            let handler = async |records: &Records, to: &Transaction| {
+                calls += 1;
+                sleep(secs(60)).await;
+                setup.copier()(records, to).await
+            };
+            timeout(ms(300), processor.run(handler)).await.unwrap_err();
+        }
+        processor.run(setup.copier()).await.unwrap();
+        setup.assert_each_once().await;
     })
     .await;
 }

@@ -39,6 +39,16 @@ struct Retries<E> {
     condemned: BTreeMap<TopicPartition, (i64, Forward)>,
 }
 
+/// Gives records back if the run is dropped. Were they just dropped with it, the consumer would take
+/// that for a handler which lacks a call, and in the end say so with an error.
+struct InHand(Records);
+
+impl Drop for InHand {
+    fn drop(&mut self) {
+        self.0.retry();
+    }
+}
+
 impl ExactlyOnce {
     pub(super) async fn drive<E: From<Error>>(
         &mut self,
@@ -108,12 +118,15 @@ impl ExactlyOnce {
                 () = runtime.sleep_until(commit_at.unwrap_or(self.renew_at)) => continue,
             };
             match event {
-                Ok(Event::Records(records)) => match retries {
-                    Some(retries) if records.taken().is_isolated => {
-                        self.handle_alone(&records, stop, retries, handler).await?;
+                Ok(Event::Records(records)) => {
+                    let InHand(records) = &InHand(records);
+                    match retries {
+                        Some(retries) if records.taken().is_isolated => {
+                            self.handle_alone(records, stop, retries, handler).await?;
+                        }
+                        _ => self.handle(records, stop, retries.is_some(), handler).await?,
                     }
-                    _ => self.handle(&records, stop, retries.is_some(), handler).await?,
-                },
+                }
                 // Were it not committed, a restart would reset again, past what came meanwhile.
                 Ok(Event::Reset(reset)) => {
                     let offset = (reset.topic_partition().clone(), reset.offset_to_commit());
