@@ -1,5 +1,7 @@
 //! Handlers that follow a retry policy. Each is a group of its own, with its own topics.
 
+use std::collections::BTreeSet;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -44,10 +46,17 @@ pub(crate) fn may_fail(value: u64) -> bool {
 }
 
 /// Each failure costs `ExactlyOnce` a search through aborted transactions. So that it keeps up on a
-/// small machine, only one in a thousand may fail of the records that have waited long.
-fn fails(value: u64, age_ms: i64) -> bool {
-    let is_spared = age_ms > 15_000 && !value.is_multiple_of(1000);
-    may_fail(value) && !is_spared && (value.is_multiple_of(150) || fastrand::bool())
+/// small machine, a record that has waited long is spared, unless the search for it has begun.
+fn fails(actor: &Actor, value: u64, age_ms: i64) -> bool {
+    static FAILED: Mutex<BTreeSet<(String, u64)>> = Mutex::new(BTreeSet::new());
+    if !may_fail(value) || !(value.is_multiple_of(150) || fastrand::bool()) {
+        return false;
+    }
+    let (mut failed, this) = (FAILED.lock().unwrap(), (actor.name.clone(), value));
+    if age_ms <= 15_000 || value.is_multiple_of(1000) {
+        failed.insert(this.clone());
+    }
+    failed.contains(&this)
 }
 
 pub(crate) fn spawn_all(
@@ -87,7 +96,7 @@ fn handle<'a>(
         if record.topic() != PLAIN && age < (RETRY_DELAY - DRIFT) as i64 {
             actor.say(format_args!("failure {value} is retried after only {age} ms"));
         }
-        if fails(value, age) {
+        if fails(actor, value, age) {
             return Err(format!("{value} has failed").into());
         }
     }

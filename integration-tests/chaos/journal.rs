@@ -130,6 +130,9 @@ impl Journal {
                     println!(
                         "{group}: {inputs} inputs, {retries} retried later, {dead} dead letters"
                     );
+                    if inputs > 20_000 && dead == 0 {
+                        state.fail(format!("{group} has not followed its policy to the end once"));
+                    }
                 }
                 Err(why) => state.fail(format!("in the group {group}, {why}")),
             }
