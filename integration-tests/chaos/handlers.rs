@@ -46,7 +46,8 @@ pub(crate) fn may_fail(value: u64) -> bool {
 }
 
 /// Each failure costs `ExactlyOnce` a search through aborted transactions. So that it keeps up on a
-/// small machine, a record that has waited long is spared, unless the search for it has begun.
+/// small machine, only one in a thousand may begin to fail of the records that have waited long.
+/// One that has failed is spared no more, so that the search for it ends in a retry topic.
 fn fails(actor: &Actor, value: u64, age_ms: i64) -> bool {
     static FAILED: Mutex<BTreeSet<(String, u64)>> = Mutex::new(BTreeSet::new());
     if !may_fail(value) || !(value.is_multiple_of(150) || fastrand::bool()) {
